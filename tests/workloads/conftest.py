@@ -12,6 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
+PATIENCE_SECONDS = 480
 
 # These programs run for a few steps, so optimising them would take longer than it saves.
 UNOPTIMISED = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
@@ -54,11 +55,12 @@ class Run:
                 self.processes.append(subprocess.Popen(command, cwd=ROOT, env=full, stdout=log, stderr=log))
 
     def finish(self, status=0):
-        assert [process.wait(900) for process in self.processes] == [status] * len(self.processes), self.output
+        statuses = [process.wait(PATIENCE_SECONDS) for process in self.processes]
+        assert statuses == [status] * len(self.processes), self.output
         return self
 
     def until(self, condition):
-        deadline = time.monotonic() + 900
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():
             assert all(process.poll() is None for process in self.processes), self.output
             assert time.monotonic() < deadline, self.output

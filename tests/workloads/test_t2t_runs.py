@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -73,9 +74,10 @@ def bucket(generated):
 
 @pytest.fixture(scope="module")
 def translator(launch, generated, tmp_path_factory):
-    """Trained on TensorFlow, on two devices, with no interruption."""
+    """Trained on TensorFlow, on two devices, with no interruption. oneDNN is on, as it is on Intel processors."""
     model = tmp_path_factory.mktemp("translator") / "model"
-    return launch("workloads.t2t", TRANSLATE, generated.model, model, "tensorflow", devices=2).finish()
+    run = launch("workloads.t2t", TRANSLATE, generated.model, model, "tensorflow", devices=2, TF_ENABLE_ONEDNN_OPTS="1")
+    return run.finish()
 
 
 def test_a_translator_learns_and_reports(translator):
@@ -85,6 +87,12 @@ def test_a_translator_learns_and_reports(translator):
     assert result["nats_per_token"] < 2 and result["accuracy"] > 0.4 and result["bleu"] > 1
     assert "Global batch: 256 tokens, as 8 rows of 32 over 2 device(s)" in translator.output
     assert not list(translator.model.glob("*.tmp"))
+
+
+def test_beam_search_on_two_devices_gives_the_same_with_onednn_on_and_off(launch, generated, translator, tmp_path):
+    model = shutil.copytree(translator.model, tmp_path / "model", ignore=shutil.ignore_patterns("dev.*"))
+    launch("workloads.t2t", TRANSLATE, generated.model, model, "tensorflow", 2, TF_ENABLE_ONEDNN_OPTS="0").finish()
+    assert (model / "dev.translations.txt").read_text() == (translator.model / "dev.translations.txt").read_text()
 
 
 def test_a_killed_run_carries_on_as_a_streaming_jax_pod(launch, generated, bucket, translator, tmp_path):

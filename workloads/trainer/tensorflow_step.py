@@ -28,6 +28,9 @@ class TensorFlowDevices:
             parts = [tf.config.LogicalDeviceConfiguration()] * job.where.device_count
             tf.config.set_visible_devices([], "GPU")
             tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+            # With oneDNN, TensorFlow 2.19's remapper fuses attention's product, scale and bias, and connects the bias
+            # to output 0 of the node that supplies it. In a loop that is the exit branch, so decoding waits for ever.
+            tf.config.optimizer.set_experimental_options({"remapping": False})
         found = [device.name for device in tf.config.list_logical_devices(kind.upper())]
         check_found(job, kind, len(found))
         if kind == "tpu":
