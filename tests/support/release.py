@@ -1,0 +1,38 @@
+"""The last release, taken from git's history and run on this environment's libraries."""
+
+import io
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import TPUSTACK, Project
+
+RELEASE = "c9ea74d797ee520b46db15ed6a07b2a799bb5222"
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def extract(folder):
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=CHECKOUT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"the release {RELEASE[:7]} is not in this clone's history; run `git fetch --unshallow`")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="tar")
+    return folder
+
+
+class ReleasedProject(Project):
+    """A project that the release made, and in which every command is the release's."""
+
+    def __init__(self, root, source):
+        super().__init__(root)
+        self.env = {"PYTHONPATH": str(source)}
+        self.root.mkdir()
+        super().start(TPUSTACK, "init", self.root).communicate()
+
+    def start(self, *command):
+        return super().start("bash", "-c", f'eval "$({TPUSTACK} env)" && exec "$@"', "-", *command)
+
+    def upgraded(self):
+        return Project(self.root)
