@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
-PATIENCE_SECONDS = 480
+PATIENCE_SECONDS = 420
 
 # These programs run for a few steps, so optimising them would take longer than it saves.
 UNOPTIMISED = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 
+import pyarrow
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -36,11 +37,18 @@ def saved(tmp_path):
         gzip.compress(TEXT.encode(), mtime=0),
         bz2.compress(TEXT.encode()),
         lzma.compress(TEXT.encode()),
+        pyarrow.compress(TEXT.encode(), "zstd", asbytes=True),
+        TEXT.encode("utf-32"),
     ],
-    ids=["no end", "crlf", "cr", "bom", "utf-16", "gzip", "bzip2", "xz"],
+    ids=["no end", "crlf", "cr", "bom", "utf-16", "gzip", "bzip2", "xz", "zstd", "utf-32"],
 )
 def test_any_way_of_saving_gives_the_same_lines(saved, content):
     assert list(lines.read_lines(saved(content))) == ["Grüße", "", "line\u2028separator"]
+
+
+def test_a_file_that_a_browser_unpacked_but_did_not_rename_is_read(tmp_path):
+    (tmp_path / "text.gz").write_text("plain\n")
+    assert list(lines.read_lines(tmp_path / "text.gz")) == ["plain"]
 
 
 def test_lines_and_characters_may_straddle_chunks(saved):
@@ -52,12 +60,17 @@ def test_lines_and_characters_may_straddle_chunks(saved):
     ("content", "message"),
     [
         (b"fine\n" * 100_000 + "Grüße".encode("cp1252"), "line 100,001 is not UTF-8"),
-        (gzip.compress(TEXT.encode())[:-9], "cut short"),
+        (gzip.compress(TEXT.encode())[:-9], "truncated"),
+        (gzip.compress(TEXT.encode())[:10] + b"\xff" * 30, "corrupt"),
+        (gzip.compress(TEXT.encode())[:-8] + b"\xff" * 8, "corrupt"),
+        (bz2.compress(TEXT.encode())[:12] + b"\xff" * 40, "corrupt"),
+        (lzma.compress(TEXT.encode())[:12] + b"\xff" * 40, "corrupt"),
+        (b"\x28\xb5\x2f\xfd" + b"\xff" * 40, "corrupt"),
         (b"PK\x03\x04....", "zip archive"),
-        ("text".encode("utf-16-le"), "zero bytes"),
+        (b"text\0\1\2", "zero bytes"),
         (b"ok\n" + b"x" * (lines.MAX_LINE_CHARACTERS + 1), "line 2 is over"),
     ],
-    ids=["cp1252", "cut", "zip", "binary", "endless"],
+    ids=["cp1252", "cut", "gzip", "gzip sum", "bzip2", "xz", "zstd", "zip", "binary", "endless"],
 )
 def test_unreadable_text_is_named(saved, content, message):
     with pytest.raises(Refused, match=message):

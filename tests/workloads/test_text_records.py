@@ -92,14 +92,6 @@ def test_a_record_longer_than_a_block_is_read(tmp_path):
     tfrecord.check_whole(tmp_path / "shard")
 
 
-def test_a_shard_can_be_peeked_at_with_no_package_installed(tmp_path):
-    tfrecord.write(tmp_path / "shard", [example.encode({"ids": [5, 300]})] * 3)
-    code = "import sys; from workloads.text import example, labelled; print(example.peek(sys.argv[1], 2))"
-    command = [sys.executable, "-S", "-c", code, tmp_path / "shard"]
-    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
-    assert printed == "[{'ids': [5, 300]}, {'ids': [5, 300]}]\n"
-
-
 def numbered(folder, sizes):
     """Shards whose records hold 0, 1, 2..."""
     numbers = itertools.count()

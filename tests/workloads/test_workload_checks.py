@@ -80,6 +80,8 @@ def test_a_batch_must_divide_over_the_devices():
     assert "Use 8." in str(batch_problems("batch_size", 3, Where("tpu", 8))[0])
 
 
-def test_parameters_are_checked_with_the_standard_library_alone():
-    imports = "import workloads.mnist.params, workloads.matmul.params, workloads.electra.params"
-    assert subprocess.run([sys.executable, "-S", "-c", imports], cwd=Path(__file__).parents[2]).returncode == 0
+def test_checking_parameters_loads_no_large_library():
+    modules = ", ".join(f"workloads.{name}.params" for name in ("mnist", "matmul", "electra", "t2t"))
+    code = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True).split()
+    assert not {"numpy", "keras", "jax", "pyarrow", "google.protobuf", "xopen", "tokenizers"} & set(loaded)

@@ -14,7 +14,7 @@ from .settings import Common, Finetune, Pretrain
 from .vocabulary import Vocabulary
 
 _OPENED_FILES = 20
-_VERIFIED_BYTES = 2 << 20  # checksums may be in pure Python here
+_VERIFIED_BYTES = 2 << 20
 _WALKED_BYTES = 64 << 20
 
 

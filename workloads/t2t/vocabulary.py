@@ -1,6 +1,7 @@
 """Tensor2Tensor's three ways from text to ids and back: subwords, whole tokens and bytes. Standard library only."""
 
 import functools
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Protocol
@@ -112,7 +113,7 @@ def load(location: Location, kind: str = "subwords", unknown: str | None = None)
     if len(content) > MAX_FILE_BYTES:
         raise bad_data(location, f"is over {MAX_FILE_BYTES >> 20} MB, too large for a vocabulary. Check the file.")
     try:
-        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise bad_data(location, "is not UTF-8 text. Use the vocabulary file as t2t-datagen wrote it.") from None
     lines = [line.rstrip() for line in text.rstrip().split("\n")]

@@ -1,42 +1,41 @@
-"""`tf.train.Example` with int64 features, one record at a time, with the standard library alone.
-
-    Example { 1: Features { 1: repeated { 1: name, 2: Feature { 3: Int64List { 1: packed varints } } } } }
-
-`columns.py` decodes many records at once, and is what training uses.
-"""
+"""`tf.train.Example` with int64 features, one record at a time. Training uses `columns.py`, which decodes blocks."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from . import tfrecord
 from .files import Location, bad_data
 
-_INT64_LIST = 3
-_FIXED_WIDTHS = {1: 8, 5: 4}
+# The int64 part of TensorFlow's example.proto. Its map of features is declared as a list, which has the same bytes and
+# keeps the order.
+_SCHEMA = """
+name: "example.proto" syntax: "proto3"
+message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
+message_type { name: "Features" field { name: "feature" number: 1 label: LABEL_REPEATED type_name: "Entry" } }
+message_type {
+  name: "Entry" field { name: "key" number: 1 type: TYPE_STRING } field { name: "value" number: 2 type_name: "Feature" }
+}
+message_type { name: "Feature" field { name: "int64_list" number: 3 type_name: "Int64List" } }
+message_type { name: "Int64List" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 } }
+"""
 
 
 def encode(features: Mapping[str, Iterable[int]]) -> bytes:
-    """An Example as TensorFlow writes it. Values are Python ints: use `array.tolist()`."""
-    entries = []
-    for name, values in features.items():
-        packed = b"".join(map(_varint, values))
-        feature = _field(_INT64_LIST, _field(1, packed) if packed else b"")
-        entries.append(_field(1, _field(1, name.encode()) + _field(2, feature)))
-    return _field(1, b"".join(entries))
+    """An Example as TensorFlow writes it."""
+    entries = [{"key": name, "value": {"int64_list": {"value": values}}} for name, values in features.items()]
+    return _example_class()(features={"feature": entries}).SerializeToString()
 
 
 def decode(payload: bytes, location: Location) -> dict[str, list[int]]:
     """The int64 features of an Example. Features of bytes or floats are left out."""
+    from google.protobuf.message import DecodeError
+
     try:
-        found = {}
-        for entry in (entry for features in _values(payload, 1) for entry in _values(features, 1)):
-            lists = [ints for feature in _values(entry, 2) for ints in _values(feature, _INT64_LIST)]
-            if lists:
-                runs = (run for ints in lists for run in _values(ints, 1))
-                found[b"".join(_values(entry, 1)).decode()] = [value for run in runs for value in _integers(run)]
-        return found
-    except (ValueError, IndexError):
-        raise bad_data(location, "holds a record that is not a tf.train.Example. Write the shards again.") from None
+        entries = _example_class().FromString(payload).features.feature
+    except DecodeError:
+        raise bad_data(location, "has a record that is not a tf.train.Example. Write the shards again.") from None
+    return {entry.key: list(entry.value.int64_list.value) for entry in entries if entry.value.HasField("int64_list")}
 
 
 def peek(location: Location, count: int = 20) -> list[dict[str, list[int]]]:
@@ -44,54 +43,10 @@ def peek(location: Location, count: int = 20) -> list[dict[str, list[int]]]:
     return [decode(payload, location) for payload in tfrecord.peek(location, count)]
 
 
-@functools.lru_cache(maxsize=1 << 18)
-def _varint(value: int) -> bytes:
-    value = int(value) & (1 << 64) - 1
-    out = bytearray()
-    while value > 0x7F:
-        out.append(value & 0x7F | 0x80)
-        value >>= 7
-    out.append(value)
-    return bytes(out)
+@functools.cache
+def _example_class() -> Any:
+    """protobuf is imported only here, because most previews read no shard."""
+    from google.protobuf import descriptor_pb2, message_factory, text_format
 
-
-def _field(number: int, body: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(body)) + body
-
-
-def _read_varint(data: bytes, position: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[position]
-        position += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value & (1 << 64) - 1, position
-    raise ValueError("a varint of more than ten bytes")
-
-
-def _values(message: bytes, wanted: int) -> Iterator[bytes]:
-    """The bytes of each occurrence of one field. A lone varint reads as a packed run of one."""
-    position = 0
-    while position < len(message):
-        tag, start = _read_varint(message, position)
-        if tag & 7 == 0:
-            _, position = _read_varint(message, start)
-        elif tag & 7 == 2:
-            length, start = _read_varint(message, start)
-            position = start + length
-        elif tag & 7 in _FIXED_WIDTHS:
-            position = start + _FIXED_WIDTHS[tag & 7]
-        else:
-            raise ValueError("an unknown wire type")
-        if position > len(message):
-            raise ValueError("a field longer than its message")
-        if tag >> 3 == wanted:
-            yield message[start:position]
-
-
-def _integers(packed: bytes) -> Iterator[int]:
-    position = 0
-    while position < len(packed):
-        value, position = _read_varint(packed, position)
-        yield value - (1 << 64) if value >> 63 else value
+    schema = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+    return message_factory.GetMessages([schema])["Example"]

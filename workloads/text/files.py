@@ -1,4 +1,4 @@
-"""Lists and reads files, local or on Cloud Storage. Local files need only the standard library."""
+"""Lists and reads files, local or on Cloud Storage."""
 
 import functools
 import os
@@ -42,10 +42,10 @@ def listing(folder: Location) -> list[File]:
 
 
 def open_binary(location: Location) -> IO[bytes]:
-    """A seekable file, for reading from start to end."""
+    """A seekable file with no name, so that xopen goes by its content: browsers unpack a file and keep its `.gz`."""
     if _is_remote(location):
         return _blob(str(location)).open("rb", chunk_size=_DOWNLOAD_BYTES)
-    return Path(location).open("rb")
+    return os.fdopen(os.open(location, os.O_RDONLY), "rb")
 
 
 def read_range(location: Location, start: int, size: int) -> bytes:

@@ -1,4 +1,4 @@
-"""The TFRecord container, with both of its checksums verified. Works with the standard library alone.
+"""The TFRecord container, with both of its checksums verified.
 
 A record is: its length (8 bytes), that length's checksum (4), the payload, the payload's checksum (4).
 """
@@ -8,6 +8,8 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
+
+import google_crc32c
 
 from ..checks import Refused
 from .files import Location, bad_data, open_binary
@@ -21,31 +23,8 @@ _FRAME_BYTES = _HEADER.size + _FOOTER.size
 _Parsed = TypeVar("_Parsed")
 
 
-def _table_entry(value: int) -> int:
-    for _ in range(8):
-        value = (value >> 1) ^ (0x82F63B78 if value & 1 else 0)
-    return value
-
-
-_TABLE = [_table_entry(byte) for byte in range(256)]
-
-
-def plain_crc32c(data: bytes) -> int:
-    """CRC-32C in pure Python: enough for a look at a few records."""
-    value = 0xFFFFFFFF
-    for byte in data:
-        value = _TABLE[(value ^ byte) & 0xFF] ^ (value >> 8)
-    return value ^ 0xFFFFFFFF
-
-
-try:
-    from google_crc32c import value as _crc32c
-except ImportError:
-    _crc32c = plain_crc32c
-
-
 def _checksum(data: bytes) -> int:
-    value = _crc32c(data)
+    value = google_crc32c.value(data)
     return ((value >> 15 | value << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
