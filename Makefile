@@ -3,7 +3,7 @@ PYTHON ?= $(shell for each in python3 python3.11 python3.12 python3.13; do $$eac
 BIN := .venv/bin
 JOBS := .venv/jobs
 INSTALL := $(BIN)/uv pip install --quiet
-SOURCE := agent cli cloud components laptop record rehearsal spec startup_scripts supervisor
+SOURCE := $(filter-out workloads,$(patsubst tpustack/%/__init__.py,%,$(wildcard tpustack/*/__init__.py)))
 
 # Without bytecode, every `pulumi` command would spend ten seconds compiling pulumi_gcp. Most of that we never import.
 USED := cloudfunctionsv2|cloudrun|cloudscheduler|compute|iam|organizations|projects|secretmanager|serviceaccount|storage|tpu
@@ -37,7 +37,7 @@ lint: .venv/tools
 typecheck: typecheck-product typecheck-workloads
 
 typecheck-product: .venv/tools
-	$(BIN)/mypy $(addprefix -p tpustack.,$(SOURCE))
+	$(BIN)/mypy -m tpustack.formatting $(addprefix -p tpustack.,$(SOURCE))
 
 typecheck-workloads: .venv/tools jobs-env
 	$(BIN)/mypy --python-executable $(JOBS)/bin/python --cache-dir .mypy_cache/jobs -p workloads

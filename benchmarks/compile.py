@@ -14,7 +14,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from tpustack.spec import accelerators
+from tpustack.spec.catalog import accelerators
 from workloads.checks import Where
 from workloads.electra import params as electra_params
 from workloads.electra.settings import Pretrain, Shape

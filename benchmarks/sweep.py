@@ -20,9 +20,7 @@ from benchmarks.figures import in_turns, report
 from tests.support.project import STACK, Project
 from tpustack.cloud.api import Api
 from tpustack.cloud.storage import Store
-from tpustack.laptop import stand_in
-from tpustack.laptop.connection import Connection
-from tpustack.laptop.launch import prepare
+from tpustack.deploy.requests import prepare
 from tpustack.record import codec
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, SUCCEEDED, Ledger
@@ -31,9 +29,11 @@ from tpustack.record.reports import WORKING, Exit, Heartbeat, Snapshots
 from tpustack.rehearsal.cloud import Cloud
 from tpustack.rehearsal.machines import Machine
 from tpustack.rehearsal.web import Server
-from tpustack.spec import stackfile
 from tpustack.spec.experiment import load
-from tpustack.supervisor.pace import Pace
+from tpustack.spec.parsing import stackfile
+from tpustack.supervisor.timeouts import Pace
+from tpustack.workspace import rehearsal_process
+from tpustack.workspace.connection import Connection
 
 MACHINES, TICK, BUDGET, PRICE = 110, 6.0, 1500, 360  # ten cents a second
 ONE = {"workload": "mnist", "run": None, "disk": None, "accelerator": "v5e-1", "spot": True, "waitFor": "created"}
@@ -121,7 +121,7 @@ def supervise(folder: Path) -> None:
         started = time.perf_counter()
         project.up()
         report("pulumi up, seconds", time.perf_counter() - started)
-        stand_in.shut_down(project.root)
+        rehearsal_process.shut_down(project.root)
         _run_through(project)
         seconds = in_turns({"status": lambda: project.cli("status")}, 5)["status"]
         report("status of 1,000 runs, seconds", seconds, most=2)
@@ -132,7 +132,7 @@ def supervise(folder: Path) -> None:
 
 def _run_through(project: Project) -> None:
     stack, server, ticks = load(stackfile.read_stack(project.root, STACK)), Server(), []
-    cloud, throttle = Cloud(stand_in.folder_of(project.root), server.endpoint, TICK), Throttle()
+    cloud, throttle = Cloud(rehearsal_process.folder_of(project.root), server.endpoint, TICK), Throttle()
     hosts = cloud.machines.power = ScriptedHosts(cloud, stack.control, stack.bucket)
     server.answer, cloud.outages, call = cloud.answer, [throttle], cloud.functions.call
 

@@ -6,8 +6,8 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpustack.components.project import Project
-from tpustack.laptop import toolchain
 from tpustack.spec.experiment import Experiment
+from tpustack.workspace import pulumi_cli
 
 ISSUER = "https://token.actions.githubusercontent.com"
 # What our own look-ups ask for, and Google's provider as it starts and as it imports what a `destroy` kept.
@@ -124,7 +124,7 @@ class PullRequestAccess(pulumi.ComponentResource):
 def declare(stack: Experiment, opts: pulumi.ResourceOptions) -> dict[str, pulumi.Input[str]]:
     """Returns the stack's `ci` output: what the workflow needs to sign in and to find the state."""
     assert stack.settings.ci
-    state = (not stack.local and toolchain.chosen_backend(Path.cwd())) or ""
+    state = (not stack.local and pulumi_cli.chosen_backend(Path.cwd())) or ""
     bucket = state.removeprefix("gs://").replace("?", "/").partition("/")[0] if state.startswith("gs://") else None
     if not (bucket or stack.local):
         pulumi.log.warn(

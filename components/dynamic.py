@@ -17,9 +17,9 @@ import pulumi
 from pulumi import dynamic
 
 if TYPE_CHECKING:
-    from tpustack.laptop.connection import Connection
     from tpustack.record.plan import Slot
-    from tpustack.supervisor.custody import Custody
+    from tpustack.supervisor.guard import Custody
+    from tpustack.workspace.connection import Connection
 
 Props = dict[str, Any]
 
@@ -45,7 +45,7 @@ class _Provider(dynamic.ResourceProvider):
 
 
 def _connect(props: Props) -> "Connection":
-    from tpustack.laptop.connection import connect
+    from tpustack.workspace.connection import connect
 
     return connect(props["local"], Path.cwd())
 
@@ -139,7 +139,7 @@ def _custody(props: Props) -> "Iterator[tuple[Custody, list[Slot]]]":
     from tpustack.record import codec
     from tpustack.record.plan import Slot
     from tpustack.spec.problems import BadInput
-    from tpustack.supervisor.custody import Custody, CustodyError
+    from tpustack.supervisor.guard import Custody, CustodyError
     from tpustack.supervisor.tick import Supervisor
 
     slots = [codec.build(Slot, slot) for slot in json.loads(props["slots"])]

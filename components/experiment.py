@@ -10,22 +10,22 @@ from tpustack.components.bucket import Bucket
 from tpustack.components.disk import Disk
 from tpustack.components.dynamic import Contents, Guard, Pause
 from tpustack.components.firewall import Firewall, Opening
+from tpustack.components.first_machine import Liftoff, launched_by_pulumi, passing
 from tpustack.components.identity import Identity
-from tpustack.components.liftoff import Liftoff, launched_by_pulumi, passing
 from tpustack.components.network import Network
 from tpustack.components.project import NewProject, Project
 from tpustack.components.supervisor import Supervisor
-from tpustack.components.warnings import endings
-from tpustack.laptop import machine, needs
-from tpustack.laptop.connection import Connection
-from tpustack.laptop.launch import Launch, prepare
-from tpustack.laptop.survey import survey
-from tpustack.laptop.uploads import record_requests, upload
+from tpustack.deploy import machine, permissions
+from tpustack.deploy.preflight import survey
+from tpustack.deploy.preview_warnings import endings
+from tpustack.deploy.requests import Launch, prepare
+from tpustack.deploy.uploads import record_requests, upload
 from tpustack.record import buckets, codec
 from tpustack.record.plan import INSTANCE
 from tpustack.spec import experiment as spec
 from tpustack.spec.names import hub_of
 from tpustack.spec.problems import Problems
+from tpustack.workspace.connection import Connection
 
 
 class Experiment(pulumi.ComponentResource):
@@ -66,7 +66,7 @@ class Experiment(pulumi.ComponentResource):
 
     def _declare_project(self) -> Project:
         stack, settings = self._stack, self._stack.settings
-        services, create = needs.services(stack), None
+        services, create = permissions.services(stack), None
         if new := settings.create_project:
             # Deleting a project deletes what is kept in it.
             keep = (

@@ -5,7 +5,7 @@ import zlib
 import pulumi
 import pulumi_gcp as gcp
 
-from tpustack.laptop.needs import NAT_PORTS
+from tpustack.deploy.permissions import NAT_PORTS
 
 
 class Network(pulumi.ComponentResource):

@@ -13,12 +13,12 @@ from pulumi.runtime.config import get_config_env
 
 from tpustack.cloud.api import ApiError
 from tpustack.components.dynamic import Pin
-from tpustack.laptop import connection, toolchain
 from tpustack.record.codec import Unreadable
-from tpustack.spec import stackfile
 from tpustack.spec.experiment import Experiment, load
+from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
 from tpustack.spec.summary import cost_line, lasting_line
+from tpustack.workspace import connection, pulumi_cli
 
 if TYPE_CHECKING:
     import pulumi_gcp as gcp
@@ -30,7 +30,7 @@ def main(stack: Experiment | None = None) -> None:
     try:
         stack = stack or load(
             stackfile.with_engine(stackfile.read_stack(Path.cwd(), pulumi.get_stack()), get_config_env()),
-            lenient=previewing and bool(os.environ.get(toolchain.LENIENT)),
+            lenient=previewing and bool(os.environ.get(pulumi_cli.LENIENT)),
         )
     except BadInput as error:
         raise pulumi.RunError(str(error)) from None
@@ -98,7 +98,7 @@ def provider(local: bool, project: str, after: pulumi.Resource | None = None) ->
     one that the stand-in accepts."""
     import pulumi_gcp as gcp
 
-    if not local and os.environ.get(toolchain.NO_DOWNLOADS):
+    if not local and os.environ.get(pulumi_cli.NO_DOWNLOADS):
         install = ["pulumi", "plugin", "install", "resource", "gcp", metadata.version("pulumi-gcp")]
         if (done := subprocess.run(install, capture_output=True, text=True)).returncode:
             raise BadInput(
@@ -107,9 +107,9 @@ def provider(local: bool, project: str, after: pulumi.Resource | None = None) ->
     return gcp.Provider(
         "rehearsal" if local else "google",
         project=project,
-        access_token=toolchain.STAND_IN_TOKEN if local else None,
+        access_token=pulumi_cli.STAND_IN_TOKEN if local else None,
         add_pulumi_attribution_label=False,  # the supervisor's machines would lack it
         opts=pulumi.ResourceOptions(
-            version=toolchain.STAND_IN_VERSION if local else None, depends_on=after and [after]
+            version=pulumi_cli.STAND_IN_VERSION if local else None, depends_on=after and [after]
         ),
     )

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_gcp as gcp
 
-from tpustack.laptop import bundles, trees
+from tpustack.deploy import bundles, file_tree
 from tpustack.record.plan import Slot
 from tpustack.supervisor import backstop, fleet
-from tpustack.supervisor.pace import FUNCTION_TIMEOUT
+from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
 
 
 class Supervisor(pulumi.ComponentResource):
@@ -34,7 +34,7 @@ class Supervisor(pulumi.ComponentResource):
         source = gcp.storage.BucketObject(
             f"{name}-source",
             bucket=control_bucket,
-            name=f"supervisor-{trees.digest(files)}.zip",  # a function is rebuilt only when this name changes
+            name=f"supervisor-{file_tree.digest(files)}.zip",  # a function is rebuilt only when this name changes
             source=pulumi.AssetArchive({path: pulumi.StringAsset(text) for path, text in files.items()}),
             opts=child,
         )

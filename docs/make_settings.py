@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from tpustack.spec import accelerators, prices, runtimes
+from tpustack.formatting import span
+from tpustack.spec.catalog import accelerators, prices, runtimes
+from tpustack.spec.parsing.validation import section_in
 from tpustack.spec.settings import Section, Settings
-from tpustack.spec.validation import section_in
-from tpustack.supervisor.limits import span
 
 INTRODUCTION = """\
 # Settings

@@ -20,19 +20,21 @@ from pathlib import Path
 from tests.cloud.engine import Engine
 from tests.cloud.report import Failed, Report, Skipped
 from tests.cloud.traces import traces
+from tpustack import doctor
 from tpustack.cli.common import Deployed
 from tpustack.cli.doctor import print_checkup
 from tpustack.cli.init import PROGRAM
 from tpustack.cloud.api import ApiError
-from tpustack.laptop import checkup, folders, machine, stand_in, toolchain
-from tpustack.laptop.checkup.findings import OK, PROBLEM
-from tpustack.laptop.connection import connect
+from tpustack.deploy import machine
+from tpustack.doctor.findings import OK, PROBLEM
+from tpustack.formatting import span
 from tpustack.record.ledger import ENDED, SUCCEEDED
-from tpustack.spec import stackfile
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
 from tpustack.supervisor import fleet
-from tpustack.supervisor.limits import span
+from tpustack.workspace import folders, pulumi_cli, rehearsal_process
+from tpustack.workspace.connection import connect
 
 CHECKOUT = Path(__file__).parents[2]
 CHECKPOINT, EPOCHS, FIRST_EPOCHS = "checkpoint.safetensors", 25, 10
@@ -73,9 +75,9 @@ def write_project(root, asked):
         "tpustack:rehearsal": {"data": "sample://mnist"},
     }
     lines = "".join(f"  {key}: {json.dumps(value)}\n" for key, value in config.items())
-    (root / "Pulumi.yaml").write_text(toolchain.PROJECT_FILE.format(name="acceptance"))
+    (root / "Pulumi.yaml").write_text(pulumi_cli.PROJECT_FILE.format(name="acceptance"))
     (root / "__main__.py").write_text(PROGRAM)
-    (root / f"Pulumi.{name}.yaml").write_text(f"{toolchain.EMPTY_PASSPHRASE}config:\n{lines}")
+    (root / f"Pulumi.{name}.yaml").write_text(f"{pulumi_cli.EMPTY_PASSPHRASE}config:\n{lines}")
     stack = load(stackfile.read_stack(root, name))
     if stack.accelerator.kind != "tpu" or stack.accelerator.hosts > 1:
         raise BadInput(f"The test takes a TPU of one host, such as v5e-1, and not {stack.accelerator.name}.")
@@ -130,7 +132,7 @@ class Trial:
 
     def _look_around(self):
         with self.report.step("doctor", vital=False):
-            found = checkup.examine(self.stack, say)
+            found = doctor.examine(self.stack, say)
             # Another stack's machines are not this test's business.
             amiss = [each for each in found.findings if each.state != OK and each.check != "machines"]
             if amiss:
@@ -230,7 +232,7 @@ class Trial:
 
 def run(stack):
     """Returns whether it passed, and whether nothing is left."""
-    found = checkup.examine(stack, say)
+    found = doctor.examine(stack, say)
     if any(each.state == PROBLEM and each.check != "machines" for each in found.findings):
         print_checkup(found)
         raise BadInput("The project is not ready, and nothing was created.")
@@ -282,7 +284,7 @@ def main():
         say(str(error))
         return 2
     finally:
-        stand_in.shut_down(root)
+        rehearsal_process.shut_down(root)
         if clean or not (root / "up.log").exists():
             shutil.rmtree(root)
         else:

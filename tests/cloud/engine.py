@@ -6,7 +6,7 @@ import signal
 import subprocess
 import time
 
-from tpustack.laptop.toolchain import Pulumi
+from tpustack.workspace.pulumi_cli import Pulumi
 
 GRACE_SECONDS = 600  # for the steps in flight, such as the function's build
 

@@ -8,7 +8,7 @@ import time
 from importlib import metadata
 from pathlib import Path
 
-from tpustack.supervisor.limits import span
+from tpustack.formatting import span
 
 # In the order in which a run reaches them. docs/google-cloud.md states each in full, with its source.
 COVERED = {

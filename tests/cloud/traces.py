@@ -1,7 +1,7 @@
 """What a stack has in its project, by the cloud's own listings and not by Pulumi's state."""
 
 from tpustack.cloud.api import ApiError
-from tpustack.laptop.checkup import inventory
+from tpustack.doctor import inventory
 from tpustack.spec.names import hub_of
 
 

@@ -11,9 +11,10 @@ import typer.main
 
 from tpustack.cli.common import examples
 from tpustack.cli.main import app
-from tpustack.laptop.launch import prepare
-from tpustack.spec import sources, stackfile
+from tpustack.deploy.requests import prepare
+from tpustack.spec import sources
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]}

@@ -10,7 +10,7 @@ from pathlib import Path
 import uv
 
 from tests.support.project import STACK, Project
-from tpustack.laptop import stand_in, toolchain
+from tpustack.workspace import pulumi_cli, rehearsal_process
 
 CHECKOUT = Path(__file__).parents[2]
 COUNTER = """\
@@ -58,7 +58,7 @@ def test_the_demo_trains_mnist_from_an_installed_wheel(tmp_path):
 
 
 def test_the_checkout_is_the_project_that_init_writes(project):
-    assert (CHECKOUT / "Pulumi.yaml").read_text() == toolchain.PROJECT_FILE.format(name='"tpustack"')
+    assert (CHECKOUT / "Pulumi.yaml").read_text() == pulumi_cli.PROJECT_FILE.format(name='"tpustack"')
     for name in ("__main__.py", "Pulumi.dev.yaml"):
         assert (CHECKOUT / name).read_text() == (project.root / name).read_text()
     assert "nothing was written" in project.run("tpustack", "init", ".", status=2).err
@@ -80,7 +80,7 @@ def test_new_copies_an_example_with_its_code_and_selects_it(project):
 def test_rehearse_takes_a_real_stack_through_every_fault_and_leaves_no_trace(deployed):
     project = deployed.submit(run='echo upstream > "$MODEL_DIR/a"')
     project.ends("succeeded")
-    stand_in.release(project.root)
+    rehearsal_process.release(project.root)
     existing = {"bucket": {"existing": "team-bucket"}, "network": {"existing": "team"}, "disk": {"existing": "scratch"}}
     real = {"target": "gcp", "gcp:project": "my-project", "data": "gs://corpus", "resumeFrom": "a-0123456789"}
     instead = {"run": f'cat "$DATA_DIR/a"; {COUNTER}', "data": f"stack://{STACK}"}

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from tests.support.project import STACK
-from tpustack.laptop import connection, stand_in
 from tpustack.spec.problems import BadInput
+from tpustack.workspace import connection, rehearsal_process
 
 REAL = {"target": "gcp", "gcp:project": "my-project", "gcp:zone": "us-central1-b"}
 
@@ -17,7 +17,7 @@ def test_a_local_stack_with_state_cannot_become_a_real_one(deployed):
     deployed.write(**REAL)
     assert "target was local" in deployed.up(status=None)
     assert deployed.resources == before
-    assert not stand_in.is_running(deployed.root)
+    assert not rehearsal_process.is_running(deployed.root)
 
 
 def test_a_real_stack_with_state_cannot_become_a_local_one(project):

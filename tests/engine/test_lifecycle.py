@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.project import STACK, Project, eventually
-from tpustack.laptop import stand_in
+from tpustack.workspace import rehearsal_process
 
 HOLD = 'echo "$ATTEMPT" >> "$MODEL_DIR/seen.log"; until [ -e "$DATA_DIR/../../../go" ]; do sleep 0.2; done'
 
@@ -37,7 +37,7 @@ def test_05_07_a_live_run_is_left_alone_then_replaced_field_for_field(deployed):
     )
     assert deployed.status.history.attempts[0].by_pulumi
 
-    stand_in.release(deployed.root)  # the laptop closes
+    rehearsal_process.release(deployed.root)  # the laptop closes
     deployed.pulumi("preview", "--expect-no-changes", "-s", STACK)
     before = backstop()
     deployed.write(**live, maxDuration="5h")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tpustack.laptop.access import Iap, as_job
 from tpustack.record.plan import INSTANCE, NODE, Slot
+from tpustack.runs.ssh import Iap, as_job
 
 PARSE = """
 import json, sys

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from tpustack.cli.main import app
-from tpustack.laptop.compiler import search
-from tpustack.spec import accelerators, chips
+from tpustack.compiler import search
+from tpustack.spec.catalog import accelerators, chips
 from tpustack.spec.sources import examples_folder
 
 GIB = 2**30

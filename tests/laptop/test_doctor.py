@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import STACK, Project, eventually
+from tpustack import doctor
 from tpustack.cloud import api
-from tpustack.laptop import checkup
-from tpustack.laptop.checkup.quota import tpu_quota
-from tpustack.laptop.connection import connect
-from tpustack.spec import accelerators, stackfile
+from tpustack.doctor.quota import tpu_quota
+from tpustack.spec.catalog import accelerators
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
+from tpustack.workspace.connection import connect
 
 REAL = {"target": "gcp", "gcp:project": "some-project", "gcp:zone": "us-central1-b"}
 READY = {"billing": True, "off": [], "denied": [], "quotas": {}}
@@ -70,7 +71,7 @@ def empty(tmp_path_factory):
 def examine(project, conditions=None, **settings):
     project.write(**settings)
     project.conditions(project=READY | (conditions or {}))
-    return checkup.examine_project(load(stackfile.read_stack(project.root, STACK)), project.cloud, print)
+    return doctor.examine_project(load(stackfile.read_stack(project.root, STACK)), project.cloud, print)
 
 
 def amiss(found):
@@ -99,7 +100,7 @@ def test_a_fault_is_named_with_its_fix(empty, settings, conditions, verdict, wor
 def test_what_the_stack_does_not_need_is_no_fault(empty, settings, conditions):
     found = examine(empty, conditions, **settings)
     assert amiss(found) == []
-    assert list(dict.fromkeys(each.check for each in found.findings)) == list(checkup.CHECKS)
+    assert list(dict.fromkeys(each.check for each in found.findings)) == list(doctor.CHECKS)
 
 
 def test_nothing_passes_in_a_project_that_cannot_be_seen(empty):

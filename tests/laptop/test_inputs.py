@@ -14,13 +14,13 @@ from moto.server import ThreadedMotoServer
 
 from tests.support.project import STACK
 from tpustack.cli import plot
-from tpustack.laptop import trees
-from tpustack.laptop.launch import prepare
-from tpustack.laptop.survey import survey
-from tpustack.laptop.uploads import upload
+from tpustack.deploy import file_tree
+from tpustack.deploy.preflight import survey
+from tpustack.deploy.requests import prepare
+from tpustack.deploy.uploads import upload
 from tpustack.rehearsal import kinds
-from tpustack.spec import stackfile
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import Problems
 
 
@@ -141,8 +141,8 @@ def test_an_unchanged_input_is_neither_hashed_nor_sent_again(deployed, monkeypat
     deployed.file("data/big", os.urandom(20 << 20))
     deployed.file("data/small", "1")
     time.sleep(0.05)
-    hashed, said, md5 = [], [], trees._md5
-    monkeypatch.setattr(trees, "_md5", lambda file, progress: hashed.append(file.name) or md5(file, progress))
+    hashed, said, md5 = [], [], file_tree._md5
+    monkeypatch.setattr(file_tree, "_md5", lambda file, progress: hashed.append(file.name) or md5(file, progress))
 
     def send():
         upload(launch(deployed, data="data"), deployed.cloud, deployed.stack.stack.bucket, said.append)

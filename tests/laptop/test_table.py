@@ -3,15 +3,16 @@
 import pytest
 
 from tests.support.project import STACK
-from tpustack.components.warnings import endings
-from tpustack.laptop import machine, table
-from tpustack.laptop.launch import prepare
-from tpustack.laptop.survey import Survey, survey
-from tpustack.laptop.views import RunView
+from tpustack.deploy import machine
+from tpustack.deploy.preflight import Survey, survey
+from tpustack.deploy.preview_warnings import endings
+from tpustack.deploy.requests import prepare
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import Attempt, Ledger, Run, Status
-from tpustack.spec import stackfile
+from tpustack.runs import table
+from tpustack.runs.views import RunView
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
 
 

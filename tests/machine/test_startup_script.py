@@ -9,7 +9,7 @@ import pytest
 from tests.support.tools import conda
 from tpustack import startup_scripts
 from tpustack.agent import environment
-from tpustack.laptop import bundles
+from tpustack.deploy import bundles
 from tpustack.startup_scripts import Boot
 
 

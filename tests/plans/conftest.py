@@ -7,11 +7,13 @@ import pulumi
 import pytest
 
 from tpustack.cli.common import examples
-from tpustack.laptop import code, stand_in
-from tpustack.laptop.connection import connect
+from tpustack.deploy import code
 from tpustack.rehearsal import kinds
-from tpustack.spec import sources, stackfile
+from tpustack.spec import sources
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
+from tpustack.workspace import rehearsal_process
+from tpustack.workspace.connection import connect
 
 
 class Recorder(pulumi.runtime.Mocks):
@@ -68,7 +70,7 @@ def plan_of(tmp_path_factory):
             try:
                 return record(lambda: Experiment(name, stack, cloud))
             finally:
-                stand_in.shut_down(roots[-1])
+                rehearsal_process.shut_down(roots[-1])
 
     return plan
 

@@ -9,10 +9,10 @@ from tests.plans.test_plans import of
 from tests.support.project import STACK
 from tpustack.cloud import api
 from tpustack.components import Experiment, ci
-from tpustack.laptop.connection import lend_secrets
 from tpustack.rehearsal import kinds
-from tpustack.spec import stackfile
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
+from tpustack.workspace.connection import lend_secrets
 
 pytestmark = pytest.mark.xdist_group("plans")
 

@@ -9,8 +9,8 @@ import pytest
 from google.api_core import exceptions
 
 from tpustack.cloud import api, transfer
-from tpustack.laptop import stand_in
 from tpustack.rehearsal import storage_api
+from tpustack.workspace import rehearsal_process
 
 CONTENT = random.Random(0).randbytes(3 << 20)
 
@@ -63,8 +63,8 @@ def test_objects_survive_a_kill_and_strangers_are_refused(deployed, store):
     store.write("kept", b"x")
     with pytest.raises(api.ApiError, match="401"):
         api.Api(dict, store.api.endpoint).call("GET", "storage", f"/storage/v1/b/{store.bucket}/o")
-    os.kill(stand_in.lease(deployed.root).pid, 9)
-    stand_in.release(deployed.root, wait=10)
+    os.kill(rehearsal_process.lease(deployed.root).pid, 9)
+    rehearsal_process.release(deployed.root, wait=10)
     assert deployed.stack.results.store.read("kept")[0] == b"x"
     assert (deployed.root / ".tpustack/cloud/address.json").stat().st_mode & 0o077 == 0
 

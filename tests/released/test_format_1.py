@@ -7,14 +7,14 @@ import pytest
 
 from tests.engine.test_lifecycle import HOLD
 from tpustack.components.dynamic import _GuardProvider
-from tpustack.laptop import machine
-from tpustack.laptop.launch import prepare
+from tpustack.deploy import machine
+from tpustack.deploy.requests import prepare
 from tpustack.record import codec
 from tpustack.record.ledger import Ledger, Status
 from tpustack.record.plan import Index, Plan
 from tpustack.record.reports import Heartbeat
-from tpustack.spec import stackfile
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
 
 FOLDER = Path(__file__).parent / "format-1"
 KINDS = {"plan": Plan, "ledger": Ledger, "status": Status, "index": Index, "heartbeat": Heartbeat}

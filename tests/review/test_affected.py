@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tpustack.cli.init import init
-from tpustack.laptop.review import affected, history
+from tpustack.review import affected, history
 from tpustack.spec.problems import BadInput
 
 

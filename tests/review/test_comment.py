@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from tests.support.project import TPUSTACK
-from tpustack.laptop.review import comment, github, report
-from tpustack.laptop.review.report import Cost, Report, ResourceChange, StackReview
+from tpustack.review import comment, github, report
+from tpustack.review.report import Cost, Report, ResourceChange, StackReview
 from tpustack.spec.problems import BadInput
 
 BOT, SHA, HOME, FORK = "github-actions[bot]", "a" * 40, 1, 2

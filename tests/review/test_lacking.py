@@ -5,13 +5,13 @@ import shutil
 import pytest
 
 from tests.support.project import STACK
-from tpustack.laptop.launch import prepare
-from tpustack.laptop.review.affected import Affected
-from tpustack.laptop.review.assess import Assessor
-from tpustack.laptop.uploads import upload
+from tpustack.deploy.requests import prepare
+from tpustack.deploy.uploads import upload
 from tpustack.rehearsal import kinds
-from tpustack.spec import stackfile
+from tpustack.review.affected import Affected
+from tpustack.review.assess import Assessor
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import Problems
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize {}\n"

@@ -11,8 +11,8 @@ from moto.server import ThreadedMotoServer
 
 from tests.review.conftest import Repository
 from tests.support.project import STACK, TPUSTACK, eventually
-from tpustack.laptop import folders, stand_in, toolchain
-from tpustack.laptop.review import comment, report
+from tpustack.review import comment, report
+from tpustack.workspace import folders, pulumi_cli, rehearsal_process
 
 REAL = {"target": None, "gcp:project": "a-project", "gcp:zone": "us-central1-a"}
 GATE = """\
@@ -72,7 +72,7 @@ def test_a_live_review_names_the_run_that_would_end_and_only_a_preview_does_with
     assert (found["plan"], found["problems"]) == ("live", [])
     assert run in found["ends_runs"][0]
     assert "Not seen here: data is taken to be what the stack last ran with." in found["notes"]
-    project.env[toolchain.LENIENT] = "true"
+    project.env[pulumi_cli.LENIENT] = "true"
     assert "is not a file or folder" in project.up(status=None)
 
 
@@ -105,7 +105,7 @@ def test_two_checkouts_share_a_state_and_its_lock_and_a_review_only_reads_it(rep
     first.file("__main__.py", GATE + (first.root / "__main__.py").read_text())
     with Repository(tmp_path / "theirs") as second:
         # The two are to see one cloud, as they would on Google's.
-        (folders.private(second.root) / "cloud").symlink_to(stand_in.folder_of(first.root))
+        (folders.private(second.root) / "cloud").symlink_to(rehearsal_process.folder_of(first.root))
         first.run(*shell(f"stack init {STACK}"))
         holding = first.start(*shell(up))
         try:

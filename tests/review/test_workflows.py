@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from tests.support.tools import conda
 from tpustack.cli.init import init
-from tpustack.laptop.review import workflows
+from tpustack.review import workflows
 from tpustack.spec.problems import BadInput
 
 OURS = Path(__file__).parents[2] / ".github/workflows"

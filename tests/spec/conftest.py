@@ -1,7 +1,7 @@
 import pytest
 
-from tpustack.spec import stackfile
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing import stackfile
 
 
 @pytest.fixture

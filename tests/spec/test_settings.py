@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.stacks import stack
-from tpustack.spec import accelerators, stackfile, values
+from tpustack.spec.catalog import accelerators
 from tpustack.spec.experiment import load, locate
 from tpustack.spec.names import Names
+from tpustack.spec.parsing import stackfile, values
 from tpustack.spec.problems import BadInput, Problems
 from tpustack.spec.settings import Settings
 

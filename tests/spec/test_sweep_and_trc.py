@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.stacks import stack
-from tpustack.laptop import machine
-from tpustack.laptop.launch import prepare
-from tpustack.spec import summary, sweep, values
+from tpustack.deploy import machine
+from tpustack.deploy.requests import prepare
+from tpustack.spec import summary, sweep
+from tpustack.spec.parsing import values
 from tpustack.spec.problems import Problems
-from tpustack.supervisor.pace import Pace
+from tpustack.supervisor.timeouts import Pace
 
 JOB = "run: echo"
 GRANT = (

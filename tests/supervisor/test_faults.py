@@ -9,8 +9,8 @@ from tests.support.world import HOURLY, START, TICK, Crash, Script, World
 from tpustack.cloud.api import ApiError
 from tpustack.record.plan import INSTANCE, NODE, QUEUED, Command
 from tpustack.supervisor import backstop
-from tpustack.supervisor.custody import CustodyError
 from tpustack.supervisor.fleet import Fleet
+from tpustack.supervisor.guard import CustodyError
 
 every_kind = pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
 FOREVER = Script(after=10**9)

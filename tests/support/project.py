@@ -14,12 +14,13 @@ import psutil
 
 from tpustack.cli.common import Deployed
 from tpustack.cli.init import init
-from tpustack.laptop import machine, stand_in, toolchain
-from tpustack.laptop.connection import connect, lend_secrets
-from tpustack.laptop.launch import prepare
-from tpustack.laptop.uploads import upload
-from tpustack.spec import stackfile
+from tpustack.deploy import machine
+from tpustack.deploy.requests import prepare
+from tpustack.deploy.uploads import upload
 from tpustack.spec.experiment import load, locate
+from tpustack.spec.parsing import stackfile
+from tpustack.workspace import pulumi_cli, rehearsal_process
+from tpustack.workspace.connection import connect, lend_secrets
 
 TPUSTACK = str(Path(sys.executable).with_name("tpustack"))
 STACK = "exp"
@@ -69,7 +70,7 @@ class Project(contextlib.AbstractContextManager):
         if error[0]:
             for log in (self.root / ".tpustack/cloud").glob("*.log"):
                 print(log.name, log.read_text()[-3000:])
-        stand_in.shut_down(self.root)
+        rehearsal_process.shut_down(self.root)
         self.expect_no_process()
 
     def write(self, stack=STACK, **settings):
@@ -80,7 +81,7 @@ class Project(contextlib.AbstractContextManager):
             if value is not None
         }
         lines = "".join(f"  {key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in config.items())
-        (self.root / f"Pulumi.{stack}.yaml").write_text(f"{toolchain.EMPTY_PASSPHRASE}config:\n{lines}")
+        (self.root / f"Pulumi.{stack}.yaml").write_text(f"{pulumi_cli.EMPTY_PASSPHRASE}config:\n{lines}")
         self.run_id = None
 
     def file(self, name, content=""):
@@ -91,7 +92,7 @@ class Project(contextlib.AbstractContextManager):
     # Commands
 
     def start(self, *command):
-        env = {**os.environ, **toolchain.environment(self.root, isolated=True), **self.env}
+        env = {**os.environ, **pulumi_cli.environment(self.root, isolated=True), **self.env}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(list(map(str, command)), cwd=self.root, env=env, text=True, **pipes)
 
@@ -196,7 +197,7 @@ class Project(contextlib.AbstractContextManager):
         return found
 
     def expect_no_process(self):
-        stand_in.release(self.root)
+        rehearsal_process.release(self.root)
         with contextlib.suppress(AssertionError):
             eventually(lambda: not self.processes(), 30)
         assert not self.processes()

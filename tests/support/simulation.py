@@ -7,9 +7,9 @@ from tests.support.world import HOURLY, TICK, Crash, Script, World
 from tpustack.cloud.api import ApiError
 from tpustack.record.ledger import SUCCEEDED
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
-from tpustack.supervisor.custody import CustodyError
 from tpustack.supervisor.fleet import Fleet
-from tpustack.supervisor.pace import FUNCTION_TIMEOUT
+from tpustack.supervisor.guard import CustodyError
+from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
 
 # docs/lifecycle.md states these.
 OVERSHOOT = 3 * TICK + 120

@@ -5,7 +5,7 @@ import random
 
 from tests.support.world import HOURLY, IN_TURN, TICK, Crash, Script, World, body_for
 from tpustack.cloud.api import ApiError
-from tpustack.laptop.launch import RESERVE_TICKS
+from tpustack.deploy.requests import RESERVE_TICKS
 from tpustack.record.ledger import ENDED, FAILED, LIMIT, SUCCEEDED
 from tpustack.record.plan import INSTANCE, NODE, QUEUED, Command, Job, Machine, Request
 

@@ -5,7 +5,7 @@ import fcntl
 
 import rattler
 
-from tpustack.laptop import folders
+from tpustack.workspace import folders
 
 
 def conda(*packages):

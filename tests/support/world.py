@@ -17,9 +17,9 @@ from tpustack.rehearsal import web
 from tpustack.rehearsal.machines import Conditions, Machines
 from tpustack.rehearsal.scheduler import is_due
 from tpustack.supervisor import backstop, fleet
-from tpustack.supervisor.custody import Custody
-from tpustack.supervisor.pace import Pace
+from tpustack.supervisor.guard import Custody
 from tpustack.supervisor.tick import Supervisor
+from tpustack.supervisor.timeouts import Pace
 
 TICK, STEP = 60, 20
 START = 1_798_000_000.0

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 import typer
 
 from tpustack.cli.common import BAD_INPUT, FileArgument, JsonOption, StackOption, say, stack_or_example
-from tpustack.laptop.compiler.report import sections
-from tpustack.laptop.compiler.stack import UTILISATION, Outcome, compile_stack
-from tpustack.laptop.launch import Launch, prepare
-from tpustack.laptop.progress import size
+from tpustack.compiler.report import sections
+from tpustack.compiler.stack import UTILISATION, Outcome, compile_stack
+from tpustack.deploy.requests import Launch, prepare
 from tpustack.spec import summary
 from tpustack.spec.experiment import load
+from tpustack.spec.parsing.stackfile import stack_names
 from tpustack.spec.problems import BadInput, Problems
-from tpustack.spec.stackfile import stack_names
+from tpustack.workspace.progress import size
 
 CompileOption = Annotated[
     bool, typer.Option("--compile", help="Also compile the training step for the stack's TPU: memory, time and cost.")

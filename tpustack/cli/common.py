@@ -11,16 +11,17 @@ from typing import Annotated
 
 import typer
 
-from tpustack.laptop.connection import Connection, connect, lend_secrets
-from tpustack.laptop.toolchain import Pulumi
-from tpustack.laptop.views import RunReader, RunView
 from tpustack.record.buckets import Control, Results, RunFolder
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.record.plan import Index
-from tpustack.spec import sources, stackfile, sweep, values
+from tpustack.runs.views import RunReader, RunView
+from tpustack.spec import sources, sweep
 from tpustack.spec.experiment import Experiment, locate
+from tpustack.spec.parsing import stackfile, values
+from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.problems import BadInput, suggest
-from tpustack.spec.stackfile import StackFile
+from tpustack.workspace.connection import Connection, connect, lend_secrets
+from tpustack.workspace.pulumi_cli import Pulumi
 
 RUN_FAILED, BAD_INPUT = 1, 2
 StackOption = Annotated[

@@ -6,11 +6,11 @@ from pathlib import Path
 from tpustack.cli.common import Deployed, exit_for, stack_file
 from tpustack.cli.rehearse import up_and_wait
 from tpustack.cli.status import print_status
-from tpustack.laptop import stand_in
-from tpustack.laptop.connection import connect
-from tpustack.laptop.toolchain import Pulumi
 from tpustack.spec.experiment import load
 from tpustack.spec.problems import BadInput
+from tpustack.workspace import rehearsal_process
+from tpustack.workspace.connection import connect
+from tpustack.workspace.pulumi_cli import Pulumi
 
 
 def demo() -> None:
@@ -25,7 +25,7 @@ def demo() -> None:
     try:
         views = up_and_wait(pulumi, deployed)
     finally:
-        stand_in.release(root, wait=5)
+        rehearsal_process.release(root, wait=5)
     print_status(deployed.stack, views)
     ours = Path(sys.executable).with_name("tpustack")
     command = (

@@ -4,11 +4,11 @@ import json
 import typer
 
 from tpustack.cli.common import BAD_INPUT, JsonOption, StackOption, say, stack_file
-from tpustack.laptop import checkup
-from tpustack.laptop.checkup.running import Running
+from tpustack.doctor import Checkup, examine
+from tpustack.doctor.running import Running
+from tpustack.formatting import span
 from tpustack.spec.experiment import load, locate
 from tpustack.spec.problems import Problems
-from tpustack.supervisor.limits import span
 
 
 def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
@@ -21,7 +21,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
         experiment, sound = load(file, lenient=True), True
     except Problems:  # a mistake in its settings must not hide a machine
         experiment, sound = locate(file), False
-    found = checkup.examine(experiment, say, sound)
+    found = examine(experiment, say, sound)
     if as_json:
         print(json.dumps({"ok": found.ok, "project": experiment.project, **dataclasses.asdict(found)}, indent=2))
     else:
@@ -30,7 +30,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     raise typer.Exit(0 if found.ok else BAD_INPUT)
 
 
-def print_checkup(found: checkup.Checkup) -> None:
+def print_checkup(found: Checkup) -> None:
     for finding in found.findings:
         print(f"  {finding.check:<12} {finding.state:<8} {' '.join(finding.message.split())}")
         for command in finding.fix:

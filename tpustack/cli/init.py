@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import examples
-from tpustack.laptop import toolchain
-from tpustack.laptop.review import workflows
+from tpustack.review import workflows
 from tpustack.spec.names import slug
 from tpustack.spec.problems import BadInput
+from tpustack.workspace import pulumi_cli
 
 PROGRAM = '''\
 """The Pulumi program. What it declares is in the stack's file, Pulumi.<stack>.yaml."""
@@ -48,8 +48,8 @@ def init(
 
 def _project_files(folder: Path) -> dict[str, str]:
     files = {
-        "Pulumi.yaml": toolchain.PROJECT_FILE.format(name=f'"{slug(folder.resolve().name, 60)}"'),
-        "Pulumi.dev.yaml": examples()["dev"].read_text() + toolchain.EMPTY_PASSPHRASE,
+        "Pulumi.yaml": pulumi_cli.PROJECT_FILE.format(name=f'"{slug(folder.resolve().name, 60)}"'),
+        "Pulumi.dev.yaml": examples()["dev"].read_text() + pulumi_cli.EMPTY_PASSPHRASE,
         "__main__.py": PROGRAM,
     }
     if taken := [name for name in files if (folder / name).exists()]:

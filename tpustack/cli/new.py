@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import examples
-from tpustack.laptop.toolchain import Pulumi
-from tpustack.spec import sources, stackfile
+from tpustack.spec import sources
+from tpustack.spec.parsing import stackfile
+from tpustack.spec.parsing.validation import validate
 from tpustack.spec.problems import BadInput, suggest
-from tpustack.spec.validation import validate
+from tpustack.workspace.pulumi_cli import Pulumi
 
 
 def new(

@@ -8,13 +8,13 @@ import typer
 
 from tpustack.cli.common import Deployed, RunOption, StackOption, say
 from tpustack.cloud import parallel
-from tpustack.laptop import table
-from tpustack.laptop.code import PLOT_MARK
-from tpustack.laptop.progress import size
-from tpustack.laptop.views import NOT_CURVES, RunView
+from tpustack.deploy.code import PLOT_MARK
 from tpustack.record.ledger import INTERRUPTED
+from tpustack.runs import table
+from tpustack.runs.views import NOT_CURVES, RunView
 from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput, suggest
+from tpustack.workspace.progress import size
 
 MOST_PANELS, MOST_RUNS = 12, 20
 MOST_BYTES = 256 << 20

@@ -10,11 +10,11 @@ from tpustack.cli.common import Deployed, RunOption, StackOption, say
 from tpustack.cloud import transfer
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Stored
-from tpustack.laptop import table
-from tpustack.laptop.progress import Progress, size
-from tpustack.laptop.views import RunView, tally
 from tpustack.record.buckets import RunFolder
+from tpustack.runs import table
+from tpustack.runs.views import RunView, tally
 from tpustack.spec.problems import BadInput
+from tpustack.workspace.progress import Progress, size
 
 LISTING_NOTE = "# The results of a sweep: not code.\n/.gitignore\n/runs.csv\n"
 

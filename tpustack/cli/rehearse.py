@@ -23,13 +23,13 @@ from tpustack.cli.common import (
 from tpustack.cli.pull import pull_into
 from tpustack.cli.status import print_status
 from tpustack.cli.wait import wait_for
-from tpustack.laptop import folders, stand_in, toolchain
-from tpustack.laptop.connection import connect
-from tpustack.laptop.views import RunView
 from tpustack.record.ledger import LIMIT
-from tpustack.rehearsal import faults, props
+from tpustack.rehearsal import faults, seed_resources
+from tpustack.runs.views import RunView
 from tpustack.spec.experiment import load
-from tpustack.spec.stackfile import StackFile
+from tpustack.spec.parsing.stackfile import StackFile
+from tpustack.workspace import folders, pulumi_cli, rehearsal_process
+from tpustack.workspace.connection import connect
 
 PROGRAM = """\
 from pathlib import Path
@@ -63,10 +63,10 @@ def rehearse(
     if out:
         out.mkdir(parents=True, exist_ok=True)
     with _scratch_project(experiment.file, mode) as root:
-        pulumi = toolchain.Pulumi(root, isolated=True)
+        pulumi = pulumi_cli.Pulumi(root, isolated=True)
         pulumi.select("rehearsal")
         deployed = Deployed(experiment, connect(local=True, root=root))
-        props.provide(experiment, deployed.connection)
+        seed_resources.provide(experiment, deployed.connection)
         cloud = deployed.connection.api
         cloud.call("POST", "", "/_rehearsal/conditions", body={"faults": [vars(each) for each in wanted]})
         views = up_and_wait(pulumi, deployed, "rehearsal", hide=_FOLLOW_UP)
@@ -103,7 +103,7 @@ def _advice(views: list[RunView], out: Path | None) -> str:
 
 
 def up_and_wait(
-    pulumi: toolchain.Pulumi, deployed: Deployed, stack: str = "dev", hide: str | None = None
+    pulumi: pulumi_cli.Pulumi, deployed: Deployed, stack: str = "dev", hide: str | None = None
 ) -> list[RunView]:
     """`up` also fails when the first machine cannot be had, but a committed run goes on."""
     failed = pulumi.up(stack, hide)
@@ -123,9 +123,9 @@ def _scratch_project(file: StackFile, mode: str) -> Iterator[Path]:
     parent = folders.private(file.root) if (file.root / "Pulumi.yaml").exists() else folders.cache()
     root = Path(tempfile.mkdtemp(prefix="rehearsal-", dir=parent)).resolve()
     try:
-        (root / "Pulumi.yaml").write_text(toolchain.PROJECT_FILE.format(name="tpustack"))
+        (root / "Pulumi.yaml").write_text(pulumi_cli.PROJECT_FILE.format(name="tpustack"))
         (root / "__main__.py").write_text(PROGRAM.format(path=str(file.path), root=str(file.root), mode=mode))
         yield root
     finally:
-        stand_in.shut_down(root)
+        rehearsal_process.shut_down(root)
         shutil.rmtree(root, ignore_errors=True)

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import Deployed, RunOption, StackOption, WorkerOption, say
-from tpustack.laptop import code
-from tpustack.laptop.access import Access, Iap, as_job, notebook_address
+from tpustack.deploy import code
 from tpustack.rehearsal.access import LocalAccess
+from tpustack.runs.ssh import Access, Iap, as_job, notebook_address
 from tpustack.spec.experiment import load
 from tpustack.spec.problems import BadInput, Refusal
 

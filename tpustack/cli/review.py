@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import BAD_INPUT, JsonOption, say
-from tpustack.laptop.review import affected, comment, github, history, report
-from tpustack.laptop.review.assess import Assessor
-from tpustack.rehearsal import plans
+from tpustack.review import affected, comment, github, history, rehearsed_plans, report
+from tpustack.review.assess import Assessor
 from tpustack.spec.problems import BadInput, suggest
 
 
@@ -41,7 +40,7 @@ def review(
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that scratch projects are ended
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
-    assessor = Assessor(live, project or (), plans.rehearse, say)
+    assessor = Assessor(live, project or (), rehearsed_plans.rehearse, say)
     with tempfile.TemporaryDirectory(prefix="tpustack-review-") as scratch:
         stacks = _chosen(history.since(base, Path.cwd(), Path(scratch)), stack)
         say(f"Reviewing {len(stacks)} stack(s)")

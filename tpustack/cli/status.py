@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import Deployed, JsonOption, RunOption, StackOption, exit_for, print_json, say
-from tpustack.laptop import table
-from tpustack.laptop.views import RunView, neglect, tally
+from tpustack.formatting import span
 from tpustack.record.ledger import ENDED
+from tpustack.runs import table
+from tpustack.runs.views import RunView, neglect, tally
 from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
-from tpustack.supervisor.limits import span
 
 REHEARSAL = " (a rehearsal on this computer)"
 

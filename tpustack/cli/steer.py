@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import Deployed, RunOption, StackOption, say
-from tpustack.laptop.views import RunView, tally
 from tpustack.record.ledger import ENDED, FAILED, STALLED, SUCCEEDED, Run
 from tpustack.record.plan import Command
+from tpustack.runs.views import RunView, tally
 from tpustack.spec.problems import BadInput
 from tpustack.supervisor.limits import Budget
 

@@ -11,10 +11,10 @@ import uv
 from tpustack.cli import pull
 from tpustack.cli.common import Deployed, RunOption, StackOption, say
 from tpustack.cloud import parallel
-from tpustack.laptop import folders
-from tpustack.laptop.views import RunView
+from tpustack.runs.views import RunView
 from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput
+from tpustack.workspace import folders
 
 PACKAGES = ["--with", "setuptools<81", "tensorboard>=2.19,<3"]  # TensorBoard imports pkg_resources
 REFRESH_SECONDS = 30

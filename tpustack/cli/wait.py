@@ -2,7 +2,7 @@ import time
 
 from tpustack.cli.common import Deployed, JsonOption, RunOption, StackOption, exit_for, print_json, say
 from tpustack.cli.status import print_status
-from tpustack.laptop.views import Narrator, RunView
+from tpustack.runs.views import Narrator, RunView
 
 
 def wait(stack: StackOption = None, run: RunOption = None, as_json: JsonOption = False) -> None:

@@ -1,1 +1,1 @@
-"""What runs on the user's computer, for both the Pulumi program and the commands."""
+"""Import paths of the first release, kept for the programs that use them."""

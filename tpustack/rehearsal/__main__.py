@@ -1,4 +1,4 @@
-"""The rehearsed cloud's process. laptop/stand_in.py starts it, and says when it ends."""
+"""The rehearsed cloud's process. workspace/rehearsal_process.py starts it, and says when it ends."""
 
 import dataclasses
 import fcntl
@@ -9,9 +9,9 @@ import sys
 import threading
 from pathlib import Path
 
-from tpustack.laptop import stand_in
 from tpustack.rehearsal.cloud import Cloud
 from tpustack.rehearsal.web import Server
+from tpustack.workspace import rehearsal_process
 
 TICK_SECONDS = 1.0
 
@@ -19,7 +19,10 @@ TICK_SECONDS = 1.0
 def main(folder: Path) -> None:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda number, frame: stop.set())
-    with (folder / stand_in.LEASES).open("w") as leases, (folder / stand_in.RUNNING).open("w") as running:
+    with (
+        (folder / rehearsal_process.LEASES).open("w") as leases,
+        (folder / rehearsal_process.RUNNING).open("w") as running,
+    ):
         fcntl.flock(running, fcntl.LOCK_EX)
         server = Server()
         cloud = Cloud(folder, server.endpoint, TICK_SECONDS)
@@ -28,14 +31,14 @@ def main(folder: Path) -> None:
         cloud.scheduler.changes += unfinished.exists()
         unfinished.touch()
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = stand_in.Address(server.endpoint, cloud.owner_token, TICK_SECONDS, os.getpid())
+        address = rehearsal_process.Address(server.endpoint, cloud.owner_token, TICK_SECONDS, os.getpid())
         (folder / "address.tmp").touch(0o600)
         (folder / "address.tmp").write_text(json.dumps(dataclasses.asdict(address)))
-        (folder / "address.tmp").replace(folder / stand_in.ADDRESS)
+        (folder / "address.tmp").replace(folder / rehearsal_process.ADDRESS)
         try:
             while not stop.wait(0.05) and unfinished.exists():  # the project's folder may be deleted under us
                 cloud.advance()
-                if cloud.at_rest() and stand_in.try_lock(leases):
+                if cloud.at_rest() and rehearsal_process.try_lock(leases):
                     if cloud.at_rest():
                         unfinished.unlink()
                     else:  # the last client wrote something as it left

@@ -7,10 +7,10 @@ import os
 import subprocess
 from typing import Any
 
-from tpustack.laptop.access import Pairs
-from tpustack.laptop.connection import Connection
 from tpustack.record.plan import Slot
+from tpustack.runs.ssh import Pairs
 from tpustack.spec.problems import BadInput
+from tpustack.workspace.connection import Connection
 
 
 class LocalAccess:

@@ -9,7 +9,7 @@ from tpustack.record import codec
 from tpustack.record.reports import Heartbeat
 from tpustack.rehearsal.hosts import Hosts
 from tpustack.rehearsal.machines import Machine, Machines
-from tpustack.spec import values
+from tpustack.spec.parsing import values
 from tpustack.spec.problems import BadInput, suggest
 
 KINDS = {

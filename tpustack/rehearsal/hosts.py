@@ -15,11 +15,11 @@ from pathlib import Path
 
 import uv
 
-from tpustack.laptop import folders
 from tpustack.rehearsal import tools
 from tpustack.rehearsal.machines import Machine
 from tpustack.rehearsal.resources import disk_folder
-from tpustack.spec import accelerators
+from tpustack.spec.catalog import accelerators
+from tpustack.workspace import folders
 
 # What a host needs from the user's shell to install packages. Their credentials stay behind.
 _PASSED_ON = re.compile(

@@ -15,9 +15,9 @@ from google.protobuf import empty_pb2, json_format, struct_pb2
 from pulumi.runtime import proto, rpc
 
 from tpustack.cloud.api import ApiError
-from tpustack.laptop.connection import connect
-from tpustack.laptop.toolchain import STAND_IN_TOKEN, STAND_IN_VERSION
 from tpustack.rehearsal import kinds
+from tpustack.workspace.connection import connect
+from tpustack.workspace.pulumi_cli import STAND_IN_TOKEN, STAND_IN_VERSION
 
 
 def _plain(struct: struct_pb2.Struct) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tpustack.rehearsal.kinds import KINDS, Inputs
 from tpustack.rehearsal.machines import Machine, Machines
 from tpustack.rehearsal.store import OWNER, ROLES, ResourceStore
 from tpustack.rehearsal.web import Refused, Request, Route, Router
-from tpustack.spec import accelerators
+from tpustack.spec.catalog import accelerators
 
 CREATE_TIMEOUT = 3  # the provider's is twenty minutes
 METADATA_VALUE_BYTES = 256 << 10

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tpustack.spec.accelerators import Accelerator
+from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.problems import Problem
 
 BUILTINS = ("mnist", "electra", "t2t", "matmul", "notebook")

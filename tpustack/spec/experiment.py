@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpustack.record.plan import Limits
-from tpustack.spec import prices, rehearsed, rules, runtimes, sources, sweep, trc
-from tpustack.spec.accelerators import Accelerator
+from tpustack.spec import rehearsed, rules, sources, sweep, trc
 from tpustack.spec.builtins import Builtin
+from tpustack.spec.catalog import prices, runtimes
+from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.names import Names, region_of
+from tpustack.spec.parsing.stackfile import StackFile, fragile, stack_names
+from tpustack.spec.parsing.validation import validate
+from tpustack.spec.parsing.yaml_mistakes import slips
 from tpustack.spec.problems import Problem, Problems, suggest
 from tpustack.spec.settings import Settings
-from tpustack.spec.slips import slips
-from tpustack.spec.stackfile import StackFile, fragile, stack_names
-from tpustack.spec.validation import validate
 
 # A rehearsal never learns the real project's id, so nothing in its state can name a real resource.
 REHEARSAL_PROJECT = "tpustack-rehearsal"

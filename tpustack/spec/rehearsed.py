@@ -1,8 +1,9 @@
 """What a rehearsal changes in a run's settings."""
 
-from tpustack.spec import accelerators, sources
-from tpustack.spec.accelerators import Accelerator
+from tpustack.spec import sources
 from tpustack.spec.builtins import Builtin
+from tpustack.spec.catalog import accelerators
+from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.settings import Data, Settings
 
 QUICK_TIMEOUT = 600

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpustack.spec import runtimes, sources, sweep, trc
-from tpustack.spec.accelerators import TPU, Accelerator
+from tpustack.spec import sources, sweep, trc
 from tpustack.spec.builtins import SINGLE_HOST
+from tpustack.spec.catalog import runtimes
+from tpustack.spec.catalog.accelerators import TPU, Accelerator
 from tpustack.spec.names import region_of
 from tpustack.spec.problems import Problem
 from tpustack.spec.settings import Data, Section, Settings

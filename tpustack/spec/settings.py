@@ -7,10 +7,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
 from pydantic.alias_generators import to_camel
 
-from tpustack.spec import accelerators, readers, runtimes, sources, sweep, values
-from tpustack.spec.accelerators import Accelerator
+from tpustack.spec import sources, sweep
 from tpustack.spec.builtins import BUILTINS
-from tpustack.spec.stackfile import is_empty
+from tpustack.spec.catalog import accelerators, runtimes
+from tpustack.spec.catalog.accelerators import Accelerator
+from tpustack.spec.parsing import readers, values
+from tpustack.spec.parsing.stackfile import is_empty
 from tpustack.spec.sweep import MOST_PARALLEL
 
 _RESOURCE = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"

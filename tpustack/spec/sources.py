@@ -5,8 +5,8 @@ import urllib.parse
 from importlib import resources
 from pathlib import Path
 
+from tpustack.spec.parsing.values import text
 from tpustack.spec.problems import suggest
-from tpustack.spec.values import text
 
 LOCAL = "local"
 SCHEMES = ("gs", "s3", "https", "stack", "sample")

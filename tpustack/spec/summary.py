@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from tpustack.spec import prices, trc
+from tpustack.formatting import span
+from tpustack.spec import trc
+from tpustack.spec.catalog import prices
 from tpustack.spec.experiment import Experiment
-from tpustack.supervisor.limits import span
 
 
 def cost_line(stack: Experiment) -> str:

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from tpustack.spec import accelerators, values
-from tpustack.spec.accelerators import TPU
+from tpustack.spec.catalog import accelerators
+from tpustack.spec.catalog.accelerators import TPU
+from tpustack.spec.parsing import values
 from tpustack.spec.problems import Problem
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from tpustack.spec import accelerators, prices
-from tpustack.spec.accelerators import TPU, Accelerator
+from tpustack.spec.catalog import accelerators, prices
+from tpustack.spec.catalog.accelerators import TPU, Accelerator
 from tpustack.spec.names import region_of
 from tpustack.spec.problems import Problem
 from tpustack.spec.settings import Grant, Settings

@@ -27,7 +27,7 @@ from tpustack.supervisor.dispatch import dispatch
 from tpustack.supervisor.fleet import ABSENT, COMING, GOING, UNKNOWN, UP
 from tpustack.supervisor.limits import Budget
 from tpustack.supervisor.observe import Observation, SlotView
-from tpustack.supervisor.pace import Pace
+from tpustack.supervisor.timeouts import Pace
 from tpustack.supervisor.verdict import Verdict
 
 NO_MACHINE = "no machine yet: "

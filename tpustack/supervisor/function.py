@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from tpustack.cloud import metadata
-from tpustack.supervisor.pace import Pace
 from tpustack.supervisor.tick import Supervisor
+from tpustack.supervisor.timeouts import Pace
 
 
 def tick(request: object) -> dict[str, bool]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from tpustack.formatting import span
 from tpustack.record.ledger import Attempt, Run
 from tpustack.record.plan import QUEUED, Limits, Slot
 from tpustack.supervisor import backstop
 from tpustack.supervisor.fleet import ABSENT, GOING, LOST, UNKNOWN, UP
 from tpustack.supervisor.observe import SlotView
-from tpustack.supervisor.pace import Pace
+from tpustack.supervisor.timeouts import Pace
 
 
 @dataclass(frozen=True)
@@ -18,17 +19,6 @@ class Reached:
     setting: str
     sentence: str
     advice: str
-
-
-def span(seconds: float) -> str:
-    """A length of time as people say it: `45s`, `12m 30s`, `3d 4h`."""
-    left = round(seconds)
-    parts: list[str] = []
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
-        count, left = divmod(left, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return " ".join(parts[:2]).strip() or "0s"
 
 
 def charge(attempt: Attempt, slot: Slot, view: SlotView, now: float, pace: Pace) -> None:

@@ -19,8 +19,8 @@ from tpustack.supervisor import backstop
 from tpustack.supervisor.decide import Actions, decide
 from tpustack.supervisor.fleet import ABSENT, Fleet
 from tpustack.supervisor.observe import observe
-from tpustack.supervisor.pace import Pace
 from tpustack.supervisor.publish import Publication
+from tpustack.supervisor.timeouts import Pace
 
 log = logging.getLogger(__name__)
 

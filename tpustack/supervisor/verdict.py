@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from tpustack.formatting import span
 from tpustack.record.ledger import FAILED, INTERRUPTED, STALLED, SUCCEEDED, Attempt
 from tpustack.record.plan import Limits
 from tpustack.record.reports import CANCELLED
 from tpustack.supervisor.fleet import ABSENT, GOING, LOST, QUOTA, UP
-from tpustack.supervisor.limits import span
 from tpustack.supervisor.observe import Reports, SlotView
-from tpustack.supervisor.pace import Pace
+from tpustack.supervisor.timeouts import Pace
 
 READ_LOGS = "Read `tpustack logs`. Then mend the cause and run `pulumi up`, or try again with `tpustack retry`."
 

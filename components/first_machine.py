@@ -1,0 +1,127 @@
+"""The end of `pulumi up`: once the plan is committed, launch a lone run's first machine, and wait for `waitFor`."""
+
+import asyncio
+import time
+
+import pulumi
+
+from tpustack.components.compute_vm import ComputeVm
+from tpustack.components.tpu_vm import TpuVm
+from tpustack.deploy import machine
+from tpustack.deploy.requests import Launch
+from tpustack.record.buckets import Control, Results
+from tpustack.record.ledger import ENDED, LIMIT, RUNNING, SUCCEEDED, Ledger, Run
+from tpustack.record.plan import INSTANCE
+from tpustack.runs import table
+from tpustack.runs.views import Narrator, RunReader
+from tpustack.spec.experiment import Experiment
+from tpustack.supervisor import fleet
+from tpustack.workspace.connection import Connection
+
+
+def launched_by_pulumi(stack: Experiment) -> bool:
+    return not (stack.settings.queued or stack.settings.sweep)
+
+
+class Liftoff:
+    def __init__(
+        self, stack: Experiment, connection: Connection, launch: Launch, ledger: Ledger | None, parent: pulumi.Resource
+    ) -> None:
+        self.stack, self.connection, self.ledger, self.parent = stack, connection, ledger, parent
+        self.request, self.ids = launch.requests[0], [request.id for request in launch.requests]
+        self.slot = machine.slots_of(stack)[0]
+        self.control = Control(connection.store(stack.control))
+        self.results = Results(connection.store(stack.bucket))
+        self.reader = RunReader(self.results, stack.names.base, launch.index(stack))
+        self.subject = f"The sweep of {len(self.ids):,} runs" if len(self.ids) > 1 else f"Run {self.ids[0]}"
+
+    def follow(self, plan: pulumi.Resource) -> None:
+        if self.ledger:
+            past = [self.ledger.runs.get(run_id) or Run(run_id) for run_id in self.ids]
+        else:  # after `destroy`
+            past = [view.status.history for view in self.reader.views(self.ids)]
+        if done := all(run.state == SUCCEEDED for run in past):
+            url = self.results.run(self.ids[0]).url if len(past) == 1 else f"gs://{self.stack.bucket}/runs"
+            pulumi.log.info(f"{self.subject} has already succeeded, so nothing is rented. Results: {url}")
+        elif len(past) > 1 and self.ledger:
+            new = sum(run_id not in self.ledger.runs for run_id in self.ids)
+            pulumi.log.info(f"{new:,} of the sweep's {len(past):,} runs are new.")
+        if pulumi.runtime.is_dry_run():
+            if launched_by_pulumi(self.stack):
+                self._declare_machine(past[0], plan)
+        elif not done:
+            self.finished: pulumi.Output[None] = plan.urn.apply(lambda _: self._launch(plan, past))
+
+    async def _launch(self, plan: pulumi.Resource, past: list[Run]) -> None:
+        if any(run.state not in ENDED - {LIMIT} or run.resumes_on_up for run in past):
+            pulumi.log.info(
+                f"{self.subject} is committed: it goes on even if you press Ctrl-C or this command fails, as it may "
+                "when the zone has no capacity. Follow it with `tpustack wait`, or end it with `tpustack stop`."
+            )
+        runs = await self._taken_up()
+        if launched_by_pulumi(self.stack) and (launching := self._declare_machine(runs[0], plan)):
+            await launching.future()
+        await self._wait(sum(run.state == SUCCEEDED for run in past))
+
+    async def _taken_up(self) -> list[Run]:
+        """Wait until the supervisor has read this plan, armed a backstop and opened an attempt, or will not."""
+        generation, pace = self.control.plan.read()[1], self.connection.pace
+        deadline = time.time() + pace.boot + pace.handover
+        while True:
+            ledger = self.control.ledger.get()
+            if ledger and ledger.plan_generation == generation:
+                runs = [ledger.runs[run_id] for run_id in self.ids]
+                if any(run.attempts for run in runs) or all(run.state in ENDED for run in runs):
+                    return runs
+            if ledger and time.time() > deadline:
+                why = (
+                    ledger.arming_trouble
+                    or ledger.trouble
+                    or "it has stopped ticking, or the last machine is slow to go"
+                )
+                raise pulumi.RunError(f"The supervisor has not started the run: {why}. See `tpustack status`.")
+            await asyncio.sleep(pace.poll)
+
+    def _declare_machine(self, run: Run, plan: pulumi.Resource) -> pulumi.Output[str] | None:
+        """Only while the first attempt is still Pulumi's. Any later machine is the supervisor's to make."""
+        adopt = None
+        if run.attempts:
+            first = run.attempts[0]
+            if not (first.by_pulumi and first.open):
+                return None
+            if fleet.Fleet(self.connection.api).observe([self.slot])[self.slot.name].state != fleet.ABSENT:
+                adopt = fleet.resource_id(self.slot)  # it is not in the state if its create timed out
+            elif first.seen:
+                return None
+        elif run.state in ENDED and not pulumi.runtime.is_dry_run():
+            return None
+        stack, body = self.stack, self.request.machine.body
+        opts = pulumi.ResourceOptions(parent=self.parent, depends_on=[plan])
+        place = {"project": stack.project, "zone": stack.zone, "supervised": True, "adopt": adopt, "opts": opts}
+        if self.slot.kind == INSTANCE:
+            return ComputeVm(run.id, instance=body, **place).instance_name  # type: ignore[arg-type]
+        return TpuVm(run.id, node_name=self.slot.name, node=body, **place).node_name  # type: ignore[arg-type]
+
+    async def _wait(self, succeeded_before: int) -> None:
+        narrator, wait_for = Narrator(passing, self.connection.pace), self.stack.wait_for
+        while True:
+            views, ledger = self.reader.views(self.ids), self.control.ledger.get()
+            states = [view.status.state for view in views]
+            if ledger and states == [ledger.runs[run_id].state for run_id in self.ids]:  # published just after
+                if all(view.status.settled for view in views):
+                    ending = views[0].ending() if len(views) == 1 else table.ending(views)
+                    if set(states) != {SUCCEEDED}:
+                        raise pulumi.RunError(ending)
+                    pulumi.log.info(ending)
+                    return
+                narrator.tell(views, ledger)
+                # A sweep's short jobs may each come and go between two ticks.
+                started = RUNNING in states or states.count(SUCCEEDED) > succeeded_before
+                if set(states) - ENDED and (wait_for == "created" or (wait_for == "started" and started)):
+                    return
+            await asyncio.sleep(self.connection.pace.poll)
+
+
+def passing(message: str) -> None:
+    """Progress: shown while it is current, and left out of the summary."""
+    pulumi.log.info(message, ephemeral=True)

@@ -1,0 +1,46 @@
+"""Runs a slow, quiet command, and says now and then that it is still going."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tpustack.agent.shell import ending
+from tpustack.formatting import span
+from tpustack.spec.problems import BadInput
+from tpustack.workspace.progress import Say
+
+REMIND_SECONDS, MOST_SECONDS = 30, 2 * 3600
+SHOWN_BYTES, SHOWN_LINES = 4000, 15
+
+
+def require(doing: str, command: Sequence[str | Path], cwd: Path, env: Mapping[str, str] | None, say: Say) -> None:
+    """Raises BadInput, with the end of the output."""
+    started = time.monotonic()
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            while not _ends(process):
+                if time.monotonic() - started > MOST_SECONDS:
+                    raise BadInput(f"{doing} was stopped at the limit of {span(MOST_SECONDS)}.")
+                say(f"  still going after {span(time.monotonic() - started)}")
+        finally:
+            process.kill()  # the compiler does not heed Ctrl-C, and would outlive a cancelled CI job
+            process.wait()
+            signal.signal(signal.SIGTERM, usual)
+        if process.returncode:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - SHOWN_BYTES))
+            lines = log.read().decode(errors="replace").replace(f"{cwd}/", "").strip().splitlines()[-SHOWN_LINES:]
+            raise BadInput("\n  ".join([f"{doing} {ending(process.returncode)}:", *lines]))
+
+
+def _ends(process: subprocess.Popen[bytes]) -> bool:
+    try:
+        process.wait(REMIND_SECONDS)
+    except subprocess.TimeoutExpired:
+        return False
+    return True

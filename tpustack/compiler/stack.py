@@ -1,0 +1,94 @@
+"""Compiles each run of a stack."""
+
+import platform
+from dataclasses import dataclass, field, replace
+
+from tpustack.compiler import search
+from tpustack.compiler.case import Case, Measure, obstacle
+from tpustack.compiler.report import Report, title
+from tpustack.deploy import code
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.problems import BadInput, Problem
+from tpustack.workspace.progress import Say
+
+MOST_RUNS = 32
+UTILISATION = 40.0  # percent
+FLAG = "--compile"
+
+
+@dataclass
+class Outcome:
+    reports: list[Report] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def compile_stack(experiment: Experiment, utilisation: float, say: Say) -> Outcome:
+    """It is a problem when nothing could be compiled, so that success always means a step that fits."""
+    if why := _unavailable(experiment):
+        return Outcome(problems=[Problem(FLAG, None, why)])
+    outcome, gathered = Outcome(), code.gather(experiment, say)
+    reasons: dict[str, str] = {}
+    for run in experiment.runs:
+        if why := obstacle(run, gathered):
+            reasons[title(run)] = why
+            continue
+        try:
+            with Case(run, gathered, say) as case:
+                if measure := case.measure():
+                    outcome.reports.append(_report(case, Report(run, measure, utilisation, case.cached)))
+                else:
+                    reasons[title(run)] = "this job has no training step to compile"
+        except BadInput as error:
+            unrun = "\n  `setup` and `apt` are not run here: list packages in requirements.txt."
+            hint = unrun if "ImportError" in str(error) or "ModuleNotFoundError" in str(error) else ""
+            outcome.problems.append(Problem(FLAG, None, f"{error}{hint}".replace("\n", "\n  ")))
+            break
+    outcome.problems += filter(None, (report.problem() for report in outcome.reports))
+    if outcome.reports or outcome.problems:
+        outcome.warnings = [f"{name} was not compiled: {why}." for name, why in reasons.items()]
+    else:
+        outcome.problems = [Problem(FLAG, None, f"cannot be used: {why}.") for why in dict.fromkeys(reasons.values())]
+    cost, budget = sum(report.cost or 0 for report in outcome.reports), experiment.settings.max_cost
+    if budget and cost > budget:
+        stopped = f"so maxCost, ${budget:,.2f}, would stop them early"
+        outcome.warnings.append(f"At {utilisation:g}% of the peak the steps cost ${cost:,.2f} in all, {stopped}.")
+    return outcome
+
+
+def _unavailable(experiment: Experiment) -> str | None:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return (
+            f"is not available on {platform.system()} {platform.machine()}: Google's TPU compiler is built only for "
+            "Linux x86-64. Run it on such a machine, or in CI."
+        )
+    if not experiment.has_job:
+        return "cannot be used: the stack has no job."
+    if (count := len(experiment.runs)) > MOST_RUNS:
+        return f"takes at most {MOST_RUNS} runs, and the sweep has {count}. Check a copy with its largest values."
+    return None
+
+
+def _report(case: Case, report: Report) -> Report:
+    asked = report.measure
+    if asked.fits or not asked.batch_size:
+        return report
+    unit = asked.batch_multiple or case.run.accelerator.devices
+
+    def attempt(units: int) -> search.Trial:
+        measure = case.measure(units * unit)
+        if not measure or measure.batch_size != units * unit:
+            raise BadInput(f"compile_step was asked for a batch of {units * unit}, and must return that batch_size.")
+        if not case.cached:
+            case.say(f"  {measure.batch_size:,} {'fits' if measure.fits else 'does not fit'}")
+        return _trial(measure)
+
+    size = -(-asked.batch_size // unit)
+    if size > 1 and not case.cached:
+        case.say(f"{asked.batch_size:,} does not fit, so looking for the largest batch that does")
+    low, high = search.largest(size, _trial(asked), attempt)
+    return replace(report, largest=low * unit, refused=min(high * unit, asked.batch_size), cached=case.cached)
+
+
+def _trial(measure: Measure) -> search.Trial:
+    return search.Trial(measure.fits, measure.memory / measure.limit if measure.memory and measure.limit else None)

@@ -1,0 +1,228 @@
+"""Turns each `data` entry into something that the machine can read, and finds out now whether it can."""
+
+import itertools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO
+
+from tpustack.cloud.api import ApiError, send
+from tpustack.cloud.storage import split_url
+from tpustack.deploy import file_tree, missing_data
+from tpustack.record.buckets import DATA, Results
+from tpustack.record.ledger import ENDED, SUCCEEDED
+from tpustack.record.plan import Input
+from tpustack.spec import sources
+from tpustack.spec.catalog import prices
+from tpustack.spec.experiment import Experiment, locate
+from tpustack.spec.parsing.stackfile import read_stack
+from tpustack.spec.problems import BadInput, Refusal
+from tpustack.spec.settings import Data
+from tpustack.workspace.connection import Connection
+from tpustack.workspace.progress import Say, size
+
+MOST_FILES = 200_000
+UNSEEN = "Not seen here:"  # starts what a lenient preview says of an input that it had to assume
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A file that the laptop must put into the results bucket."""
+
+    name: str
+    size: int
+    md5: str | None
+    open: Callable[[], IO[bytes]]
+
+
+@dataclass(frozen=True)
+class Resolved:
+    input: Input
+    identity: str  # what goes into the run's id
+    size: int
+    pieces: list[Piece] = field(default_factory=list)
+    grant_on: str | None = None  # another bucket, which the job must be allowed to read
+
+
+class OutOfReach(ValueError):
+    """This computer cannot read an input, though the one that runs `pulumi up` might."""
+
+
+class Resolver:
+    """Without a connection, only what needs no cloud account is looked at. For a lenient experiment, an input that
+    cannot be read here is taken to be what the stack last ran with, and the result is only fit for a preview."""
+
+    def __init__(self, experiment: Experiment, connection: Connection | None, say: Say) -> None:
+        self.experiment, self.connection, self.say = experiment, connection, say
+
+    def resolve(self, name: str, data: Data) -> Resolved:
+        """Raises Refusal."""
+        scheme = sources.scheme_of(data.url)
+        read = {"gs": self._bucket, "stack": self._stack, "s3": self._s3, "https": self._web}.get(scheme, self._local)
+        try:
+            return read(name, data)
+        except ValueError as error:
+            if isinstance(error, OutOfReach) and self.experiment.lenient:
+                return self._assumed(name, data)
+            raise Refusal(f"data.{name}".rstrip("."), data.url, str(error)) from None
+
+    def _assumed(self, name: str, data: Data) -> Resolved:
+        stream, url = data.mode == "stream", data.url.rstrip("/")
+        if sources.scheme_of(url) in ("gs", "stack"):
+            self.say(f"{UNSEEN} {data.url} is out of reach, so it was not checked and its grant is left out.")
+            return Resolved(Input(name, url, stream), url, 0)
+        if last := self._last_upload(name):
+            self.say(f"{UNSEEN} {data.url} is taken to be what the stack last ran with.")
+            return Resolved(Input(name, last, stream), last.rpartition("/")[2], 0)
+        self.say(f"{UNSEEN} {data.url} was not checked, and the run's id will differ with it.")
+        return Resolved(Input(name, url, stream), url, 0)
+
+    def _last_upload(self, name: str) -> str | None:
+        """Where the current run has this input, if it was uploaded. The folder is named by its identity."""
+        if self.connection is None:
+            return None
+        results, uploads = (
+            Results(self.connection.store(self.experiment.bucket)),
+            f"gs://{self.experiment.bucket}/{DATA}",
+        )
+        index = results.index(self.experiment.names.base).sound()
+        request = results.run(index.runs[0]).request.sound() if index and index.runs else None
+        inputs = request.job.inputs if request else []
+        return next((each.url for each in inputs if each.name == name and each.url.startswith(uploads)), None)
+
+    def _uploaded(self, name: str, data: Data, described: object, pieces: list[Piece]) -> Resolved:
+        if not pieces:
+            raise ValueError("holds no files. Check the path.")
+        if len(pieces) > MOST_FILES:
+            raise ValueError(f"holds over {MOST_FILES:,} files. Pack them into shards or archives.")
+        if odd := next((each.name for each in pieces if not each.name.isprintable()), None):
+            raise ValueError(f"holds {odd!r}, which a bucket cannot name. Rename it.")
+        identity = file_tree.digest(described)
+        prefix = f"{DATA}{identity}/"
+        source = Input(name, f"gs://{self.experiment.bucket}/{prefix.rstrip('/')}", data.mode == "stream")
+        placed = [Piece(prefix + each.name, each.size, each.md5, each.open) for each in pieces]
+        return Resolved(source, identity, sum(each.size for each in pieces), placed)
+
+    def _local(self, name: str, data: Data) -> Resolved:
+        top = self.experiment.local_inputs[name]
+        lenient = self.experiment.lenient
+        try:
+            if lenient and missing_data.is_absent(top):
+                raise OutOfReach
+            files = list(itertools.islice(file_tree.walk(top), MOST_FILES + 1))
+            fits = data.mode == "stream" or sum(file.size for file in files) <= self.experiment.room_for_data
+            hashed = self.connection is not None and len(files) <= MOST_FILES and fits  # or it is about to be refused
+            sums = file_tree.checksums(files, self.say, top) if hashed else {}
+        except OSError as error:
+            raise ValueError(f"cannot be read: {error}.") from None
+        if lenient and self.connection and (last := self._last_upload(name)):
+            bucket, folder = split_url(last)
+            if assumed := missing_data.left_behind(top, files, self.connection.store(bucket).tree(folder)):
+                self.say(
+                    f"{UNSEEN} {len(assumed):,} file(s) of {data.url} are taken to be what the stack last ran with."
+                )
+                sums |= assumed
+        pieces = [Piece(file.name, file.size, sums.get(file.name), file.open) for file in files]
+        return self._uploaded(name, data, sums, pieces)
+
+    def _s3(self, name: str, data: Data) -> Resolved:
+        if self.connection is None:
+            return Resolved(Input(name, data.url), data.url, 0)
+        if self.experiment.local:
+            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        from tpustack.deploy import s3
+
+        try:
+            found = s3.listing(data.url, MOST_FILES + 1)
+        except ValueError as error:
+            raise OutOfReach(error) from None
+        pieces = [Piece(each.name, each.size, None, each.open) for each in found]
+        return self._uploaded(name, data, {each.name: each.etag for each in found}, pieces)
+
+    def _web(self, name: str, data: Data) -> Resolved:
+        try:  # not HEAD, which signed URLs refuse
+            with send("GET", data.url, {"User-Agent": "tpustack"}) as answer:
+                length, kind = answer.length, answer.headers.get_content_type()
+        except ApiError as error:
+            raise ValueError(f"cannot be fetched: {error}. Check the address.") from None
+        if kind == "text/html" and not data.url.partition("?")[0].endswith((".html", ".htm")):
+            raise ValueError("is a web page, not a file. Use the link that downloads the file itself.")
+        source = Input(name, data.url, data.mode == "stream", data.sha256, length)
+        return Resolved(source, data.sha256 or data.url, length or 0)
+
+    def _stack(self, name: str, data: Data) -> Resolved:
+        stack, _, within = data.url.removeprefix("stack://").partition("/")
+        try:
+            other = locate(read_stack(self.experiment.file.root, stack))
+        except BadInput as error:
+            raise ValueError(f"cannot be found. {error}") from None
+        if self.experiment.lenient and self.experiment.local and not self._has_run(other):
+            raise OutOfReach  # a plan is rehearsed in an empty cloud
+        if other.local != self.experiment.local:
+            rehearse = "Run both stacks with target: local, or give rehearsal.data a local sample."
+            fix = rehearse if self.experiment.local else "Run that stack on gcp first."
+            raise ValueError(f"has target: {other.settings.target}, so its results are out of reach. {fix}")
+        if self.connection is None:
+            return Resolved(Input(name, data.url), data.url, 0)
+        results = Results(self.connection.store(other.bucket))
+        index = results.index(other.names.base).get()
+        if index and len(index.runs) > 1:
+            folder = f"gs://{other.bucket}/runs/RUN/model"
+            raise ValueError(f"is a sweep of {len(index.runs):,} runs. Name one's results, as {folder}.")
+        status = results.run(index.runs[0]).status.get() if index and index.runs else None
+        if status is None or status.state != SUCCEEDED:
+            state = f"is {status.state}" if status else "has not run"
+            start = "" if status and status.state not in ENDED else f"`pulumi up -s {stack}` and "
+            raise ValueError(f"has no results: it {state}. Run {start}`tpustack wait -s {stack}` first.")
+        url = f"gs://{other.bucket}/{results.run(status.id).model}{within}".rstrip("/")
+        return self._bucket(name, data.model_copy(update={"url": url}), identity=f"{status.id}/{within}")
+
+    def _has_run(self, other: Experiment) -> bool:
+        return bool(other.local and self.connection and self.connection.store(other.bucket).describe())
+
+    def _bucket(self, name: str, data: Data, identity: str | None = None) -> Resolved:
+        url = data.url.rstrip("/")
+        source = Input(name, url, data.mode == "stream")
+        if self.connection is None:
+            return Resolved(source, url, 0)
+        bucket, prefix = split_url(url)
+        store = self.connection.store(bucket)
+        try:
+            total = sum(sizes := [item.size for item in store.tree(prefix).values()])
+        except ApiError as error:
+            if self.experiment.local:
+                raise OutOfReach("is on Google Cloud, which a rehearsal never reaches. Set rehearsal.data.") from None
+            kind = OutOfReach if error.status == 403 else ValueError
+            raise kind(f"cannot be listed: {error}. Check the name and your access to it.") from None
+        if not sizes:
+            raise ValueError("holds no objects. Check the path.")
+        self._check_region(bucket, total)
+        # A pull request's account may share nothing, but it sees the policies of the project's own buckets.
+        permission = {"permissions": f"storage.buckets.{'get' if self.experiment.lenient else 'set'}IamPolicy"}
+        ours = store.api.call("GET", "storage", f"/storage/v1/b/{bucket}/iam/testPermissions", permission).get(
+            "permissions"
+        )
+        if not ours:
+            self.say(
+                f"You cannot share gs://{bucket}, so the job can read it only if it is public or open to its account."
+            )
+        return Resolved(
+            source, identity or url, total, grant_on=bucket if ours and bucket != self.experiment.bucket else None
+        )
+
+    def _check_region(self, bucket: str, total: int) -> None:
+        assert self.connection
+        if self.experiment.settings.allow_egress:
+            return
+        try:
+            location = (self.connection.store(bucket).describe() or {}).get("location", "").lower()
+        except ApiError:
+            location = ""
+        region = self.experiment.region
+        if location != region:
+            rate = prices.egress_per_gb(location or "unknown", region)
+            raise ValueError(
+                f"is in {location or 'a place that you may not look up'} but the machine is in {region}, so every read "
+                f"is billed: about ${rate:.2f} a GB, or ${rate * total / 1e9:,.2f} each time a host reads its "
+                f"{size(total)}. Copy it to a bucket in {region}, change gcp:zone, or set allowEgress: true."
+            )

@@ -1,0 +1,187 @@
+"""What already exists in the project, looked up before anything is declared."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpustack.cloud.api import ApiError
+from tpustack.deploy import machine
+from tpustack.record.buckets import Control, Results
+from tpustack.record.ledger import Ledger
+from tpustack.record.plan import Plan
+from tpustack.spec.catalog import accelerators, prices
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.problems import Problem, suggest
+from tpustack.workspace.connection import Connection
+
+
+@dataclass
+class Survey:
+    """The three flags say what an earlier `destroy` kept, or an earlier `up` made."""
+
+    project: bool = False
+    bucket: bool = False
+    disk: bool = False
+    ledger: Ledger | None = None
+    plan: Plan | None = None
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def owner(self) -> str | None:
+        """Whoever first ran `up`, so that a colleague's preview shows no change."""
+        return self.plan.runs[0].machine.body["labels"].get(machine.OWNER_LABEL) if self.plan else None
+
+
+def survey(experiment: Experiment, connection: Connection) -> Survey:
+    found, settings = Survey(), experiment.settings
+    if settings.create_project:
+        project = _find(connection, "cloudresourcemanager", f"/v3/projects/{experiment.project}")
+        found.project = project is not None and project.get("state") == "ACTIVE"
+    if experiment.has_job:
+        control = Control(connection.store(experiment.control))
+        found.ledger, found.plan = control.ledger.sound(), control.plan.sound()
+    for check in (_bucket, _disk, _network, _secrets, _resume_from, _grant):
+        found.problems += check(experiment, connection, found)
+    return found
+
+
+def _find(connection: Connection, service: str, path: str) -> dict[str, Any] | None:
+    """A project that does not exist yet, or whose API is still off, answers 403."""
+    try:
+        return connection.api.find(service, path)
+    except ApiError as error:
+        if error.status == 403:
+            return None
+        raise
+
+
+def _bucket(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+    name, existing = experiment.bucket, experiment.settings.bucket.existing
+    key = "bucket.existing" if existing else "bucket.name"
+    try:
+        bucket = connection.store(name).describe()
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        yield Problem(key, name, "is not yours to use, and bucket names are global. Choose another, or ask for access.")
+        return
+    found.bucket = bucket is not None
+    if bucket is None:
+        if existing:
+            yield Problem(key, name, "does not exist. Create it first, or use bucket.name to have it made.")
+        return
+    if not existing and bucket.get("labels", {}).get("tpustack") != experiment.names.base:
+        yield Problem(key, name, "exists, and was not made by this stack. To use it as it is, write bucket.existing.")
+    location = bucket["location"].lower()
+    if experiment.has_job and location != experiment.region and not experiment.settings.allow_egress:
+        yield Problem(
+            key,
+            name,
+            f"is in {location} but the machine is in {experiment.region}, so code, data and checkpoints are billed at "
+            f"about ${prices.egress_per_gb(location, experiment.region):.2f} a GB. Set allowEgress: true to carry on "
+            "with its runs, or choose a new bucket.name to start afresh in the new region.",
+        )
+
+
+def _disk(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+    wanted, path = experiment.settings.disk, machine.disk_path(experiment)
+    if wanted is None:
+        return
+    disk = _find(connection, "compute", f"/compute/v1/{path}")
+    if wanted.existing:
+        if disk is None:
+            yield Problem("disk.existing", wanted.existing, f"is not in {experiment.zone}. Check its name and zone.")
+        for allowed in (run.accelerator.disk_types for run in experiment.machines if run.accelerator.kind == "tpu"):
+            if disk and disk["type"].rpartition("/")[2] not in allowed:
+                message = f"cannot be attached: it must be {' or '.join(allowed)}."
+                yield Problem("disk.existing", wanted.existing, message)
+        return
+    found.disk = disk is not None
+    erase = "That would make a new, blank disk. Change it back, or run `pulumi destroy` and remove any kept disk first."
+    if disk is None:
+        for zone in _zones_with_disk(experiment, connection):
+            yield Problem("gcp:zone", experiment.zone, f"is not where this stack's disk is ({zone}). {erase}")
+    elif int(disk["sizeGb"]) > (wanted.size_gb or 0):
+        yield Problem("disk.sizeGb", wanted.size_gb, f"is less than the disk's {disk['sizeGb']}. {erase}")
+    elif (kind := disk["type"].rpartition("/")[2]) != experiment.disk_type:
+        yield Problem("disk.type", experiment.disk_type, f"is not the disk's type, {kind}. {erase}")
+
+
+def _zones_with_disk(experiment: Experiment, connection: Connection) -> list[str]:
+    path = f"/compute/v1/projects/{experiment.project}/aggregated/disks?filter=name%3D{experiment.names.disk}"
+    scopes = (_find(connection, "compute", path) or {}).get("items", {})
+    return [scope.removeprefix("zones/") for scope, listed in scopes.items() if listed.get("disks")]
+
+
+def _network(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+    wanted, (_, path) = experiment.settings.network, machine.network_paths(experiment)
+    if not wanted.existing:
+        return
+    subnetwork, name = _find(connection, "compute", f"/compute/v1/{path}"), path.rpartition("/")[2]
+    if subnetwork is None or not subnetwork["network"].endswith(f"/{wanted.existing}"):
+        message = (
+            f"is not a subnet of {wanted.existing} in {experiment.region}. See `gcloud compute networks subnets list`."
+        )
+        yield Problem("network.subnetwork", name, message)
+    elif not (wanted.external_ips or subnetwork.get("privateIpGoogleAccess")):
+        message = "cannot reach the bucket. Turn on its Private Google Access and a NAT, or set externalIps: true."
+        yield Problem("network.subnetwork", name, message)
+
+
+def _secrets(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+    for variable, version in experiment.secrets.items():
+        if (_find(connection, "secretmanager", f"/v1/{version}") or {}).get("state") != "ENABLED":
+            message = f"is not set here. A rehearsal takes secrets from your shell: export {variable}."
+            if not experiment.local:
+                create = f"gcloud secrets create NAME --data-file=- --project {experiment.project}"
+                message = f"names no secret that you can see in Secret Manager. Create it: `{create}`."
+            yield Problem(f"secrets.{variable}", None, message)
+
+
+def _grant(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+    """Chips that the project's other TPUs hold now. Ordinary quota could let us past the grant, at list price."""
+    if not experiment.settings.trc:
+        return
+    try:
+        path = f"/v2/projects/{experiment.project}/locations/{experiment.zone}/nodes"
+        nodes = connection.api.pages("tpu", path, "nodes")
+    except ApiError as error:
+        if error.status != 403:  # its API is still off
+            raise
+        return
+    for family, granted in experiment.granted_chips.items():
+        others = {
+            node["name"].rpartition("/")[2]: size.chips
+            for node in nodes
+            if node.get("labels", {}).get("tpustack") != experiment.names.base
+            and experiment.settings.spot == any(map(node.get("schedulingConfig", {}).get, ("spot", "preemptible")))
+            and (size := _size(node))
+            and size.family == family
+        }
+        sizes = sorted(run.accelerator.chips for run in experiment.runs if run.accelerator.family == family)[::-1]
+        ours, free = min(sum(sizes[: experiment.at_once]), granted), max(granted - sum(others.values()), 0)
+        if ours > free:
+            fix = f"Set maxParallel: {free // sizes[0]}, or wait" if free >= sizes[0] else "Wait"
+            message = (
+                f"has {free} of its {granted} {family} chips left, and this stack would use {ours}: "
+                f"{', '.join(list(others)[:3])} hold the rest. {fix} until they are gone; see `tpustack doctor`."
+            )
+            yield Problem("trc", None, message)
+
+
+def _size(node: dict[str, Any]) -> accelerators.Accelerator | None:
+    try:
+        return accelerators.parse(node.get("acceleratorType", ""))
+    except ValueError:
+        return None
+
+
+def _resume_from(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+    if not (run_id := experiment.settings.resume_from):
+        return
+    results = Results(connection.store(experiment.bucket))
+    snapshots = results.run(run_id).snapshots.sound() if found.bucket else None
+    if snapshots is None or not snapshots.latest:
+        others = [each for each in results.run_ids() if each != run_id] if found.bucket else []
+        hint = suggest(run_id, others, "Name a run from `tpustack status --all`, or remove the line.")
+        yield Problem("resumeFrom", run_id, f"has saved nothing in gs://{experiment.bucket}. {hint}")

@@ -1,0 +1,62 @@
+"""What a preview says when going ahead would cut a live run short."""
+
+from collections.abc import Iterator
+
+from tpustack.deploy import machine
+from tpustack.deploy.preflight import Survey
+from tpustack.deploy.requests import Launch
+from tpustack.record.buckets import Results
+from tpustack.record.ledger import ENDED, Run
+from tpustack.record.plan import Request, Slot
+from tpustack.runs.views import RunView
+
+NAMED = 3
+
+
+def _changed(old: Request | None, new: Request) -> str:
+    named = {
+        "a file of the code": ("code",),
+        "params or sweep": ("params",),
+        "data": ("inputs",),
+        "run, setup, apt or env": ("run", "setup", "apt", "env"),
+        "the framework or Python": ("framework", "framework_version", "python"),
+        "resumeFrom": ("resume_from",),
+    }
+    found = [
+        name
+        for name, fields in named.items()
+        if old and any(getattr(old.job, field) != getattr(new.job, field) for field in fields)
+    ]
+    return f"The job has changed ({'; '.join(found)})" if found else "The job has changed"
+
+
+def endings(launch: Launch, slots: list[Slot], found: Survey, results: Results) -> Iterator[str]:
+    if found.ledger is None:
+        return
+    wanted = {request.id: request for request in launch.requests}
+    before = found.plan.requests() if found.plan else {}
+    live = sorted(
+        (run for run in found.ledger.runs.values() if run.state not in ENDED), key=lambda run: not run.current
+    )
+
+    def where(runs: list[Run]) -> str:
+        def one(run: Run) -> str:
+            step = RunView.read(results.run(run.id), run.id).metrics.get("step")
+            return f"run {run.id} " + (f"while it is {run.state}" if step is None else f"at step {step:,.0f}")
+
+        more = f" and {len(runs) - NAMED:,} more" if len(runs) > NAMED else ""
+        return ", ".join(map(one, runs[:NAMED])) + more
+
+    if ended := [run for run in live if run.id not in wanted]:
+        changed = _changed(before.get(ended[0].id), launch.requests[0])
+        if len(wanted) == len(live) == 1:
+            yield (
+                f"{changed}, so this ends {where(ended)} and starts "
+                f"{launch.requests[0].id}. To carry on from its checkpoint, add:\n  tpustack:resumeFrom: {ended[0].id}"
+            )
+        else:
+            yield f"{changed}, so this ends {where(ended)}. Their checkpoints stay."
+    kept = [run for run in live if run.id in wanted and run.id in before and run.current]
+    reshaped = any(machine.shape(before[run.id].machine) != machine.shape(wanted[run.id].machine) for run in kept)
+    if kept and (reshaped or any(slot not in slots for slot in found.ledger.slots)):
+        yield f"The machine changed, so this ends {where(kept)} for now. A new one resumes from the last checkpoint."

@@ -1,0 +1,166 @@
+"""From a stack with a job to the requests for its runs."""
+
+import getpass
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tpustack.agent import frameworks
+from tpustack.deploy import bundles, code, file_tree, machine
+from tpustack.deploy.bundles import Bundle
+from tpustack.deploy.code import Code
+from tpustack.deploy.inputs import Resolved, Resolver
+from tpustack.record.plan import Index, Job, Limits, Plan, Request
+from tpustack.spec import sweep, trc
+from tpustack.spec.experiment import Experiment, builtin_problems
+from tpustack.spec.names import slug
+from tpustack.spec.problems import Problem, Problems, Refusal, suggest
+from tpustack.supervisor.timeouts import Pace
+from tpustack.workspace.connection import Connection
+from tpustack.workspace.progress import Say, size
+
+NOTEBOOK_PACKAGES = ["jupyterlab>=4.2,<5", "tensorboard", "setuptools<81"]  # TensorBoard imports pkg_resources
+RESERVE_TICKS = 4  # one to notice that the budget is spent, and three for the machines to go
+
+
+@dataclass(frozen=True)
+class Launch:
+    requests: list[Request]  # in the order of the stack's runs
+    agent: Bundle
+    code: Code
+    inputs: list[Resolved]
+
+    def plan(self, stack: Experiment, epoch: str, pace: Pace, pulumi_launches: bool) -> Plan:
+        return Plan.of(epoch, _limits(stack, pace), self.requests, pulumi_launches)
+
+    def index(self, stack: Experiment) -> Index:
+        values = [list(run.values.values()) for run in stack.members]
+        return Index([request.id for request in self.requests], list(stack.settings.sweep), values)
+
+
+def prepare(experiment: Experiment, connection: Connection | None, say: Say, owner: str | None = None) -> Launch:
+    """Raises Problems. Without a connection this only checks: the request is not fit to run."""
+    problems: list[Problem] = []
+    gathered, inputs, resolver = None, [], Resolver(experiment, connection, say)
+    try:
+        gathered = code.gather(experiment, say)
+    except Refusal as refusal:
+        problems.append(refusal.problem)
+    for name, data in experiment.settings.data.items():
+        try:
+            inputs.append(resolver.resolve(name, data))
+        except Refusal as refusal:
+            problems.append(refusal.problem)
+    problems += (problem for run in experiment.machines for problem in _space_problems(run, inputs))
+    problems += _script_problems(experiment, gathered) if gathered else ()
+    if gathered and gathered.folder and experiment.settings.git and experiment.builtin:
+        present = {} if experiment.lenient else experiment.local_inputs
+        problems += builtin_problems(experiment.runs, {**present, ".": gathered.folder})
+    if problems or gathered is None:
+        raise Problems(experiment.file.path.name, problems)
+    agent, owner = bundles.agent(), owner or _user()
+    made = {
+        run.accelerator: (_job(run, gathered, inputs), machine.describe(run, agent, owner))
+        for run in experiment.machines
+    }
+    requests: dict[str, Request] = {}
+    for run in experiment.runs:
+        job, described = made[run.accelerator]
+        job = replace(job, params=run.settings.params)
+        run_id = f"{experiment.file.stack}-{_identity(run, job, gathered, inputs)[:10]}"
+        if run_id in requests:
+            twins = f"{sweep.label(experiment.runs[list(requests).index(run_id)].values)} and {sweep.label(run.values)}"
+            message = f"makes one run twice: {twins} train alike in {experiment.settings.workload}. Remove one."
+            raise Problems(experiment.file.path.name, [Problem("sweep", None, message)])
+        requests[run_id] = Request(run_id, job, described, experiment.local)
+    return Launch(list(requests.values()), agent, gathered, inputs)
+
+
+def _user() -> str:
+    try:
+        return slug(getpass.getuser(), 63)
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
+def _limits(stack: Experiment, pace: Pace) -> Limits:
+    """With the two that follow from the supervisor's pace."""
+    s, limits = stack.settings, stack.limits
+    if s.max_cost and stack.at_once > 1:  # what one machine overshoots by would be spent many times over
+        limits = replace(limits, reserve=min(stack.hourly_cost * RESERVE_TICKS * pace.tick / 3600, s.max_cost / 2))
+    if s.trc:
+        limits = replace(limits, ends_at=s.trc.expires - trc.MARGIN_TICKS * pace.tick)
+    return limits
+
+
+def _space_problems(experiment: Experiment, inputs: list[Resolved]) -> Iterator[Problem]:
+    copied, room = sum(each.size for each in inputs if not each.input.stream), experiment.room_for_data
+    if copied > room:
+        disk = f"set disk: {{sizeGb: {int(copied * 1.2 / 1e9) + 10}}}, or " if experiment.writes_disk else ""
+        yield Problem("data", size(copied), f"will not fit the disk's {size(room)}. Either {disk}use mode: stream.")
+
+
+def _script_problems(experiment: Experiment, gathered: Code) -> Iterator[Problem]:
+    """Only the first command can be judged, and only when no `setup` may have made its file."""
+    settings = experiment.settings
+    match = re.match(
+        r"(?:(?:python3?(?: -u)?|bash|sh) +(?:\./)?|\./)(\w[\w./-]*\.(?:py|sh))(?![^\s;])", settings.run or ""
+    )
+    names = [file.name for file in gathered.files]
+    if match and not settings.setup and os.path.normpath(match[1]) not in names:
+        hint = (
+            suggest(match[1], set(names) - {"__main__.py"}, "Is it ignored?")
+            if gathered.folder
+            else "Add `workdir: .`, or `git`."
+        )
+        yield Problem("run", settings.run, f"needs {match[1]}, which is not among the files to upload. {hint}")
+
+
+def _job(experiment: Experiment, gathered: Code, inputs: list[Resolved]) -> Job:
+    settings = experiment.settings
+    framework = experiment.framework or gathered.framework()
+    locks = []
+    if settings.workload not in (None, "notebook"):
+        release = (settings.tf_version or frameworks.TENSORFLOW).rpartition(".")[0]
+        locks = [f"workloads/requirements/{'jax' if framework == 'jax' else f'tensorflow-{release}'}.txt"]
+    return Job(
+        run=settings.run or f"python -m workloads.{settings.workload}",
+        code=gathered.name,
+        device_kind=experiment.accelerator.kind,
+        device_count=experiment.accelerator.devices,
+        python=settings.python,
+        framework=framework,
+        framework_version=settings.tf_version,
+        locks=locks,
+        packages=NOTEBOOK_PACKAGES if settings.workload == "notebook" else [],
+        setup=settings.setup,
+        apt=list(settings.apt),
+        env=settings.env,
+        secrets=experiment.secrets,
+        params=settings.params,
+        inputs=[each.input for each in inputs],
+        resume_from=settings.resume_from,
+    )
+
+
+def _identity(experiment: Experiment, job: Job, gathered: Code, inputs: list[Resolved]) -> str:
+    """A hash of code, params, data and framework. Only what is set goes in, so a new setting changes no old id."""
+    settings, builtin = experiment.settings, experiment.builtin
+    parts = {
+        "workload": settings.workload,
+        "code": gathered.own,
+        "run": settings.run,
+        "setup": settings.setup,
+        "apt": sorted(settings.apt),
+        "python": settings.python,
+        "env": settings.env,
+        "params": builtin.identity(settings.params) if builtin else settings.params,
+        "data": {each.input.name: each.identity for each in inputs},
+        "framework": job.framework,
+        "tfVersion": settings.tf_version,
+        "resumeFrom": settings.resume_from,
+        # Swept values that are not in the params: the accelerator, and what a rehearsal has cut.
+        "swept": {name: v for name, v in experiment.values.items() if sweep.find(settings.params, name) != (True, v)},
+    }
+    return file_tree.digest({name: value for name, value in parts.items() if value})

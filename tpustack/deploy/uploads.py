@@ -1,0 +1,87 @@
+"""Puts the agent, the code and the data into the results bucket. What is already there is not sent again."""
+
+import contextlib
+import contextvars
+import functools
+import io
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, TYPE_CHECKING
+
+from tpustack.cloud import parallel
+from tpustack.deploy.inputs import Piece
+from tpustack.deploy.requests import Launch
+from tpustack.record.buckets import CODE, DATA, Results
+from tpustack.spec.problems import BadInput
+from tpustack.workspace.connection import Connection
+from tpustack.workspace.progress import Progress, Say, size
+
+if TYPE_CHECKING:
+    from google.cloud import storage
+
+THREADS = 8
+CHUNK = 16 << 20  # a broken connection resumes from the last whole chunk
+
+
+def record_requests(launch: Launch, connection: Connection, bucket: str) -> None:
+    """For a sweep, whose requests would slow every preview if each were a Pulumi resource."""
+    results = Results(connection.store(bucket))
+    known = set(results.run_ids())
+    new = [request for request in launch.requests if request.id not in known]
+    parallel.each(lambda request: results.run(request.id).request.put(request), new)
+
+
+def upload(launch: Launch, connection: Connection, bucket: str, say: Say) -> None:
+    store = connection.store(bucket)
+    present = {item.name: item for prefix in (CODE, DATA) for item in store.objects(prefix)}
+    by_content = {item.md5: name for name, item in present.items() if item.md5 and item.size > CHUNK // 16}
+    agent = launch.agent
+    pieces = [Piece(agent.name, len(agent.content), None, functools.partial(io.BytesIO, agent.content))]
+    pieces += (piece for each in launch.inputs for piece in each.pieces)
+    with tempfile.TemporaryFile() as archive:
+        if launch.code.name and launch.code.name not in present:
+            launch.code.pack(archive)
+            pieces.append(Piece(launch.code.name, archive.tell(), None, functools.partial(_rewound, archive)))
+        missing = {piece.name: piece for piece in pieces if piece.name not in present}
+        if not missing:
+            return
+        total = sum(piece.size for piece in missing.values() if piece.md5 not in by_content)
+        say(f"Uploading {size(total)} to gs://{bucket}")
+        progress, target = Progress(say, "Uploading", total), connection.storage().bucket(bucket)
+
+        def put(piece: Piece) -> None:
+            if piece.md5 in by_content:  # the same file, in an earlier version of its folder
+                store.copy(by_content[piece.md5], piece.name)
+            else:
+                _send(target, piece, progress)
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            for sent in [pool.submit(contextvars.copy_context().run, put, piece) for piece in missing.values()]:
+                sent.result()
+
+
+def _rewound(file: IO[bytes]) -> IO[bytes]:
+    file.seek(0)
+    return file
+
+
+def _send(bucket: "storage.Bucket", piece: Piece, progress: Progress) -> None:
+    from google.api_core.exceptions import BadRequest, PreconditionFailed
+
+    blob = bucket.blob(piece.name)
+    if piece.md5:
+        blob.md5_hash = piece.md5  # the bucket refuses a file that has changed since it was hashed
+    try:
+        with contextlib.closing(piece.open()) as source, contextlib.suppress(PreconditionFailed):
+            if piece.size <= CHUNK // 2:
+                blob.upload_from_string(source.read(), "application/octet-stream", if_generation_match=0)
+                progress(piece.size)
+                return
+            with blob.open("wb", chunk_size=CHUNK, if_generation_match=0) as target:
+                while block := source.read(CHUNK):
+                    target.write(block)
+                    progress(len(block))
+    except BadRequest as error:
+        raise BadInput(
+            f"{piece.name} changed while it was uploaded. Run `pulumi up` again. ({error.message})"
+        ) from None

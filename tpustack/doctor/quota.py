@@ -1,0 +1,224 @@
+"""Whether the project's quotas leave room for a stack. Quota is a ceiling, and no promise of capacity.
+
+Compute Engine's metrics are those of its API's `Quota.metric`. Google does not publish the TPU API's names: these are
+from users' listings and error messages, so one that a project lacks is reported as not checked.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tpustack.cloud.api import ApiError
+from tpustack.deploy import machine, permissions
+from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, enable, gcloud
+from tpustack.doctor.inventory import Inventory, Rented
+from tpustack.doctor.project import Project
+from tpustack.spec.catalog.accelerators import GENERATIONS, GPU, TPU, Accelerator
+from tpustack.spec.experiment import BOOT_DISK_GB, Experiment
+from tpustack.spec.names import region_of
+
+_GLOBAL = ("NETWORKS", "ROUTERS", "FIREWALLS", "GPUS_ALL_REGIONS", "CPUS_ALL_REGIONS")
+_OPTIONAL = ("CPUS_ALL_REGIONS",)  # only some projects have it
+_CPU_METRICS = {
+    "n1": "CPUS",
+    "e2": "CPUS",
+    **{each: f"{each.upper()}_CPUS" for each in ("n2", "n2d", "c2", "c2d", "c3")},
+}
+
+
+@dataclass(frozen=True)
+class Room:
+    """One limit, and what the stack wants of it."""
+
+    service: str
+    id: str  # as Cloud Quotas names it
+    place: str | None  # such as zone=us-central1-a
+    limit: float
+    taken: float  # by anything but this stack
+    wanted: float
+
+
+def tpu_quota(accelerator: Accelerator, spot: bool) -> tuple[str, str]:
+    """The metric that a TPU counts against, and the start of its limits' ids."""
+    family, pod = accelerator.family, accelerator.hosts > 1
+    chip, *shape = {
+        "v2": ["V2s", *["Pod"] * pod],
+        "v3": ["V3s", *["Pod"] * pod],
+        "v4": ["V4s", "Pod"],
+        "v5e": ["V5s", "Litepod", *["Serving"] * (not pod)],
+        "v5p": ["V5P"],
+        "v6e": ["V6E"],
+    }[family]
+    tier = ["Preemptible"] * spot
+    return "-".join(["tpu", chip, *shape, *tier]).lower(), "".join(["TPU", chip, *tier, *shape])
+
+
+def _size(accelerator: Accelerator) -> int:
+    """TPU quota counts what a type's name does."""
+    return accelerator.chips * GENERATIONS[accelerator.family].per_chip
+
+
+def _at_once(stack: Experiment) -> list[tuple[Experiment, int]]:
+    """A run of each accelerator, and how many such machines there may be."""
+    counts = Counter(run.settings.accelerator for run in stack.runs)
+
+    def most(shape: Accelerator) -> int:
+        granted = [stack.granted_chips[shape.family] // shape.chips] if stack.settings.trc else []
+        return min(counts[shape], stack.at_once, *granted)
+
+    return [(run, most(run.accelerator)) for run in stack.machines]
+
+
+def findings(project: Project, inventory: Inventory) -> Iterator[Finding]:
+    for service, check, role in (
+        ("tpu", _tpu, "roles/serviceusage.serviceUsageAdmin"),
+        ("compute", _compute, "roles/compute.viewer"),
+    ):
+        try:
+            found = list(check(project, inventory))
+        except ApiError as error:
+            yield project.unchecked("quota", error, service, role)
+            continue
+        rooms = [each for each in found if isinstance(each, Room)]
+        short = [each for each in rooms if each.taken + each.wanted > each.limit]
+        yield from (_shortage(project, each) for each in short)
+        yield from (each for each in found if isinstance(each, Finding))
+        if rooms and not short and len(rooms) == len(found):
+            yield Finding("quota", OK, _enough(service, rooms))
+
+
+def _enough(service: str, rooms: list[Room]) -> str:
+    if service == "compute":
+        return f"Compute Engine has room: {', '.join(each.id.partition('-per-')[0] for each in rooms)}."
+    least = min(rooms, key=lambda each: each.limit - each.taken - each.wanted)
+    free = "no limit" if least.limit == math.inf else f"{least.limit - least.taken:g} free"
+    return f"The stack needs {least.wanted:g} of {least.id}, which has {free}."
+
+
+def _shortage(project: Project, room: Room) -> Finding:
+    where = f" in {room.place.partition('=')[2]}" if room.place else ""
+    taken = f", of which {room.taken:g} is taken" if room.taken else ""
+    fewer = " Lower maxParallel, or ask for more." if len(project.stack.runs) > 1 else ""
+    request = gcloud(
+        "beta quotas preferences create",
+        project=project.id,
+        service=f"{room.service}.googleapis.com",
+        quota_id=room.id,
+        dimensions=room.place,
+        preferred_value=math.ceil(room.taken + room.wanted),
+        email="YOUR_EMAIL",
+        billing_project=project.id,
+    )
+    message = f"{room.id} is {room.limit:g}{where}{taken}, and the stack needs {room.wanted:g}.{fewer}"
+    return Finding("quota", PROBLEM, message, [enable(project.id, "cloudquotas"), request])
+
+
+def _unlisted(project: Project, service: str, metric: str) -> Finding:
+    listing = gcloud("beta quotas info list", project=project.id, service=f"{service}.googleapis.com")
+    return Finding("quota", UNKNOWN, f"Not checked: the project lists no quota named {metric}.", [listing])
+
+
+def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
+    stack = project.stack
+    if not (tpus := [(run, count) for run, count in _at_once(stack) if run.accelerator.kind == TPU]):
+        return
+    if stack.settings.reserved:
+        yield Finding("quota", UNKNOWN, "Not checked: a reserved TPU counts against its reservation.")
+        return
+    path = f"/v1beta1/projects/{project.id}/services/tpu.googleapis.com/consumerQuotaMetrics"
+    listed = project.connection.api.pages("serviceusage", path, "metrics", {"view": "FULL"})
+    limits = {each["metric"].rpartition("/")[2]: each.get("consumerQuotaLimits", []) for each in listed}
+    if "tpu" in inventory.refused:
+        yield Finding("quota", UNKNOWN, "Not checked how much TPU quota is taken, as the TPUs cannot be listed.")
+    for run, count in tpus:
+        metric, prefix = tpu_quota(run.accelerator, run.settings.spot)
+        others = [each for each in inventory.machines if each.stack != stack.names.base and _draws_on(each) == metric]
+        rooms: list[Room | Finding] = []
+        for scope, place in (("zone", run.zone), ("region", run.region)):
+            here = [each for each in others if place in (each.zone, region_of(each.zone))]
+            taken = sum(_size(each.accelerator) for each in here if each.accelerator)
+            id, wanted = f"{prefix}PerProjectPer{scope.title()}ForTPUAPI", _size(run.accelerator) * count
+            for limit in limits.get(metric, []):
+                if limit.get("unit", "").endswith(f"{{{scope}}}"):
+                    rooms.append(Room("tpu", id, f"{scope}={place}", _effective(limit, scope, place), taken, wanted))
+        yield from rooms or [_unlisted(project, "tpu", metric)]
+
+
+def _draws_on(rented: Rented) -> str | None:
+    shape = rented.accelerator
+    return tpu_quota(shape, rented.spot)[0] if shape and shape.kind == TPU else None
+
+
+def _effective(limit: dict[str, Any], scope: str, place: str) -> float:
+    """Buckets run from the least specific to the most. JSON leaves out a limit of 0, and -1 is none."""
+    buckets = [each for each in limit.get("quotaBuckets", []) if each.get("dimensions", {}) in ({}, {scope: place})]
+    value = int(buckets[-1].get("effectiveLimit", 0)) if buckets else 0
+    return math.inf if value < 0 else value
+
+
+def _compute(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
+    stack, api, path = project.stack, project.connection.api, f"/compute/v1/projects/{project.id}"
+    listed = {
+        is_global: {each["metric"]: each for each in api.call("GET", "compute", where).get("quotas", [])}
+        for is_global, where in ((True, path), (False, f"{path}/regions/{stack.region}"))
+    }
+    for metric, wanted in _still_wanted(project, inventory).items():
+        quotas = listed[metric in _GLOBAL]
+        # Spot machines use the ordinary quota until a project has been given a preemptible one.
+        preemptible = "PREEMPTIBLE_CPUS" if metric.endswith("CPUS") else f"PREEMPTIBLE_{metric}"
+        if stack.settings.spot and quotas.get(preemptible, {}).get("limit"):
+            metric = preemptible
+        if quota := quotas.get(metric):
+            place = None if metric in _GLOBAL else f"region={stack.region}"
+            id = f"{metric.replace('_', '-')}-per-project{'-region' * bool(place)}"
+            limit = math.inf if quota.get("limit", 0) < 0 else quota.get("limit", 0)
+            yield Room("compute", id, place, limit, quota.get("usage", 0), wanted)
+        elif metric not in _OPTIONAL:
+            yield _unlisted(project, "compute", metric)
+
+
+def _still_wanted(project: Project, inventory: Inventory) -> Counter[str]:
+    """Compute Engine's usage includes what the stack has already, so that is left out."""
+    stack, settings = project.stack, project.stack.settings
+    held = [each for each in inventory.machines if each.stack == stack.names.base]
+    wanted: Counter[str] = Counter()
+
+    def lacks(path: str | None) -> bool:
+        return project.connection.api.find("compute", f"/compute/v1/{path}") is None
+
+    if not settings.network.existing and lacks(machine.network_paths(stack)[1]):
+        wanted.update(NETWORKS=1, ROUTERS=int(not settings.network.external_ips))
+        wanted["FIREWALLS"] = 2 + len(settings.network.allow) if stack.has_job else 0
+    for run, count in _at_once(stack):
+        count -= sum(each.accelerator == run.accelerator for each in held)
+        wanted |= _machines(run, count)
+    if held and not settings.network.external_ips:  # its NAT has its addresses
+        del wanted["IN_USE_ADDRESSES"]
+    if (
+        settings.disk
+        and settings.disk.size_gb
+        and stack.disk_type.startswith("pd-")
+        and lacks(machine.disk_path(stack))
+    ):
+        wanted["SSD_TOTAL_GB"] += settings.disk.size_gb
+    return +wanted
+
+
+def _machines(run: Experiment, count: int) -> Counter[str]:
+    settings, accelerator = run.settings, run.accelerator
+    share = 1 if settings.network.external_ips else permissions.HOSTS_PER_NAT_ADDRESS
+    wanted = Counter(IN_USE_ADDRESSES=math.ceil(accelerator.hosts * count / share))
+    if accelerator.kind == TPU:
+        return wanted
+    wanted.update(INSTANCES=count, SSD_TOTAL_GB=(settings.boot_disk_gb or BOOT_DISK_GB) * count)
+    if accelerator.kind == GPU:
+        wanted.update(
+            dict.fromkeys([f"NVIDIA_{accelerator.family.upper()}_GPUS", "GPUS_ALL_REGIONS"], accelerator.chips * count)
+        )
+    shape = re.match(r"(\w+)-\w+-(\d+)", settings.machine_type or accelerator.api_name)
+    if shape and shape[1] in _CPU_METRICS:  # the GPU families have no quota of CPUs
+        wanted.update(dict.fromkeys([_CPU_METRICS[shape[1]], "CPUS_ALL_REGIONS"], int(shape[2]) * count))
+    return wanted

@@ -1,0 +1,107 @@
+"""One affected stack's review: the check, the cost before and after, and a plan."""
+
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from tpustack.deploy import missing_data
+from tpustack.deploy.requests import prepare
+from tpustack.review.affected import Affected
+from tpustack.review.previews import SharedState
+from tpustack.review.report import Cost, StackReview
+from tpustack.spec import summary
+from tpustack.spec.experiment import Experiment, load
+from tpustack.spec.parsing import stackfile
+from tpustack.spec.problems import BadInput, Problems
+from tpustack.workspace import pulumi_cli
+from tpustack.workspace.progress import Say
+
+Rehearse = Callable[[Experiment | None, Experiment, StackReview], None]
+REMOVED = "Removing a stack's file deletes nothing: its resources, and any live run, stay until `pulumi destroy`."
+
+
+class Assessor:
+    """With `live`, stacks are previewed against their state; with `projects` too, only those in these projects."""
+
+    def __init__(self, live: bool, projects: Collection[str], rehearse: Rehearse, say: Say) -> None:
+        self._live, self._projects, self._rehearse, self._say = live, projects, rehearse, say
+        self._states: dict[Path, SharedState] = {}
+
+    def review(self, affected: Affected) -> StackReview:
+        review = StackReview(file=affected.name, because=affected.because)
+        try:
+            file = affected.read_before()
+            before = load(file, lenient=True) if file else None
+        except BadInput:
+            before = None
+            review.notes.append("It had problems before this change, so it is treated as new.")
+        review.before = _cost(before) if before else None
+        if affected.after is None:
+            review.notes.append(REMOVED)
+            return review
+        try:
+            after = load(stackfile.read_file(affected.after, affected.after.parent), lenient=True)
+            review.after = _cost(after)
+            review.notes += [*after.warnings(), *_data_problems(after)]
+            if after.has_job:
+                prepare(after, None, lambda message: None)
+            self._plan(before, after, review)
+        except BadInput as error:
+            review.problems.append(str(error))
+        review.notes = list(dict.fromkeys(review.notes))
+        return review
+
+    def _plan(self, before: Experiment | None, after: Experiment, review: StackReview) -> None:
+        if not (state := self._state_for(after, review)):
+            self._say(f"Rehearsing the plan of {review.file}")
+            self._rehearse(before, after, review)
+            review.plan = "rehearsed"
+            review.notes += _pinned(before, after)
+            return
+        self._say(f"Previewing {review.file} against its state")
+        preview = state.preview(after.file)
+        review.plan, review.changes, review.ends_runs = "live", preview.changes(), preview.ends_runs
+        review.notes += [*preview.notes, *_moved_data(before, after)]
+        if after.file.stack not in state.stacks:
+            review.notes.append("The state has no such stack yet, so all of it would be created.")
+
+    def _state_for(self, stack: Experiment, review: StackReview) -> SharedState | None:
+        root = stack.file.root
+        if not self._live:
+            return None
+        if self._projects and not stack.local and stack.project not in self._projects:
+            review.notes.append(f"Its project, {stack.project}, is not one that this review can see.")
+            return None
+        if root not in self._states:
+            self._states[root] = SharedState(root)
+        state = self._states[root]
+        if not state.stacks and not pulumi_cli.chosen_backend(root):
+            review.notes.append("There is no state to compare with. Name the team's `backend` in Pulumi.yaml.")
+            return None
+        return None if stack.local and stack.file.stack not in state.stacks else state
+
+
+def _cost(stack: Experiment) -> Cost:
+    return Cost(hourly=stack.hourly_cost, worst_case=stack.worst_case_cost, summary=dict(summary.lines(stack)))
+
+
+def _data_problems(stack: Experiment) -> Iterator[str]:
+    """Only as notes: git may have brought no more than a part of a folder."""
+    if stack.local_inputs and not any(map(missing_data.is_absent, stack.local_inputs.values())):
+        try:
+            load(stack.file)
+        except Problems as refused:
+            yield from (f"With the data that is in this checkout, {problem}" for problem in refused.problems)
+
+
+def _pinned(before: Experiment | None, after: Experiment) -> Iterator[str]:
+    """What a rehearsed plan cannot show, as it never learns the project."""
+    if before and before.names != after.names:
+        yield "Its target or project changes. If it has resources, `pulumi up` refuses until they are destroyed."
+
+
+def _moved_data(before: Experiment | None, after: Experiment) -> Iterator[str]:
+    """A preview takes absent data to be unchanged, which a new path makes unlikely."""
+    for name, path in after.local_inputs.items():
+        old, new = before and before.settings.data.get(name), after.settings.data[name]
+        if old and old.url != new.url and missing_data.is_absent(path):
+            yield f"Its data moves from {old.url} to {new.url}. If the files differ, `pulumi up` ends any live run."

@@ -1,0 +1,113 @@
+"""A plan with no cloud and no state: what a stack declares on the stand-in, before and after a change."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tpustack.deploy.requests import Launch, prepare
+from tpustack.record import buckets, codec
+from tpustack.rehearsal import kinds, seed_resources
+from tpustack.review import previews
+from tpustack.review.report import ResourceChange, StackReview
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.problems import BadInput
+from tpustack.supervisor.timeouts import Pace
+from tpustack.workspace import folders, pulumi_cli, rehearsal_process
+from tpustack.workspace.connection import connect
+
+PROGRAM = """\
+from pathlib import Path
+
+from tpustack.components.program import main
+from tpustack.review.rehearsed_plans import on_stand_in
+from tpustack.spec import experiment, stackfile
+
+main(on_stand_in(experiment.load(stackfile.read_file(Path({path!r}), Path({root!r})), lenient=True)))
+"""
+Declared = dict[str, dict[str, Any]]  # each resource's state, by URN
+
+
+@dataclass
+class Planned:
+    resources: Declared = field(default_factory=dict)
+    runs: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+
+
+def on_stand_in(stack: Experiment) -> Experiment:
+    """Nothing will run, so unlike in a rehearsal nothing is cut down."""
+    settings = stack.settings.model_copy(update={"target": "local", "resume_from": None})
+    return replace(stack, settings=settings, members=tuple(map(on_stand_in, stack.members)))
+
+
+def rehearse(before: Experiment | None, after: Experiment, review: StackReview) -> None:
+    """Adds the plan to `review`. Raises BadInput."""
+    old, new = Planned(), _plan(after)
+    review.notes += new.notes
+    try:
+        old = _plan(before) if before else old
+    except BadInput:
+        review.notes.append("It could not be planned before this change, so it is treated as new.")
+    review.changes = list(difference(old.resources, new.resources))
+    made_up = on_stand_in(after).names.base  # from the rehearsal's own project
+    for change in review.changes:
+        change.name = change.name.replace(made_up, after.names.base)
+    if not (before and old.runs):
+        return
+    if (ended := old.runs - new.runs) or before.settings.resume_from != after.settings.resume_from:
+        which = f"{len(ended):,} of its {len(old.runs):,} runs" if ended and len(old.runs) > 1 else "its run"
+        review.ends_runs.append(f"Code, params, data or framework changed, so this ends {which}, if live.")
+    elif any(each.type == "Guard" for each in review.changes):
+        review.ends_runs.append("The machine changes, so a live run loses its own, and resumes from its checkpoint.")
+
+
+def _plan(stack: Experiment) -> Planned:
+    rehearsed = on_stand_in(stack)
+    with tempfile.TemporaryDirectory(prefix="plan-", dir=folders.cache()) as folder:
+        root = Path(folder).resolve()
+        (root / "Pulumi.yaml").write_text(pulumi_cli.PROJECT_FILE.format(name="tpustack"))
+        (root / "__main__.py").write_text(PROGRAM.format(path=str(stack.file.path), root=str(stack.file.root)))
+        try:
+            pulumi, cloud = pulumi_cli.Pulumi(root, isolated=True), connect(True, root)
+            pulumi.select("plan")
+            seed_resources.provide(rehearsed, cloud)
+            for secret in (version.partition("/versions/")[0] for version in rehearsed.secrets.values()):
+                cloud.api.call("POST", "secretmanager", f"/v1/{secret}:addVersion", body={"payload": {"data": "eA=="}})
+            preview = previews.run(pulumi, "plan")
+            launch = prepare(rehearsed, cloud, lambda message: None) if stack.has_job else None
+        finally:
+            rehearsal_process.shut_down(root)
+    of_the_stand_in = set(rehearsed.warnings())  # the real stack's warnings are reported with its check
+    notes = [note for note in preview.notes if note not in of_the_stand_in]
+    planned = Planned({step["urn"]: step["newState"] for step in preview.steps}, notes=notes)
+    if launch:
+        planned.runs = {request.id for request in launch.requests}
+        _reveal_records(planned.resources, rehearsed, launch, cloud.pace)
+    return planned
+
+
+def _reveal_records(resources: Declared, stack: Experiment, launch: Launch, pace: Pace) -> None:
+    """A preview hides what an object holds, and a new limit changes nothing else."""
+    records = {
+        buckets.PLAN: launch.plan(stack, "", pace, pulumi_launches=False),
+        buckets.index_name(stack.names.base): launch.index(stack),
+        **{buckets.request_name(request.id): request for request in launch.requests},
+    }
+    for inputs in (state["inputs"] for state in resources.values() if state["type"] == kinds.OBJECT):
+        if inputs["name"] in records:
+            inputs["content"] = codec.dump(records[inputs["name"]])
+
+
+def difference(old: Declared, new: Declared) -> Iterator[ResourceChange]:
+    for urn, state in new.items():
+        if urn not in old:
+            yield previews.change("create", state, [])
+            continue
+        olds, news = old[urn].get("inputs", {}), state.get("inputs", {})
+        if fields := kinds.changed(olds, news):
+            ours = state["type"] not in kinds.KINDS
+            replaced = state["type"].endswith(":Guard") if ours else kinds.replacing(state["type"], olds, news)
+            yield previews.change("replace" if replaced else "update", state, fields)
+    yield from (previews.change("delete", state, []) for urn, state in old.items() if urn not in new)

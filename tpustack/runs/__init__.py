@@ -1,0 +1,1 @@
+"""The client for deployed runs: status, waiting, downloads and SSH."""

@@ -1,0 +1,120 @@
+"""A sweep's runs side by side: which metrics to show, and in what order."""
+
+import collections
+import math
+import re
+from typing import Any
+
+from tpustack.formatting import span
+from tpustack.record.ledger import ENDED, SUCCEEDED
+from tpustack.runs.views import NOT_CURVES, RunView, tally
+from tpustack.spec import sweep
+from tpustack.spec.problems import BadInput, suggest
+
+SHOWN_METRICS = 3
+_SCORE = re.compile(r"acc|bleu|auc|f1|rouge|score|reward|precision|recall|flops|per_second|speed|throughput", re.I)
+_ERROR = re.compile(r"loss|nats|err|perplexity|ppl|mse|mae|wer\b", re.I)
+_SPEEDS = ("steps_per_second", "train_seconds")  # what machines are compared by
+_OWN = ("state", "attempts", "time", "cost")
+
+
+def metric_names(views: list[RunView]) -> list[str]:
+    """The most telling first: a final result before a training figure, and a score before a loss."""
+    finals = {name for view in views for name in view.results}
+    names = dict.fromkeys(name for view in views for name in view.figures if name not in NOT_CURVES)
+
+    def rank(name: str) -> tuple[bool, bool, bool, bool]:
+        judged = _SCORE.search(name) or _ERROR.search(name)
+        return not judged, "per_second" in name, name not in finals, bool(_ERROR.search(name))
+
+    return sorted(names, key=rank)
+
+
+def columns(views: list[RunView], asked: list[str]) -> list[str]:
+    """The metrics that were asked for, then the most telling."""
+    swept = {name for view in views for name in view.values}
+    known = [*dict.fromkeys([*(name for view in views for name in view.figures), *sorted(swept), *_OWN])]
+    for name in asked:
+        if name not in known and any(view.figures for view in views):
+            raise BadInput(f"{name} is no metric or swept value of these runs. {suggest(name, known)}")
+    wanted = [name for name in dict.fromkeys(asked) if name not in (*swept, *_OWN)]
+    others = [name for name in metric_names(views) if name not in (*wanted, *swept, *_OWN)]
+    speeds = [name for name in _SPEEDS if sweep.ACCELERATOR in swept and name in known and name not in wanted]
+    room = max(SHOWN_METRICS - len(wanted) - len(speeds), 0)
+    return [*dict.fromkeys([*wanted, *others[:room], *speeds])]
+
+
+def ordered(views: list[RunView], by: str | None = None, reverse: bool = False) -> list[RunView]:
+    """Best first: a score's highest, and anything else's lowest. Runs without the figure come last."""
+    by = by or next(iter(metric_names(views)), "")
+
+    def figure(view: RunView) -> Any:
+        status = view.status
+        own = dict(zip(_OWN, (status.state, status.attempts, status.machine_seconds, status.cost), strict=True))
+        return {**view.figures, **own, **view.values}.get(by)
+
+    def key(view: RunView) -> tuple[float, str]:
+        found = figure(view)
+        return (found, "") if isinstance(found, int | float) else (math.inf, sweep.shown(found))
+
+    falling = bool(_SCORE.search(by)) and not _ERROR.search(by) and all(by not in view.values for view in views)
+    having = sorted((view for view in views if figure(view) is not None), key=key, reverse=falling != reverse)
+    return [*having, *(view for view in views if figure(view) is None)]
+
+
+def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:
+    swept = list(dict.fromkeys(name for view in views for name in view.values))
+    dearest = max(view.status.cost for view in views)
+    table = [["run", *swept, "state", "step", *metrics, "attempts", "time", "cost"]]
+    for view in views:
+        status, figures = view.status, view.figures
+        table.append(
+            [
+                status.id,
+                *(sweep.shown(view.values[name])[:40] if name in view.values else "" for name in swept),
+                status.state,
+                f"{figures['step']:,.0f}" if "step" in figures else "",
+                *(f"{figures[name]:.5g}" if name in figures else "" for name in metrics),
+                str(status.attempts),
+                span(status.machine_seconds),
+                f"${status.cost:,.{2 if dearest >= 0.1 else 4}f}",
+            ]
+        )
+    return table
+
+
+def records(views: list[RunView]) -> list[dict[str, Any]]:
+    """With every figure, unrounded."""
+
+    def record(view: RunView) -> dict[str, Any]:
+        status, values = view.status, {name: sweep.shown(value) for name, value in view.values.items()}
+        own = {"run": status.id, **values, "state": status.state, "attempts": status.attempts}
+        own |= {"machine_seconds": status.machine_seconds, "cost": status.cost}
+        return own | {name: figure for name, figure in view.figures.items() if name not in own}
+
+    return [record(view) for view in ordered(views)]
+
+
+def ending(views: list[RunView]) -> str:
+    return "\n".join([tally(views), *(f"  {line}" for line in troubles(views)), advice(views)])
+
+
+def troubles(views: list[RunView]) -> list[str]:
+    """Why runs have ended badly or cannot start, once for each cause."""
+    causes = collections.defaultdict(list)
+    for view in views:
+        status = view.status
+        if status.reason and status.state != SUCCEEDED and (status.state in ENDED or not status.history.metrics):
+            last = status.history.tail[-1] if status.history.tail and status.state in ENDED else ""
+            causes[status.state, status.reason, last].append(status.id)
+    return [
+        f"{ids[0]}{f' and {len(ids) - 1:,} more' * (len(ids) > 1)} {state}: {reason}{f' | {last}' * bool(last)}"
+        for (state, reason, last), ids in sorted(causes.items(), key=lambda pair: -len(pair[1]))[:8]
+    ]
+
+
+def advice(views: list[RunView]) -> str:
+    ended = {view.status.state: view.status for view in views if view.status.state in ENDED}
+    if {"failed", "stalled"} & ended.keys():
+        return "Read `tpustack logs --run ID`. If the cause has passed, `tpustack retry --failed` tries those again."
+    return next((ended[state].advice for state in ("limit", "stopped", SUCCEEDED) if state in ended), "")

@@ -1,0 +1,161 @@
+"""A run as its user sees it, read from the results bucket alone."""
+
+import collections
+import contextlib
+import functools
+import json
+import re
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tpustack.cloud import parallel
+from tpustack.formatting import span
+from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
+from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
+from tpustack.record.plan import Index
+from tpustack.record.reports import WORKING, Heartbeat
+from tpustack.supervisor.timeouts import Pace
+from tpustack.workspace.progress import Say
+
+NOT_CURVES = ("step", "total_steps", "steps_per_second", "format", "time", "seconds", "epoch")
+
+
+@dataclass(frozen=True)
+class RunView:
+    status: Status
+    heartbeat: Heartbeat | None  # worker 0's, from the latest attempt that has one
+    result: Any
+    values: dict[str, Any] = field(default_factory=dict)  # its own, in a sweep
+
+    @classmethod
+    def read(cls, folder: RunFolder, run_id: str) -> "RunView":
+        status = folder.status.get() or Status.of("", Run(run_id))
+        beats = (folder.worker(number, 0).heartbeat.sound() for number in range(status.attempts, 0, -1)[:2])
+        return cls(status, next(filter(None, beats), None), _result(folder, status.history))
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return _numbers(self.heartbeat.metrics if self.heartbeat else self.status.history.metrics)
+
+    @property
+    def results(self) -> dict[str, float]:
+        return _numbers(self.result) if isinstance(self.result, dict) else {}
+
+    @functools.cached_property
+    def figures(self) -> dict[str, float]:
+        """What runs are compared by."""
+        return self.metrics | self.results
+
+    @property
+    def seconds_left(self) -> float | None:
+        metrics = self.metrics
+        if self.status.state != RUNNING or metrics.get("steps_per_second", 0) <= 0 or "total_steps" not in metrics:
+            return None
+        return max(metrics["total_steps"] - metrics.get("step", 0), 0) / metrics["steps_per_second"]
+
+    def progress(self) -> str:
+        """Such as `step 1,200 of 5,000, loss 0.31, 85 steps/s, 45s left`; empty before the first metric."""
+        metrics, parts = self.metrics, []
+        if "step" in metrics:
+            total = f" of {metrics['total_steps']:,.0f}" if "total_steps" in metrics else ""
+            parts.append(f"step {metrics['step']:,.0f}{total}")
+        curves = sorted((name for name in metrics if name not in NOT_CURVES), key=lambda name: name != "loss")
+        parts += [f"{name} {metrics[name]:.4g}" for name in curves[:2]]
+        if self.status.state == RUNNING and "steps_per_second" in metrics:
+            rate = metrics["steps_per_second"]
+            parts.append(f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.3g} steps/s")
+        if self.seconds_left is not None:
+            parts.append(f"{span(self.seconds_left)} left")
+        return ", ".join(parts)
+
+    def line(self) -> str:
+        status, attempt = self.status, self.status.history.current
+        booted = attempt is not None and attempt.open and attempt.booted_at is not None and any(attempt.heard)
+        detail = status.reason
+        if status.state not in ENDED and booted and self.heartbeat:
+            detail = self.progress() if self.heartbeat.phase == WORKING else self.heartbeat.doing
+        return f"{status.state}: {detail}" if detail else status.state
+
+    def ending(self) -> str:
+        """Why a run ended, its last lines, and what to do."""
+        status = self.status
+        return "\n".join(
+            [f"Run {status.id} {self.line()}", *(f"  | {line}" for line in status.history.tail), status.advice]
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        status = self.status
+        names = ("id", "state", "reason", "attempts", "machine_seconds", "cost")
+        swept = {"values": self.values, "metrics": self.metrics} if self.values else {}
+        return {**{name: getattr(status, name) for name in names}, "result": self.result, **swept}
+
+
+def _numbers(found: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in found.items() if type(value) in (int, float) and abs(value) < 1e300}
+
+
+def _result(folder: RunFolder, run: Run) -> Any:
+    if run.state != SUCCEEDED:
+        return None
+    content = (folder.store.read(folder.result, REPORT_BYTES)[0] or b"") if run.result is None else run.result
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(content, parse_constant=str)
+    return None
+
+
+class RunReader:
+    def __init__(self, results: Results, stack: str, index: Index) -> None:
+        self.results, self.stack, self.values = results, stack, index.values_by_run()
+
+    def views(self, ids: list[str]) -> list[RunView]:
+        """Several come from the board, which is at most a tick behind their hosts."""
+        board = self.results.board(self.stack).sound() if len(ids) > 1 else None
+
+        def view(run_id: str) -> RunView:
+            folder, values = self.results.run(run_id), self.values.get(run_id, {})
+            if board is None:
+                return replace(RunView.read(folder, run_id), values=values)
+            run = board.runs.get(run_id) or Run(run_id)
+            return RunView(Status.of(self.stack, run), None, _result(folder, run), values)
+
+        def needs_a_read(run_id: str) -> bool:
+            run = board.runs.get(run_id) if board else None
+            return board is None or bool(run and run.state == SUCCEEDED and run.result is None)
+
+        slow = [*filter(needs_a_read, ids)]
+        read = dict(zip(slow, parallel.each(view, slow), strict=True))
+        return [read.get(run_id) or view(run_id) for run_id in ids]
+
+
+def tally(views: list[RunView]) -> str:
+    """Such as `12 runs: 7 succeeded, 4 running, 1 failed`."""
+    counts = collections.Counter(view.status.state for view in views)
+    return f"{len(views):,} runs: " + ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
+
+
+class Narrator:
+    """Says a run's line when it changes, and its progress now and then."""
+
+    def __init__(self, say: Say, pace: Pace) -> None:
+        self._say, self._pace = say, pace
+        self._line, self._said_at = "", 0.0
+
+    def tell(self, views: list[RunView], ledger: Ledger | None) -> None:
+        line = neglect(ledger, self._pace) or (views[0].line() if len(views) == 1 else tally(views))
+        same_words = re.sub(r"[\d.,]+", "", line) == re.sub(r"[\d.,]+", "", self._line)
+        if line != self._line and not (same_words and time.time() - self._said_at < max(self._pace.tick, 3)):
+            self._line, self._said_at = line, time.time()
+            self._say(line)
+
+
+def neglect(ledger: Ledger | None, pace: Pace) -> str | None:
+    """A warning if the supervisor has stopped ticking while it has work, which leaves every status out of date."""
+    if not ledger or not ledger.ticked_at or not any(run.current for run in ledger.runs.values()):
+        return None
+    if (silent := time.time() - ledger.ticked_at) < pace.silence:
+        return None
+    return (
+        f"The supervisor has not ticked for {span(silent)}. The backstop will delete the machine at its deadline; "
+        "`pulumi destroy` does it now."
+    )

@@ -1,0 +1,1 @@
+"""What Google offers: accelerators, runtimes and prices."""

@@ -1,0 +1,148 @@
+"""What can be rented.
+
+TPU shapes, zones and disk types: Google's Cloud TPU docs (regions-zones, attach-durable-block-storage; copies of
+2026-10-22), with host counts as in xpk 1.16 and SkyPilot 0.14. Those of v2 and v3 pods follow from four chips a host.
+GPU machine types: Compute Engine's accelerator-optimized-machines page (2026-11).
+"""
+
+import functools
+import re
+from dataclasses import dataclass
+
+from tpustack.spec.parsing.values import word
+from tpustack.spec.problems import suggest
+
+TPU, GPU, CPU = "tpu", "gpu", "cpu"
+BALANCED = ("pd-balanced",)
+
+
+def _doubling(first: int, last: int) -> tuple[int, ...]:
+    return (first, *_doubling(first * 2, last)) if first <= last else ()
+
+
+@dataclass(frozen=True)
+class Generation:
+    api_name: str
+    sizes: tuple[int, ...]  # the N of its type names
+    per_chip: int  # N counts cores up to v5p, and chips on v5e and v6e
+    devices_per_chip: int  # as JAX sees them: a v4 or v5p chip's two cores act as one
+    runtime: str  # for JAX and PyTorch
+    zones: tuple[str, ...]
+    disk_types: tuple[str, ...]  # the first is the default
+
+
+GENERATIONS = {
+    "v2": Generation(
+        "v2", (8, 32, 128, 256, 512), 2, 2, "tpu-ubuntu2204-base",
+        ("us-central1-b", "us-central1-c", "us-central1-a", "europe-west4-a", "asia-east1-c"), BALANCED,
+    ),
+    "v3": Generation(
+        "v3", (8, *_doubling(32, 2048)), 2, 2, "tpu-ubuntu2204-base",
+        ("us-central1-b", "us-central1-a", "europe-west4-a"), BALANCED,
+    ),
+    "v4": Generation(
+        "v4", tuple(sorted({*_doubling(8, 64), *range(128, 8193, 128)})), 2, 1, "tpu-ubuntu2204-base",
+        ("us-central2-b",), BALANCED,
+    ),
+    "v5e": Generation(
+        "v5litepod", (1, *_doubling(4, 256)), 1, 1, "v2-alpha-tpuv5-lite",
+        ("us-central1-a", "us-south1-a", "us-west1-c", "us-west4-a", "europe-west4-b"), (*BALANCED, "hyperdisk-ml"),
+    ),
+    "v5p": Generation(
+        "v5p", tuple(sorted({*_doubling(8, 64), *range(128, 12289, 128)})), 2, 1, "v2-alpha-tpuv5",
+        ("us-central1-a", "us-east5-a", "europe-west4-b"), (*BALANCED, "hyperdisk-ml"),
+    ),
+    "v6e": Generation(
+        "v6e", (1, *_doubling(4, 256)), 1, 1, "v2-alpha-tpuv6e",
+        (
+            "us-east1-d", "us-central1-b", "us-east5-a", "us-east5-b", "us-south1-ai1b", "europe-west4-a",
+            "asia-northeast1-b", "southamerica-west1-a",
+        ),
+        ("hyperdisk-balanced", "hyperdisk-ml"),
+    ),
+}  # fmt: skip
+
+GPU_MACHINES = {
+    "t4": {1: "n1-standard-4", 2: "n1-standard-8", 4: "n1-standard-16"},
+    "l4": {1: "g2-standard-4", 2: "g2-standard-24", 4: "g2-standard-48", 8: "g2-standard-96"},
+    "a100": {count: f"a2-highgpu-{count}g" for count in (1, 2, 4, 8)},
+    "h100": {count: f"a3-highgpu-{count}g" for count in (1, 2, 4, 8)},
+}
+CPU_MACHINE = "n2-standard-8"
+COMPUTE_DISKS = ("pd-balanced", "pd-ssd")
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    name: str  # as our docs write it
+    kind: str
+    family: str  # a TPU generation, a GPU model or "cpu"
+    api_name: str  # the TPU API's type, or a Compute Engine machine type
+    chips: int
+    hosts: int
+    devices: int  # over all hosts
+    zones: tuple[str, ...]  # empty where we keep no list
+    disk_types: tuple[str, ...]
+
+
+def parse(value: object) -> Accelerator:
+    return _parse(word(value))
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str) -> Accelerator:
+    given = re.sub(r"^(cloud-)?(tpu|nvidia(-tesla)?)-?", "", re.sub(r"[\s_]+", "-", text.lower()))
+    if given == CPU:
+        return Accelerator(CPU, CPU, CPU, CPU_MACHINE, 0, 1, 1, (), COMPUTE_DISKS)
+    if match := re.fullmatch(r"(t4|l4|a100|h100)(?:-?[:x]-?([0-9]{1,4}))?", given):
+        return _gpu(match[1], int(match[2] or 1))
+    if match := re.fullmatch(r"(v[0-9][a-z-]*?)(?:-+([0-9]{1,6}))?", given):
+        family = {"v5litepod": "v5e", "v5lite": "v5e", "v5-litepod": "v5e", "v5-lite": "v5e"}.get(match[1], match[1])
+        if family in GENERATIONS:
+            return _tpu(family, int(match[2] or 0))
+        if family in ("v5", "v6"):
+            raise ValueError(
+                f"names no generation. Use {' or '.join(f'{each}-8' for each in GENERATIONS if family in each)}."
+            )
+    if re.match(r"v?7|ironwood", given):
+        raise ValueError("is not offered through the Cloud TPU API, which ends at v6e. Use v6e-8 or v5p-8.")
+    known = [*(f"{family}-8" for family in GENERATIONS), *GPU_MACHINES, CPU]
+    raise ValueError(f"is not an accelerator. {suggest(given, known)}")
+
+
+def sizes(family: str, most_chips: int) -> list[Accelerator]:
+    every = (_tpu(family, size) for size in GENERATIONS[family].sizes)
+    return [each for each in every if each.chips <= most_chips]
+
+
+def parse_generation(value: object) -> str:
+    """Such as `v5e`, in any spelling that `parse` takes."""
+    given = word(value)
+    if re.search(r"-\d+$", given):
+        raise ValueError("is a machine's size. Give the generation, such as v4, and count its `chips`.")
+    try:
+        return parse(f"{given}-8").family
+    except ValueError:
+        raise ValueError(f"is not a generation of TPU. {suggest(given, GENERATIONS)}") from None
+
+
+def _tpu(family: str, size: int) -> Accelerator:
+    generation = GENERATIONS[family]
+    if size not in generation.sizes:
+        nearest = sorted(sorted(generation.sizes, key=lambda each: abs(each - (size or 8)))[:2])
+        raise ValueError(f"is not a size of {family}. Use {' or '.join(f'{family}-{each}' for each in nearest)}.")
+    chips = size // generation.per_chip
+    hosts = 1 if size <= 8 else chips // 4
+    devices = chips * generation.devices_per_chip
+    api_name = f"{generation.api_name}-{size}"
+    return Accelerator(
+        f"{family}-{size}", TPU, family, api_name, chips, hosts, devices, generation.zones, generation.disk_types
+    )
+
+
+def _gpu(model: str, count: int) -> Accelerator:
+    machines = GPU_MACHINES[model]
+    if count not in machines:
+        raise ValueError(f"is not a size of {model}. Use {' or '.join(f'{model}:{each}' for each in machines)}.")
+    name = model if count == 1 else f"{model}:{count}"
+    return Accelerator(name, GPU, model, machines[count], count, 1, count, (), COMPUTE_DISKS)

@@ -1,0 +1,50 @@
+"""List prices in USD.
+
+Only on-demand prices are kept. A spot price may rise from one day to the next, so no limit may rest on it.
+TPUs: SkyPilot's catalogue of Google's prices (006059e). Machines and disks: public price surveys of us-central1.
+"""
+
+import re
+
+from tpustack.spec.catalog.accelerators import CPU, TPU, Accelerator
+
+DATE = "2026-11"
+# For a region that the tables lack. The dearest that we know, v5e in europe-west4, is 1.30 times us-central1.
+ELSEWHERE = 1.35
+CHIP_HOUR = {
+    "v2": {"us-central1": 1.125},
+    "v3": {"us-central1": 2.00},
+    "v4": {"us-central2": 3.22},
+    "v5e": {"us-central1": 1.20, "europe-west4": 1.56},
+    "v5p": {"us-central1": 4.20, "us-east5": 4.20},
+    "v6e": {"us-east1": 2.70, "us-east5": 2.70, "europe-west4": 2.97},
+}
+MACHINE_HOUR = {"n2-standard-8": 0.39, "g2-standard-4": 0.71}
+GPU_HOUR = {"t4": 0.54, "l4": 1.01, "a100": 3.68, "h100": 11.07}  # each, with its share of the usual machine
+VCPU_HOUR = 0.07  # above the general-purpose families, for a `machineType` that the table lacks
+DISK_GB_MONTH = {"pd-balanced": 0.10, "pd-ssd": 0.17, "hyperdisk-balanced": 0.08, "hyperdisk-ml": 0.08}
+STORAGE_GB_MONTH = 0.02
+# docs/lifecycle.md has the parts of these.
+SUPERVISOR_MONTH, SWEEP_SUPERVISOR_MONTH, SCHEDULER_JOB_MONTH, NAT_MONTH = 1.00, 3.00, 0.10, 3.65
+EGRESS_GB_WITHIN, EGRESS_GB_BETWEEN = 0.02, 0.12  # within a continent, and at most between two
+
+
+def hourly(accelerator: Accelerator, region: str, machine_type: str | None) -> float:
+    if accelerator.kind == TPU:
+        known = CHIP_HOUR[accelerator.family]
+        return round(known.get(region, min(known.values()) * ELSEWHERE) * accelerator.chips, 4)
+    machine = machine_type or accelerator.api_name
+    price = MACHINE_HOUR.get(machine)
+    if price is None:
+        price = 0.0 if accelerator.kind == CPU else GPU_HOUR[accelerator.family] * accelerator.chips
+        if machine != accelerator.api_name:
+            cores = re.search(r"-(\d+)", machine)
+            price += VCPU_HOUR * (int(cores[1]) if cores else 2)
+    return round(price * (1 if region == "us-central1" else ELSEWHERE), 4)
+
+
+def egress_per_gb(location: str, region: str) -> float:
+    """For reading a bucket in `location`, a region or a multi-region such as `eu`, from `region`."""
+    source, target = (re.sub(r"\d+$", "", each.lower().split("-")[0]) for each in (location, region))
+    continent = {"eu": "europe", "eur": "europe", "nam": "us", "northamerica": "us"}
+    return EGRESS_GB_WITHIN if continent.get(source, source) == continent.get(target, target) else EGRESS_GB_BETWEEN

@@ -1,0 +1,64 @@
+"""The software image for an accelerator and a TensorFlow version.
+
+TPU runtimes: Google's runtimes page (2026-10-22). The 2.18.0 names break its pattern, and come from users' set-ups.
+Releases after it have no image of their own; Google's tests put the `tensorflow-tpu` wheel on the JAX runtime.
+Compute Engine images: the families listed in their projects on 2026-11-05.
+"""
+
+import re
+
+from tpustack.spec.catalog.accelerators import GENERATIONS, GPU, TPU, Accelerator
+from tpustack.spec.parsing.values import REWRITTEN, word
+
+RECOMMENDED = "2.19.1"  # the last release that Keras supports on TPUs
+KERAS_3_FROM = (2, 16)
+PJRT_FROM = (2, 15)
+# Within a release, the patch that is best attested on TPUs comes last.
+TENSORFLOWS = (
+    "2.9.1", "2.10.1", "2.10.0", "2.11.1", "2.11.0", "2.12.1", "2.12.0", "2.13.1", "2.13.0", "2.14.0", "2.14.1",
+    "2.15.1", "2.15.0", "2.16.2", "2.16.1", "2.17.0", "2.17.1", "2.18.0", RECOMMENDED,
+)  # fmt: skip
+# Ubuntu 22.04 with NVIDIA's driver 580, which runs the CUDA 12 libraries that the frameworks' wheels bring.
+GPU_IMAGE = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580"
+CPU_IMAGE = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2204-lts"
+
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
+def parse_tensorflow(value: object) -> str:
+    """A full version. `2.10` means the usual patch of 2.10."""
+    given = re.sub(r"^(tensorflow|tf|v)[- ]?", "", word(value).lower())
+    if re.match(r"1(\.|$)", given):
+        raise ValueError(
+            "is TensorFlow 1, which Google Cloud no longer runs: TPU Nodes and ctpu ended on 2025-04-25. "
+            f"Use {RECOMMENDED}, or remove the line to use JAX."
+        )
+    matches = [each for each in TENSORFLOWS if each == given or each.rpartition(".")[0] == given]
+    if not matches:
+        same = [each for each in TENSORFLOWS if each.split(".")[:2] == given.split(".")[:2]]
+        choice = " or ".join(same) or f"{RECOMMENDED}, or a release from 2.9 to 2.18"
+        hint = REWRITTEN.format(given) if given == "2.1" else f"Use {choice}."
+        raise ValueError(f"has no TPU runtime. {hint}")
+    return matches[-1]
+
+
+def image(accelerator: Accelerator, tensorflow: str | None) -> str:
+    """Raises ValueError, about the TensorFlow version, for a pair that has no runtime."""
+    if accelerator.kind != TPU:
+        return GPU_IMAGE if accelerator.kind == GPU else CPU_IMAGE
+    family, pod = accelerator.family, "-pod" if accelerator.hosts > 1 else ""
+    if tensorflow is None:
+        return GENERATIONS[family].runtime
+    if release(tensorflow) < PJRT_FROM:
+        if family not in ("v2", "v3", "v4"):
+            raise ValueError(f"does not run on {family}, which needs 2.15 or later. Use {RECOMMENDED}.")
+        return f"tpu-vm-tf-{tensorflow}{pod}" + ("-v4" if family == "v4" and release(tensorflow) <= (2, 10, 0) else "")
+    if release(tensorflow) < (2, 18):
+        return f"tpu-vm-tf-{tensorflow}{pod}-pjrt"
+    if tensorflow == "2.18.0":
+        return f"tpu-vm-tf-2.18.0{pod}-pjrt-" + ("v5e-and-v6" if family in ("v5e", "v6e") else "v5p-and-below")
+    if pod:
+        raise ValueError("has no pod runtime, and a pod's hosts must serve the same version. Use 2.18.0 or 2.17.1.")
+    return GENERATIONS[family].runtime

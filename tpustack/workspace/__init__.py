@@ -1,0 +1,1 @@
+"""This computer: credentials, the Pulumi CLI, the rehearsal's process and the cache folders."""
