@@ -31,7 +31,7 @@ from tpustack.rehearsal.machines import Machine
 from tpustack.rehearsal.web import Server
 from tpustack.spec.experiment import load
 from tpustack.spec.parsing import stackfile
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace import rehearsal_process
 from tpustack.workspace.connection import Connection
 
@@ -146,7 +146,7 @@ def _run_through(project: Project) -> None:
     def run_with(budget: float) -> Ledger:
         project.write(**SWEEP | {"maxCost": budget})
         stack = load(stackfile.read_stack(project.root, STACK))
-        plan = prepare(stack, connection, print).plan(stack, hosts.ledger().epoch, connection.pace, False)
+        plan = prepare(stack, connection, print).plan(stack, hosts.ledger().epoch, connection.timeouts, False)
         generation = Control(connection.store(stack.control)).plan.put(plan)
         while True:
             ledger = hosts.ledger()
@@ -163,7 +163,9 @@ def _run_through(project: Project) -> None:
 
     cloud.functions.call = timed
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    connection = Connection(Api(lambda: {"Authorization": f"Bearer {cloud.owner_token}"}, server.endpoint), Pace(TICK))
+    connection = Connection(
+        Api(lambda: {"Authorization": f"Bearer {cloud.owner_token}"}, server.endpoint), Timeouts(TICK)
+    )
     try:
         ledger = run_with(BUDGET)
         report(f"of a maxCost of ${BUDGET:,}, counted", ledger.cost, most=BUDGET)

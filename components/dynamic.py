@@ -18,7 +18,7 @@ from pulumi import dynamic
 
 if TYPE_CHECKING:
     from tpustack.record.plan import Slot
-    from tpustack.supervisor.guard import Custody
+    from tpustack.supervisor.guard import LedgerGuard
     from tpustack.workspace.connection import Connection
 
 Props = dict[str, Any]
@@ -110,8 +110,8 @@ class _GuardProvider(_Provider):
         from tpustack.record.ledger import Ledger
 
         created = super().create(props)
-        with _custody(props) as (custody, slots):
-            custody.open(Ledger(props["stack"], created.id, props["bucket"], slots))
+        with _ledger_guard(props) as (guard, slots):
+            guard.open(Ledger(props["stack"], created.id, props["bucket"], slots))
         return created
 
     def only_adds(self, key: str, olds: Props, news: Props) -> bool:
@@ -125,28 +125,28 @@ class _GuardProvider(_Provider):
         return False
 
     def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
-        with _custody(news) as (custody, slots):
-            custody.widen(slots)
+        with _ledger_guard(news) as (guard, slots):
+            guard.widen(slots)
         return dynamic.UpdateResult(news)
 
     def delete(self, _id: str, props: Props) -> None:
-        with _custody(props) as (custody, slots):
-            custody.close(slots)
+        with _ledger_guard(props) as (guard, slots):
+            guard.close(slots)
 
 
 @contextlib.contextmanager
-def _custody(props: Props) -> "Iterator[tuple[Custody, list[Slot]]]":
+def _ledger_guard(props: Props) -> "Iterator[tuple[LedgerGuard, list[Slot]]]":
     from tpustack.record import codec
     from tpustack.record.plan import Slot
     from tpustack.spec.problems import BadInput
-    from tpustack.supervisor.guard import Custody, CustodyError
+    from tpustack.supervisor.guard import GuardError, LedgerGuard
     from tpustack.supervisor.tick import Supervisor
 
     slots = [codec.build(Slot, slot) for slot in json.loads(props["slots"])]
     try:
         connection = _connect(props)
-        yield Custody(Supervisor(connection.api, props["control"], connection.pace)), slots
-    except (BadInput, CustodyError):
+        yield LedgerGuard(Supervisor(connection.api, props["control"], connection.timeouts)), slots
+    except (BadInput, GuardError):
         sys.tracebacklimit = 0  # Pulumi shows the user whatever is raised here, in full
         raise
 

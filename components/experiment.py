@@ -10,20 +10,20 @@ from tpustack.components.bucket import Bucket
 from tpustack.components.disk import Disk
 from tpustack.components.dynamic import Contents, Guard, Pause
 from tpustack.components.firewall import Firewall, Opening
-from tpustack.components.first_machine import Liftoff, launched_by_pulumi, passing
+from tpustack.components.first_machine import FirstMachine, launched_by_pulumi, log_progress
 from tpustack.components.identity import Identity
 from tpustack.components.network import Network
 from tpustack.components.project import NewProject, Project
 from tpustack.components.supervisor import Supervisor
 from tpustack.deploy import machine, permissions
-from tpustack.deploy.preflight import survey
-from tpustack.deploy.preview_warnings import endings
+from tpustack.deploy.preflight import run_preflight
+from tpustack.deploy.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import Launch, prepare
 from tpustack.deploy.uploads import record_requests, upload
 from tpustack.record import buckets, codec
 from tpustack.record.plan import INSTANCE
 from tpustack.spec import experiment as spec
-from tpustack.spec.names import hub_of
+from tpustack.spec.names import control_region
 from tpustack.spec.problems import Problems
 from tpustack.workspace.connection import Connection
 
@@ -36,7 +36,7 @@ class Experiment(pulumi.ComponentResource):
     def __init__(
         self, name: str, stack: spec.Experiment, connection: Connection, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        self._stack, self._connection, self._found = stack, connection, survey(stack, connection)
+        self._stack, self._connection, self._found = stack, connection, run_preflight(stack, connection)
         self._results = buckets.Results(connection.store(stack.bucket))
         launch, ledger = self._prepare(), self._found.ledger
         self._slots = machine.slots_of(stack, ledger.slots if ledger else ()) if launch else []
@@ -134,14 +134,14 @@ class Experiment(pulumi.ComponentResource):
         return made
 
     def _declare_job(self, launch: Launch, storage: list[pulumi.Resource], network: list[pulumi.Resource]) -> None:
-        stack, slots, hub = self._stack, self._slots, hub_of(self._stack.region)
-        for warning in endings(launch, slots, self._found, self._results):
+        stack, slots, home = self._stack, self._slots, control_region(self._stack.region)
+        for warning in run_ending_warnings(launch, slots, self._found, self._results):
             pulumi.log.warn(warning)
         rights = (identity.COMPUTE_PERMISSIONS if slot.kind == INSTANCE else identity.TPU_PERMISSIONS for slot in slots)
         control = Bucket(
             "control",
             project=stack.project,
-            region=hub,
+            region=home,
             bucket_name=stack.control,
             keep=False,
             force_destroy=True,
@@ -162,11 +162,11 @@ class Experiment(pulumi.ComponentResource):
             ),
             opts=self._after(self._project, control, *storage),
         )
-        settled = Pause("accounts", self._connection.pace.settle, self._after(accounts))
+        settled = Pause("accounts", self._connection.timeouts.settle, self._after(accounts))
         supervisor = Supervisor(
-            f"supervisor-{hub}",
+            f"supervisor-{home}",
             project=stack.project,
-            region=hub,
+            region=home,
             prefix=stack.names.base,
             control_bucket=stack.control,
             account=accounts.supervisor_email,
@@ -185,14 +185,14 @@ class Experiment(pulumi.ComponentResource):
             opts=self._after(supervisor, accounts, control, *storage, *network),
         )
         plan = self._commit(launch, guard, self._upload(launch, accounts))
-        Liftoff(stack, self._connection, launch, self._found.ledger, self).follow(plan)
+        FirstMachine(stack, self._connection, launch, self._found.ledger, self).follow(plan)
 
     def _upload(self, launch: Launch, after: pulumi.Resource) -> pulumi.Output[None]:
         """Runs while the function is being built."""
 
         async def send(_: object) -> None:
             if not pulumi.runtime.is_dry_run():
-                await asyncio.to_thread(upload, launch, self._connection, self._stack.bucket, passing)
+                await asyncio.to_thread(upload, launch, self._connection, self._stack.bucket, log_progress)
                 if self._stack.settings.sweep:
                     await asyncio.to_thread(record_requests, launch, self._connection, self._stack.bucket)
 
@@ -216,7 +216,7 @@ class Experiment(pulumi.ComponentResource):
         ]
 
         def content(epoch: str) -> str:
-            return codec.dump(launch.plan(stack, epoch, self._connection.pace, launched_by_pulumi(stack))).decode()
+            return codec.dump(launch.plan(stack, epoch, self._connection.timeouts, launched_by_pulumi(stack))).decode()
 
         return gcp.storage.BucketObject(
             "plan",

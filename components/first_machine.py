@@ -23,7 +23,7 @@ def launched_by_pulumi(stack: Experiment) -> bool:
     return not (stack.settings.queued or stack.settings.sweep)
 
 
-class Liftoff:
+class FirstMachine:
     def __init__(
         self, stack: Experiment, connection: Connection, launch: Launch, ledger: Ledger | None, parent: pulumi.Resource
     ) -> None:
@@ -65,8 +65,8 @@ class Liftoff:
 
     async def _taken_up(self) -> list[Run]:
         """Wait until the supervisor has read this plan, armed a backstop and opened an attempt, or will not."""
-        generation, pace = self.control.plan.read()[1], self.connection.pace
-        deadline = time.time() + pace.boot + pace.handover
+        generation, timeouts = self.control.plan.read()[1], self.connection.timeouts
+        deadline = time.time() + timeouts.boot + timeouts.handover
         while True:
             ledger = self.control.ledger.get()
             if ledger and ledger.plan_generation == generation:
@@ -80,7 +80,7 @@ class Liftoff:
                     or "it has stopped ticking, or the last machine is slow to go"
                 )
                 raise pulumi.RunError(f"The supervisor has not started the run: {why}. See `tpustack status`.")
-            await asyncio.sleep(pace.poll)
+            await asyncio.sleep(timeouts.poll)
 
     def _declare_machine(self, run: Run, plan: pulumi.Resource) -> pulumi.Output[str] | None:
         """Only while the first attempt is still Pulumi's. Any later machine is the supervisor's to make."""
@@ -103,7 +103,7 @@ class Liftoff:
         return TpuVm(run.id, node_name=self.slot.name, node=body, **place).node_name  # type: ignore[arg-type]
 
     async def _wait(self, succeeded_before: int) -> None:
-        narrator, wait_for = Narrator(passing, self.connection.pace), self.stack.wait_for
+        narrator, wait_for = Narrator(log_progress, self.connection.timeouts), self.stack.wait_for
         while True:
             views, ledger = self.reader.views(self.ids), self.control.ledger.get()
             states = [view.status.state for view in views]
@@ -119,9 +119,9 @@ class Liftoff:
                 started = RUNNING in states or states.count(SUCCEEDED) > succeeded_before
                 if set(states) - ENDED and (wait_for == "created" or (wait_for == "started" and started)):
                     return
-            await asyncio.sleep(self.connection.pace.poll)
+            await asyncio.sleep(self.connection.timeouts.poll)
 
 
-def passing(message: str) -> None:
+def log_progress(message: str) -> None:
     """Progress: shown while it is current, and left out of the summary."""
     pulumi.log.info(message, ephemeral=True)

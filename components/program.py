@@ -17,7 +17,7 @@ from tpustack.record.codec import Unreadable
 from tpustack.spec.experiment import Experiment, load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
-from tpustack.spec.summary import cost_line, lasting_line
+from tpustack.spec.summary import cost_line, ongoing_line
 from tpustack.workspace import connection, pulumi_cli
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def main(stack: Experiment | None = None) -> None:
         pulumi.log.warn(warning)
     if stack.has_job:
         pulumi.log.info(cost_line(stack))
-    pulumi.log.info(lasting_line(stack))
+    pulumi.log.info(ongoing_line(stack))
     pulumi.export("target", stack.settings.target)
     pulumi.export("bucket", stack.bucket)
     pulumi.export("hourlyCost", stack.hourly_cost)

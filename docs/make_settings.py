@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.spec.catalog import accelerators, prices, runtimes
 from tpustack.spec.parsing.validation import section_in
 from tpustack.spec.settings import Section, Settings
@@ -32,7 +32,9 @@ TIMES = ("maxDuration", "maxWait", "stallTimeout", "keepAlive")
 def rows(section: type[Section], prefix: str = "") -> Iterator[str]:
     for field in section.model_fields.values():
         key, default = f"{prefix}{field.alias}", field.default
-        shown = span(default) if key in TIMES else str(default).lower() if isinstance(default, int | str) else ""
+        shown = (
+            format_duration(default) if key in TIMES else str(default).lower() if isinstance(default, int | str) else ""
+        )
         shown = "`HEAD`" if default == "HEAD" else f"`{shown}`" if shown else "required" * field.is_required()
         yield f"| `{key}` | {shown} | {field.description} |"
         if (inner := section_in(field.annotation)) and key != "rehearsal.data":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 
-def span(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """A length of time as people say it: `45s`, `12m 30s`, `3d 4h`."""
     left = round(seconds)
     parts: list[str] = []

@@ -21,13 +21,13 @@ from tests.cloud.engine import Engine
 from tests.cloud.report import Failed, Report, Skipped
 from tests.cloud.traces import traces
 from tpustack import doctor
-from tpustack.cli.common import Deployed
-from tpustack.cli.doctor import print_checkup
+from tpustack.cli.common import DeployedStack
+from tpustack.cli.doctor import print_diagnosis
 from tpustack.cli.init import PROGRAM
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import machine
 from tpustack.doctor.findings import OK, PROBLEM
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.spec.experiment import load
 from tpustack.spec.parsing import stackfile
@@ -88,7 +88,7 @@ class Trial:
     def __init__(self, stack):
         self.stack, self.root, self.report = stack, stack.file.root, Report(stack, say)
         self.cloud = connect(stack.local, self.root)
-        self.deployed, (self.slot,) = Deployed(stack, self.cloud), machine.slots_of(stack)
+        self.deployed, (self.slot,) = DeployedStack(stack, self.cloud), machine.slots_of(stack)
         self.engine = Engine(self.root, stack.file.stack, say)
         self.run_id, self.before = None, None
 
@@ -128,7 +128,7 @@ class Trial:
         with step("install"):
             self._until(lambda run: any(each.started for each in run.attempts))
         with step("train"):
-            self._until(lambda run: (saved := self._folder.snapshots.sound()) and CHECKPOINT in saved.latest)
+            self._until(lambda run: (saved := self._folder.snapshots.get_or_none()) and CHECKPOINT in saved.latest)
 
     def _look_around(self):
         with self.report.step("doctor", vital=False):
@@ -160,7 +160,7 @@ class Trial:
                 raise Skipped("the TPU had just been preempted")
             self.cloud.api.call("POST", "cloudscheduler", f"/v1/{self.slot.backstop}:run", body={})
             try:
-                self._until(lambda run: going() or not run.attempts[first - 1].open, self.cloud.pace.silence)
+                self._until(lambda run: going() or not run.attempts[first - 1].open, self.cloud.timeouts.silence)
             except Failed:
                 job = self.cloud.api.call("GET", "cloudscheduler", f"/v1/{self.slot.backstop}")
                 tpus.delete(self.slot)
@@ -173,7 +173,7 @@ class Trial:
             view = self._until(lambda run: run.state == SUCCEEDED)
             self._judge(view.result or {}, self._log(view.status.attempts))
         with step("release"):
-            self._until(lambda run: run.current is None, 15 * self.cloud.pace.tick + 60)
+            self._until(lambda run: run.current is None, 15 * self.cloud.timeouts.tick + 60)
             if left := traces(self.stack, self.cloud).get("TPUs"):
                 raise Failed(f"{left[0]} is still there")
 
@@ -202,17 +202,17 @@ class Trial:
             view = self._view()
             status = view.status
             self.report.facts["spent"] = (
-                f"{span(status.machine_seconds)} over {status.attempts} machine(s), ${status.cost:.2f} at most"
+                f"{format_duration(status.machine_seconds)} over {status.attempts} machine(s), ${status.cost:.2f} at most"
             )
             if reached(status.history):
                 return view
             if status.state in ENDED - {SUCCEEDED}:
                 raise Failed("\n".join([*status.history.tail[-12:], view.line()]))
             if time.time() > deadline:
-                raise Failed(f"it had not happened after {span(seconds)}; the run is {view.line()}")
+                raise Failed(f"it had not happened after {format_duration(seconds)}; the run is {view.line()}")
             if view.line() != said:
                 say(said := view.line())
-            time.sleep(self.cloud.pace.poll)
+            time.sleep(self.cloud.timeouts.poll)
 
     def clean_up(self):
         """Returns whether nothing is left."""
@@ -220,11 +220,11 @@ class Trial:
         with self.report.step("destroy", vital=False):
             if self.engine.run("destroy") and (failure := self.engine.run("destroy")):
                 raise Failed(failure)
-            deadline = time.time() + self.cloud.pace.request  # a listing can lag behind a delete
+            deadline = time.time() + self.cloud.timeouts.request  # a listing can lag behind a delete
             while left := traces(self.stack, self.cloud):
                 if time.time() > deadline:
                     raise Failed("\n".join(f"{kind}: {', '.join(names)}" for kind, names in left.items()))
-                time.sleep(self.cloud.pace.poll)
+                time.sleep(self.cloud.timeouts.poll)
             if self.before:
                 self.report.facts["removed"] = ", ".join(f"{kind} {len(names)}" for kind, names in self.before.items())
         return self.report.outcomes["destroy"][0] != "FAILED"
@@ -234,7 +234,7 @@ def run(stack):
     """Returns whether it passed, and whether nothing is left."""
     found = doctor.examine(stack, say)
     if any(each.state == PROBLEM and each.check != "machines" for each in found.findings):
-        print_checkup(found)
+        print_diagnosis(found)
         raise BadInput("The project is not ready, and nothing was created.")
     trial = Trial(stack)
     if not stack.local:

@@ -8,7 +8,7 @@ import time
 from importlib import metadata
 from pathlib import Path
 
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 
 # In the order in which a run reaches them. docs/google-cloud.md states each in full, with its source.
 COVERED = {
@@ -79,7 +79,7 @@ class Report:
             self._note(key, "rehearsed" if self.stack.local else "confirmed", "")
 
     def _note(self, key, state, detail):
-        self.outcomes[key] = (state, span(time.time() - self.began), str(detail))
+        self.outcomes[key] = (state, format_duration(time.time() - self.began), str(detail))
 
     @property
     def passed(self):

@@ -2,13 +2,13 @@
 
 from tpustack.cloud.api import ApiError
 from tpustack.doctor import inventory
-from tpustack.spec.names import hub_of
+from tpustack.spec.names import control_region
 
 
 def traces(stack, connection):
     """Names by kind. Raises ApiError if a listing fails, unless its API is off and so holds nothing."""
     api, project, names = connection.api, f"projects/{stack.project}", stack.names
-    hub = f"{project}/locations/{hub_of(stack.region)}"
+    home = f"{project}/locations/{control_region(stack.region)}"
 
     def named(service, path, key):
         items = _unless_off(lambda: api.pages(service, path, key))
@@ -35,8 +35,8 @@ def traces(stack, connection):
         "accounts": named("iam", f"/v1/{project}/serviceAccounts", "accounts"),
         "roles": named("iam", f"/v1/{project}/roles", "roles"),
         "grants": grants(),
-        "functions": named("cloudfunctions", f"/v2/{hub}/functions", "functions"),
-        "Scheduler jobs": named("cloudscheduler", f"/v1/{hub}/jobs", "jobs"),
+        "functions": named("cloudfunctions", f"/v2/{home}/functions", "functions"),
+        "Scheduler jobs": named("cloudscheduler", f"/v1/{home}/jobs", "jobs"),
         "buckets": [name for name in (stack.bucket, stack.control) if connection.store(name).describe()],
     }
     return {

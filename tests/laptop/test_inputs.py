@@ -15,7 +15,7 @@ from moto.server import ThreadedMotoServer
 from tests.support.project import STACK
 from tpustack.cli import plot
 from tpustack.deploy import file_tree
-from tpustack.deploy.preflight import survey
+from tpustack.deploy.preflight import run_preflight
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.uploads import upload
 from tpustack.rehearsal import kinds
@@ -175,7 +175,7 @@ def test_what_should_exist_is_looked_for_before_anything_is_rented(deployed):
         "secrets": {"NOT_SET": "s"},
         "resumeFrom": "a-0123456789",
     }
-    found = survey(experiment(deployed, **missing), deployed.cloud)
+    found = run_preflight(experiment(deployed, **missing), deployed.cloud)
     assert [each.key for each in found.problems] == [
         "disk.existing",
         "network.subnetwork",
@@ -187,7 +187,7 @@ def test_what_should_exist_is_looked_for_before_anything_is_rented(deployed):
         ({"bucket": {"name": "not-ours", "keep": False}}, "was not made by this stack"),
         ({"disk": {"sizeGb": 10, "type": "pd-ssd"}, "accelerator": "cpu"}, "new, blank disk"),
     ):
-        assert said in str(*survey(experiment(deployed, **settings), deployed.cloud).problems)
+        assert said in str(*run_preflight(experiment(deployed, **settings), deployed.cloud).problems)
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.project import STACK
 from tpustack.deploy import machine
-from tpustack.deploy.preflight import Survey, survey
-from tpustack.deploy.preview_warnings import endings
+from tpustack.deploy.preflight import Preflight, run_preflight
+from tpustack.deploy.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import prepare
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import Attempt, Ledger, Run, Status
@@ -59,16 +59,21 @@ def test_a_preview_warns_of_a_removed_value_and_a_changed_machine_but_not_of_an_
     def warnings(seeds, **changes):
         after = loaded(project, sweep={"seed": seeds}, **changes)
         slots = machine.slots_of(after, ledger.slots)
-        return list(endings(prepare(after, None, print), slots, found, Results(project.cloud.store("results"))))
+        return list(
+            run_ending_warnings(prepare(after, None, print), slots, found, Results(project.cloud.store("results")))
+        )
 
     before = loaded(project, sweep={"seed": [1, 2]})
-    plan, slots = prepare(before, None, print).plan(before, "e", project.cloud.pace, False), machine.slots_of(before)
+    plan, slots = (
+        prepare(before, None, print).plan(before, "e", project.cloud.timeouts, False),
+        machine.slots_of(before),
+    )
     runs = [
         Run(run_id, "running", attempts=[Attempt(1, slot.name, "e", 1, 0, 0, [None])])
         for run_id, slot in zip(plan.requests(), slots, strict=True)
     ]
     ledger = Ledger("stack", "e", "results", slots, {run.id: run for run in runs})
-    found = Survey(ledger=ledger, plan=plan)
+    found = Preflight(ledger=ledger, plan=plan)
     assert warnings([3, 2, 1]) == warnings([1, 2], maxParallel=1) == []
     (removed,) = warnings([1])
     assert f"(params or sweep), so this ends run {runs[1].id}" in removed
@@ -87,8 +92,8 @@ def test_chips_that_other_tpus_hold_are_not_free_again(project, monkeypatch):
     ]
     cloud = project.cloud
     monkeypatch.setattr(cloud.api, "pages", lambda *arguments: nodes)
-    assert survey(stack, cloud).problems == []
+    assert run_preflight(stack, cloud).problems == []
     nodes.append({"name": "nodes/more", **spot})
-    (problem,) = survey(stack, cloud).problems
+    (problem,) = run_preflight(stack, cloud).problems
     assert "has 8 of its 16 v3 chips left" in problem.message
     assert "Set maxParallel: 2" in problem.message

@@ -204,15 +204,15 @@ def test_a_read_only_token_or_another_event_is_explained(hub, tmp_path, monkeypa
 
 
 def test_what_is_not_a_report_is_not_read(tmp_path):
-    sound, file = costing(1).model_dump_json(), tmp_path / "review.json"
+    valid, file = costing(1).model_dump_json(), tmp_path / "review.json"
     assert report.read(file) is None
     for content in (
         "[" * 9999,
-        sound.replace('"live"', '"**safe**"'),
-        sound.replace("8.0", "NaN"),
-        sound + " " * (4 << 20),
+        valid.replace('"live"', '"**safe**"'),
+        valid.replace("8.0", "NaN"),
+        valid + " " * (4 << 20),
     ):
         file.write_text(content)
         assert report.read(file) is None
-    file.write_text(sound)
+    file.write_text(valid)
     assert report.read(file) == costing(1)

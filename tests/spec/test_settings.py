@@ -107,10 +107,10 @@ def test_a_run_that_ends_within_its_warm_up_is_warned_of_once(read, workload, se
 
 
 def test_a_setting_indented_under_params_is_pointed_out(read):
-    slipped = ("params:", "  seed: 1", "  tpustack:maxCost: 5")
-    assert any("tpustack:maxCost: is indented too far" in each for each in read(stack(*slipped)).warnings())
+    mistakes = ("params:", "  seed: 1", "  tpustack:maxCost: 5")
+    assert any("tpustack:maxCost: is indented too far" in each for each in read(stack(*mistakes)).warnings())
     with pytest.raises(Problems, match="1 problem:\n  tpustack:maxCost: is indented too far"):
-        read(stack(*slipped, job="workload: mnist"))
+        read(stack(*mistakes, job="workload: mnist"))
 
 
 @pytest.mark.parametrize(
@@ -265,9 +265,9 @@ def test_settings_from_outside_the_file_are_refused(read):
 
 
 def test_a_run_can_be_found_while_its_stack_file_has_other_mistakes(read):
-    sound = read(CLEAN)
-    sound.file.path.write_text(CLEAN.replace("300", "lots").replace("v3-8", "v3-9"))
-    assert locate(stackfile.read_stack(sound.file.root, "exp")).control == sound.control
+    valid = read(CLEAN)
+    valid.file.path.write_text(CLEAN.replace("300", "lots").replace("v3-8", "v3-9"))
+    assert locate(stackfile.read_stack(valid.file.root, "exp")).control == valid.control
 
 
 def test_a_rehearsal_is_cut_short_unless_full(read):

@@ -10,7 +10,7 @@ from tpustack.cloud.api import ApiError
 from tpustack.record.plan import INSTANCE, NODE, QUEUED, Command
 from tpustack.supervisor import backstop
 from tpustack.supervisor.fleet import Fleet
-from tpustack.supervisor.guard import CustodyError
+from tpustack.supervisor.guard import GuardError
 
 every_kind = pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
 FOREVER = Script(after=10**9)
@@ -95,7 +95,7 @@ def test_04_destroy_waits_out_provisioning_or_says_that_it_cannot():
     world = World(QUEUED)
     world.cloud.conditions.provisioning = 2500
     world.up().until(lambda: any(each.state["state"] == "PROVISIONING" for each in world.cloud.requests.values()))
-    with pytest.raises(CustodyError, match="PROVISIONING"):
+    with pytest.raises(GuardError, match="PROVISIONING"):
         world.destroy()
     world.destroy()
     assert world.empty
@@ -164,7 +164,7 @@ def test_08_max_cost_covers_the_stacks_earlier_runs():
 def test_09_a_broken_supervisor_rents_nothing(broken):
     world = World()
     world.alive, world.interfere = broken != "dead", refusing("tpu GET", 403)
-    with pytest.raises(CustodyError, match="nothing was rented"):
+    with pytest.raises(GuardError, match="nothing was rented"):
         world.up()
     assert not world.times_of("POST")
 
@@ -403,7 +403,7 @@ def test_a_backstop_that_has_fired_on_an_empty_slot_is_put_away():
 def test_06_a_supervisor_that_outlives_its_guard_leaves_the_statuses_to_the_next():
     world = World().up()
     running = world.until_state("running")
-    world.custody().close(world.slots)
+    world.guard().close(world.slots)
     assert world.status.state == "stopped"
     world.results.run(world.run_id).status.put(running)  # as a supervisor in another region would
     world.wait(3 * TICK)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tpustack.cli.common import Deployed
+from tpustack.cli.common import DeployedStack
 from tpustack.cli.init import init
 from tpustack.deploy import machine
 from tpustack.deploy.requests import prepare
@@ -126,7 +126,7 @@ class Project(contextlib.AbstractContextManager):
         control = self.stack.control
         ledger = control.ledger.change(lambda ledger: setattr(ledger, "slots", machine.slots_of(stack)))
         self.stack.results.index(stack.names.base).put(launch.index(stack))
-        control.plan.put(launch.plan(stack, ledger.epoch, self.cloud.pace, pulumi_launches=False))
+        control.plan.put(launch.plan(stack, ledger.epoch, self.cloud.timeouts, pulumi_launches=False))
         self.run_id = launch.requests[0].id
         return self
 
@@ -138,7 +138,7 @@ class Project(contextlib.AbstractContextManager):
 
     @property
     def stack(self):
-        return Deployed(locate(stackfile.read_stack(self.root, STACK)), self.cloud)
+        return DeployedStack(locate(stackfile.read_stack(self.root, STACK)), self.cloud)
 
     def conditions(self, **asked):
         self.cloud.api.call("POST", "", "/_rehearsal/conditions", body=asked)
@@ -163,19 +163,19 @@ class Project(contextlib.AbstractContextManager):
 
     @property
     def status(self):
-        return self.folder.status.sound()
+        return self.folder.status.get_or_none()
 
     def until(self, state):
         folder = self.folder
         status = eventually(
-            lambda: (found := folder.status.sound()) and (found.state == state or found.settled) and found
+            lambda: (found := folder.status.get_or_none()) and (found.state == state or found.settled) and found
         )
         assert status.state == state, f"{status.reason}\n{self.log()}"
         return status
 
     def ends(self, state):
         folder = self.folder
-        status = eventually(lambda: (found := folder.status.sound()) and found.settled and found)
+        status = eventually(lambda: (found := folder.status.get_or_none()) and found.settled and found)
         assert status.state == state, f"{status.reason}\n{self.log()}"
         return status
 

@@ -8,7 +8,7 @@ from tpustack.cloud.api import ApiError
 from tpustack.record.ledger import SUCCEEDED
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
 from tpustack.supervisor.fleet import Fleet
-from tpustack.supervisor.guard import CustodyError
+from tpustack.supervisor.guard import GuardError
 from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
 
 # docs/lifecycle.md states these.
@@ -164,7 +164,7 @@ class History:
         world.alive, self.trouble = True, 0
         try:
             world.up()
-        except CustodyError as error:
+        except GuardError as error:
             raise AssertionError(f"up failed after destroy: {error}") from None
 
 

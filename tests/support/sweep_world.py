@@ -39,7 +39,7 @@ class SweepWorld(World):
         at_once = limits.get("max_parallel", self.limits.max_parallel)
         self.width = max(self.width, at_once)
         with IN_TURN():
-            self.custody().widen(self.slots)
+            self.guard().widen(self.slots)
         return super().up(**limits, reserve=at_once * HOURLY * RESERVE_TICKS * TICK / 3600)
 
     def send(self, action, *numbers):

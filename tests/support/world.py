@@ -17,9 +17,9 @@ from tpustack.rehearsal import web
 from tpustack.rehearsal.machines import Conditions, Machines
 from tpustack.rehearsal.scheduler import is_due
 from tpustack.supervisor import backstop, fleet
-from tpustack.supervisor.guard import Custody
+from tpustack.supervisor.guard import LedgerGuard
 from tpustack.supervisor.tick import Supervisor
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 
 TICK, STEP = 60, 20
 START = 1_798_000_000.0
@@ -86,7 +86,7 @@ class Line(Api):
             return {"jobs": list(jobs.values())} if job.endswith("/jobs") else jobs[job]
         try:
             return self.world.router(web.Request.to(method, target, body))
-        except web.Refused as refusal:
+        except web.HttpError as refusal:
             raise ApiError(refusal.status, str(refusal)) from None
 
 
@@ -133,7 +133,7 @@ class World:
         if ledger is None or ledger.closed:
             self.epoch += 1
             with IN_TURN():
-                self.custody().open(Ledger("stack", str(self.epoch), "results", self.slots))
+                self.guard().open(Ledger("stack", str(self.epoch), "results", self.slots))
         body = body_for(self.slot.kind)
         self.request = Request(self.run_id, Job("true", None, "tpu", 4), Machine("v4-8", self.hosts, HOURLY, body))
         self.control.plan.put(Plan.of(str(self.epoch), self.limits, self.requests, self.by_pulumi))
@@ -142,20 +142,20 @@ class World:
     def destroy(self):
         self.control.store.delete("plan.json")
         with IN_TURN():
-            self.custody().close(self.slots)
+            self.guard().close(self.slots)
         self.buckets.pop("control")
         self.schedules.clear()
 
     def command(self, action, fresh=False):
         self.control.send(Command(action, self.run_id, self.now, self.status.history.endings, fresh))
 
-    def custody(self):
-        return Custody(self.supervisor(self.line), self.wait)
+    def guard(self):
+        return LedgerGuard(self.supervisor(self.line), self.wait)
 
     # Time
 
     def supervisor(self, line):
-        return Supervisor(line, "control", Pace(TICK), lambda: self.now, MemoryStore)
+        return Supervisor(line, "control", Timeouts(TICK), lambda: self.now, MemoryStore)
 
     def tick(self, before=None):
         """Returns whether it ran to its end."""
@@ -197,7 +197,7 @@ class World:
             try:
                 if is_due(self.schedules.get(slot.backstop, backstop.UNARMED), self.now):
                     self.router(web.Request.to("DELETE", fleet.delete_path(slot)))
-            except web.Refused as refusal:
+            except web.HttpError as refusal:
                 self.refused_backstops += refusal.status != 404
 
     # What can be seen

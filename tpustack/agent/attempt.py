@@ -18,7 +18,7 @@ from tpustack.agent.reporter import Reporter
 from tpustack.agent.shell import Shell, Stopped, ending
 from tpustack.cloud import metadata
 from tpustack.cloud.api import TRANSIENT, Api, ApiError
-from tpustack.cloud.storage import ABSENT, Conflict, Store
+from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
 from tpustack.cloud.transfer import Damaged
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import FAILED, INTERRUPTED, SUCCEEDED, Ledger
@@ -66,13 +66,13 @@ class HostAttempt:
         """False if this host has been part of this attempt before: the job is gone, so the attempt is over."""
         mine = Claim(uuid.uuid4().hex)
         with contextlib.suppress(Conflict):
-            self._patiently(lambda: self.own.claim.put(mine, ABSENT))
-        if self._patiently(self.own.claim.sound) == mine:
+            self._patiently(lambda: self.own.claim.put(mine, NO_GENERATION))
+        if self._patiently(self.own.claim.get_or_none) == mine:
             return True
-        last = self._patiently(self.own.heartbeat.sound)
+        last = self._patiently(self.own.heartbeat.get_or_none)
         record = Exit(time.time(), INTERRUPTED, "the host was restarted", tail=last.tail if last else [])
         with contextlib.suppress(Conflict):
-            self._patiently(lambda: self.own.exit.put(record, ABSENT))
+            self._patiently(lambda: self.own.exit.put(record, NO_GENERATION))
         return False
 
     def _work(self) -> tuple[str, str, bool]:
@@ -153,7 +153,7 @@ class HostAttempt:
 
     def _restore(self) -> None:
         # Worker 0 fixes which snapshot this attempt starts from.
-        while not (found := self._patiently(self.run.snapshots.sound)) or found.attempt < self.number:
+        while not (found := self._patiently(self.run.snapshots.get_or_none)) or found.attempt < self.number:
             self.shell.pause(self.host.beat / 2)
         source = self.results.run(self.job.resume_from) if self.job.resume_from and not found.latest else self.run
         if found.latest or source is not self.run:
@@ -218,7 +218,7 @@ class HostAttempt:
         The ledger says so too, but a sweep's has a megabyte, and may be in another region.
         """
         with contextlib.suppress(ApiError):
-            status = self.run.status.sound()
+            status = self.run.status.get_or_none()
             if status and any(each.number == self.number and not each.open for each in status.history.attempts):
                 self.stop.set()
 

@@ -21,7 +21,7 @@ def find_attempt(api: Api, host: Host) -> HostAttempt:
     control = Control(Store(api, host.control))
     while True:
         try:
-            ledger, plan = control.ledger.sound(), control.plan.sound()
+            ledger, plan = control.ledger.get_or_none(), control.plan.get_or_none()
             held = ledger and ledger.holder(host.slot)
             if ledger and plan and held and held[1].open:
                 request = plan.requests().get(held[0].id)

@@ -62,7 +62,7 @@ class Reporter:
                 if beat and beat.failed_at and beat.failed_at < self.failed_at:
                     return None, True
                 with contextlib.suppress(ApiError):
-                    if (beat and beat.at > self.failed_at) or worker.exit.sound():
+                    if (beat and beat.at > self.failed_at) or worker.exit.get_or_none():
                         del unheard[index]
             pause(self.host.beat / 4)
         return min(unheard, default=None), False
@@ -82,7 +82,7 @@ class Reporter:
 
 def _heartbeat(worker: WorkerFolder) -> Heartbeat | None:
     try:
-        return worker.heartbeat.sound()
+        return worker.heartbeat.get_or_none()
     except ApiError:
         return None
 

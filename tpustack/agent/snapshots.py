@@ -20,7 +20,7 @@ from typing import Callable, Iterable, NamedTuple
 from tpustack.agent.host import Failure
 from tpustack.agent.staging import THREADS, Download, fetch_all
 from tpustack.cloud import transfer
-from tpustack.cloud.storage import ABSENT, Conflict, Stored
+from tpustack.cloud.storage import NO_GENERATION, Conflict, Stored
 from tpustack.record.buckets import RunFolder
 from tpustack.record.codec import Unreadable
 from tpustack.record.reports import Saved, Snapshots
@@ -70,7 +70,7 @@ def restore(run: RunFolder, folder: Path, report: Callable[[int, int], None]) ->
     """Download the newest snapshot that is whole, and return its files."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    snapshots = run.snapshots.sound()
+    snapshots = run.snapshots.get_or_none()
     if snapshots is None or not snapshots.latest:
         return {}
     present = {item.name: item for prefix in (run.blobs, run.model) for item in run.store.objects(prefix)}
@@ -100,7 +100,7 @@ class Saver:
 
     def take_over(self, fresh_from: int) -> None:
         """Put this attempt's number on the manifest, which shuts out any earlier attempt that is still writing."""
-        earlier = self.run.snapshots.sound() or Snapshots(0)
+        earlier = self.run.snapshots.get_or_none() or Snapshots(0)
         self._published = {*earlier.latest, *earlier.previous}
         self._swap(
             lambda found: (
@@ -188,7 +188,7 @@ class Saver:
         shown = {item.name[len(self.run.model) :]: item for item in self.store.objects(self.run.model)}
         blobs = {item.name: item for item in self.store.objects(self.run.blobs)}
         # Checked after the listings: whatever a later attempt writes is then at a generation that we do not touch.
-        found = self.run.snapshots.sound()
+        found = self.run.snapshots.get_or_none()
         if found and found.attempt > self.attempt:
             raise Superseded
         latest = self.manifest.latest
@@ -217,4 +217,4 @@ class Saver:
             list(pool.map(lambda item: self.store.delete(item.name, item.generation), items))
 
 
-_NOTHING = Stored("", 0, ABSENT, None)
+_NOTHING = Stored("", 0, NO_GENERATION, None)

@@ -12,7 +12,7 @@ from tpustack.spec import summary
 from tpustack.spec.experiment import load
 from tpustack.spec.parsing.stackfile import stack_names
 from tpustack.spec.problems import BadInput, Problems
-from tpustack.workspace.progress import size
+from tpustack.workspace.progress import format_size
 
 CompileOption = Annotated[
     bool, typer.Option("--compile", help="Also compile the training step for the stack's TPU: memory, time and cost.")
@@ -77,9 +77,11 @@ def _uploads(launch: Launch) -> dict[str, str]:
         files = [file for file in launch.code.files if not (job.locks and file.name.startswith("workloads/"))]
         listed = [file.name for file in files if file.name in ("requirements.txt", "pyproject.toml")]
         installs = " and ".join(filter(None, [job.framework, *listed, job.setup and "setup"])) or "no packages"
-        found["code"] = f"{len(files):,} file(s), {size(sum(file.size for file in files))}; installs {installs}"
+        found["code"] = f"{len(files):,} file(s), {format_size(sum(file.size for file in files))}; installs {installs}"
     if pieces := [piece for each in launch.inputs for piece in each.pieces]:
-        found["data"] = f"{len(pieces):,} file(s) from this computer, {size(sum(piece.size for piece in pieces))}"
+        found["data"] = (
+            f"{len(pieces):,} file(s) from this computer, {format_size(sum(piece.size for piece in pieces))}"
+        )
     return found
 
 

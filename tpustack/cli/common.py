@@ -67,14 +67,14 @@ def stack_or_example(name: str | None) -> StackFile:
 
 
 @dataclass(frozen=True)
-class Deployed:
+class DeployedStack:
     """A stack's buckets. They are found from its file alone, so no Pulumi state is needed."""
 
     stack: Experiment
     connection: Connection
 
     @classmethod
-    def find(cls, name: str | None) -> "Deployed":
+    def find(cls, name: str | None) -> "DeployedStack":
         stack = locate(stack_file(name))
         try:
             connection = connect(stack.local, stack.file.root)
@@ -94,7 +94,7 @@ class Deployed:
 
     def index(self) -> Index:
         index = self.results.index(self.stack.names.base).get()
-        ledger = None if index else self.control.ledger.sound()  # a job can empty its own bucket
+        ledger = None if index else self.control.ledger.get_or_none()  # a job can empty its own bucket
         return index or Index(list(ledger.runs if ledger else []))
 
     def run_ids(self, run: str | None = None, every: bool = False) -> list[str]:
@@ -108,7 +108,7 @@ class Deployed:
             return [run] if run else index.runs
         if run and "=" in run:
             return _having(run, index)
-        board = self.results.board(self.stack.names.base).sound()
+        board = self.results.board(self.stack.names.base).get_or_none()
         past = board.runs if board else [each.id for each in self.results.statuses(self.stack.names.base)]
         known = [*(each for each in past if each not in index.runs), *index.runs]
         if run and run not in known:

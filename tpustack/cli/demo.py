@@ -3,7 +3,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tpustack.cli.common import Deployed, exit_for, stack_file
+from tpustack.cli.common import DeployedStack, exit_for, stack_file
 from tpustack.cli.rehearse import up_and_wait
 from tpustack.cli.status import print_status
 from tpustack.spec.experiment import load
@@ -21,7 +21,7 @@ def demo() -> None:
         raise BadInput("The demo rents nothing, so Pulumi.dev.yaml needs `tpustack:target: local` and a job.")
     pulumi = Pulumi(root, isolated=True)
     pulumi.select("dev")
-    deployed = Deployed(stack, connect(local=True, root=root))
+    deployed = DeployedStack(stack, connect(local=True, root=root))
     try:
         views = up_and_wait(pulumi, deployed)
     finally:

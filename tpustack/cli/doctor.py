@@ -4,9 +4,9 @@ import json
 import typer
 
 from tpustack.cli.common import BAD_INPUT, JsonOption, StackOption, say, stack_file
-from tpustack.doctor import Checkup, examine
+from tpustack.doctor import Diagnosis, examine
 from tpustack.doctor.running import Running
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.spec.experiment import load, locate
 from tpustack.spec.problems import Problems
 
@@ -18,19 +18,19 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """
     file = stack_file(stack)
     try:
-        experiment, sound = load(file, lenient=True), True
+        experiment, valid = load(file, lenient=True), True
     except Problems:  # a mistake in its settings must not hide a machine
-        experiment, sound = locate(file), False
-    found = examine(experiment, say, sound)
+        experiment, valid = locate(file), False
+    found = examine(experiment, say, valid)
     if as_json:
         print(json.dumps({"ok": found.ok, "project": experiment.project, **dataclasses.asdict(found)}, indent=2))
     else:
         print(f"\n{file.path.name} in {experiment.project}" + " (a rehearsal on this computer)" * experiment.local)
-        print_checkup(found)
+        print_diagnosis(found)
     raise typer.Exit(0 if found.ok else BAD_INPUT)
 
 
-def print_checkup(found: Checkup) -> None:
+def print_diagnosis(found: Diagnosis) -> None:
     for finding in found.findings:
         print(f"  {finding.check:<12} {finding.state:<8} {' '.join(finding.message.split())}")
         for command in finding.fix:
@@ -47,6 +47,6 @@ def print_checkup(found: Checkup) -> None:
 
 
 def _row(machine: Running) -> tuple[str, ...]:
-    age = "-" if machine.seconds is None else span(machine.seconds)
+    age = "-" if machine.seconds is None else format_duration(machine.seconds)
     money = ("-" if each is None else f"${each:,.2f}" for each in (machine.hourly, machine.cost))
     return machine.name, machine.zone, machine.accelerator, machine.state, machine.owner or "unknown", age, *money

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import Deployed, RunOption, StackOption, WorkerOption, exit_for, say
+from tpustack.cli.common import DeployedStack, RunOption, StackOption, WorkerOption, exit_for, say
 from tpustack.spec.problems import BadInput
 
 
@@ -16,7 +16,7 @@ def logs(
     attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt; by default all.")] = None,
 ) -> None:
     """Print a host's log."""
-    deployed = Deployed.find(stack)
+    deployed = DeployedStack.find(stack)
     run_id, folder = deployed.folder(run)
     printed: dict[str, int] = {}
     first = attempt or 1
@@ -37,7 +37,7 @@ def logs(
         if not follow or view.status.settled:
             break
         first = attempt or max(len(attempts), 1)
-        time.sleep(deployed.connection.pace.poll)
+        time.sleep(deployed.connection.timeouts.poll)
     if not printed:
         say(f"There is no log yet. The run is {view.line()}.")
     raise exit_for([view] if follow else [])

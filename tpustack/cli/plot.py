@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import Deployed, RunOption, StackOption, say
+from tpustack.cli.common import DeployedStack, RunOption, StackOption, say
 from tpustack.cloud import parallel
 from tpustack.deploy.code import PLOT_MARK
 from tpustack.record.ledger import INTERRUPTED
@@ -14,7 +14,7 @@ from tpustack.runs import table
 from tpustack.runs.views import NOT_CURVES, RunView
 from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput, suggest
-from tpustack.workspace.progress import size
+from tpustack.workspace.progress import format_size
 
 MOST_PANELS, MOST_RUNS = 12, 20
 MOST_BYTES = 256 << 20
@@ -30,7 +30,7 @@ def plot(
     """Draw a run's curves from its `metrics.jsonl`, with its preemptions marked. A sweep's runs are overlaid."""
     if file and file.suffix.lower() not in (".png", ".svg"):
         raise BadInput(f"{file} is neither .png nor .svg. Use one of the two.")
-    deployed = Deployed.find(stack)
+    deployed = DeployedStack.find(stack)
     every = deployed.views(deployed.run_ids(run))
     views = [view for view in table.ordered(every) if view.status.attempts]
     if len(views) > MOST_RUNS:
@@ -56,18 +56,20 @@ def plot(
     print(f"Wrote {file}.")
 
 
-def _curves(deployed: Deployed, run_id: str, most: int) -> Curves:
+def _curves(deployed: DeployedStack, run_id: str, most: int) -> Curves:
     folder = deployed.results.run(run_id)
     content = folder.store.read(folder.metrics, most + 1)[0] or b""
     if len(content) > most:
-        raise BadInput(f"The metrics.jsonl of {run_id} is over {size(most)}. Use `tpustack tensorboard`, or log less.")
+        raise BadInput(
+            f"The metrics.jsonl of {run_id} is over {format_size(most)}. Use `tpustack tensorboard`, or log less."
+        )
     return read_curves(content)
 
 
-def _preemptions(deployed: Deployed, view: RunView) -> list[float]:
+def _preemptions(deployed: DeployedStack, view: RunView) -> list[float]:
     folder = deployed.results.run(view.status.id)
     lost = [each.number for each in view.status.history.attempts if each.outcome == INTERRUPTED]
-    beats = [folder.worker(number, 0).heartbeat.sound() for number in lost]
+    beats = [folder.worker(number, 0).heartbeat.get_or_none() for number in lost]
     return [beat.metrics["step"] for beat in beats if beat and "step" in beat.metrics]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import Deployed, RunOption, StackOption, say
+from tpustack.cli.common import DeployedStack, RunOption, StackOption, say
 from tpustack.cloud import transfer
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Stored
@@ -14,7 +14,7 @@ from tpustack.record.buckets import RunFolder
 from tpustack.runs import table
 from tpustack.runs.views import RunView, tally
 from tpustack.spec.problems import BadInput
-from tpustack.workspace.progress import Progress, size
+from tpustack.workspace.progress import Progress, format_size
 
 LISTING_NOTE = "# The results of a sweep: not code.\n/.gitignore\n/runs.csv\n"
 
@@ -26,7 +26,7 @@ def pull(
     force: Annotated[bool, typer.Option("--force", help="Replace files in DIR that are not from this run.")] = False,
 ) -> None:
     """Fetch a run's `MODEL_DIR`, or a sweep's into a folder each. What is already there is not fetched again."""
-    deployed = Deployed.find(stack)
+    deployed = DeployedStack.find(stack)
     views = deployed.views(deployed.run_ids(run))
     started = [view.status.id for view in views if view.status.attempts]
     fresh = _is_empty(folder)
@@ -61,7 +61,7 @@ def _list_runs(views: list[RunView], folder: Path, may_replace: bool) -> None:
     say(f"{listing} has each run's values, state and figures. {tally(views)}.")
 
 
-def pull_into(deployed: Deployed, run_id: str, folder: Path, force: bool = True) -> int:
+def pull_into(deployed: DeployedStack, run_id: str, folder: Path, force: bool = True) -> int:
     run = deployed.results.run(run_id)
     files = run.store.tree(run.model)
     # Results pulled into a workdir would otherwise count as new code, and start a new run.
@@ -74,7 +74,9 @@ def pull_into(deployed: Deployed, run_id: str, folder: Path, force: bool = True)
     download(run, stale, Progress(say, "Downloading", sum(item.size for item in stale.values())))
     if folder.exists() and (fresh or (marker.exists() and marker.read_text().startswith("# The results of run"))):
         marker.write_text(note)
-    say(f"{folder} holds the {len(files)} file(s) of run {run_id}, {size(sum(item.size for item in files.values()))}.")
+    say(
+        f"{folder} holds the {len(files)} file(s) of run {run_id}, {format_size(sum(item.size for item in files.values()))}."
+    )
     return len(files)
 
 

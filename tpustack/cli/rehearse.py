@@ -11,7 +11,7 @@ import typer
 
 from tpustack.cli.common import (
     BAD_INPUT,
-    Deployed,
+    DeployedStack,
     FileArgument,
     JsonOption,
     StackOption,
@@ -65,8 +65,8 @@ def rehearse(
     with _scratch_project(experiment.file, mode) as root:
         pulumi = pulumi_cli.Pulumi(root, isolated=True)
         pulumi.select("rehearsal")
-        deployed = Deployed(experiment, connect(local=True, root=root))
-        seed_resources.provide(experiment, deployed.connection)
+        deployed = DeployedStack(experiment, connect(local=True, root=root))
+        seed_resources.create_existing(experiment, deployed.connection)
         cloud = deployed.connection.api
         cloud.call("POST", "", "/_rehearsal/conditions", body={"faults": [vars(each) for each in wanted]})
         views = up_and_wait(pulumi, deployed, "rehearsal", hide=_FOLLOW_UP)
@@ -82,7 +82,7 @@ def rehearse(
     raise exit_for(views)
 
 
-def _save(deployed: Deployed, view: RunView, out: Path) -> None:
+def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:
     pull_into(deployed, view.status.id, out)
     folder = deployed.results.run(view.status.id)
     out.mkdir(exist_ok=True)
@@ -103,11 +103,11 @@ def _advice(views: list[RunView], out: Path | None) -> str:
 
 
 def up_and_wait(
-    pulumi: pulumi_cli.Pulumi, deployed: Deployed, stack: str = "dev", hide: str | None = None
+    pulumi: pulumi_cli.Pulumi, deployed: DeployedStack, stack: str = "dev", hide: str | None = None
 ) -> list[RunView]:
     """`up` also fails when the first machine cannot be had, but a committed run goes on."""
     failed = pulumi.up(stack, hide)
-    plan = deployed.control.plan.sound()
+    plan = deployed.control.plan.get_or_none()
     if failed and plan is None:
         raise typer.Exit(BAD_INPUT)
     views = wait_for(deployed, list(plan.requests())) if plan else []

@@ -7,18 +7,18 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import Deployed, RunOption, StackOption, WorkerOption, say
+from tpustack.cli.common import DeployedStack, RunOption, StackOption, WorkerOption, say
 from tpustack.deploy import code
 from tpustack.rehearsal.access import LocalAccess
 from tpustack.runs.ssh import Access, Iap, as_job, notebook_address
 from tpustack.spec.experiment import load
-from tpustack.spec.problems import BadInput, Refusal
+from tpustack.spec.problems import BadInput, InvalidSetting
 
 PORTS = ("8888", "9012")
 Command = Annotated[list[str] | None, typer.Argument(metavar="-- CMD")]
 
 
-def _reach(deployed: Deployed, run: str | None, worker: int) -> tuple[Access, int]:
+def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Access, int]:
     ledger, ids = deployed.control.ledger.get(), deployed.run_ids(run) if run else None
     up = {
         slot: held
@@ -41,7 +41,7 @@ def _reach(deployed: Deployed, run: str | None, worker: int) -> tuple[Access, in
 
 def ssh(command: Command = None, stack: StackOption = None, run: RunOption = None, worker: WorkerOption = 0) -> None:
     """Open a shell on the machine, through IAP, as the job's user and with the job's variables."""
-    access, _ = _reach(Deployed.find(stack), run, worker)
+    access, _ = _reach(DeployedStack.find(stack), run, worker)
     remote = as_job("exec", "bash", *(["-c", " ".join(command)] if command else []))
     raise typer.Exit(access.run(worker, remote, terminal=not command).returncode)
 
@@ -55,12 +55,12 @@ def exec(
     """Copy your local edits to the machine, then run a command there in the job's environment."""
     if not command:
         raise BadInput("Give a command, as in `tpustack exec -- python train.py`.")
-    deployed = Deployed.find(stack)
+    deployed = DeployedStack.find(stack)
     access, hosts = _reach(deployed, run, worker or 0)
     try:
         edits = code.gather(load(deployed.stack.file), say)
-    except Refusal as refusal:
-        raise BadInput(str(refusal)) from None
+    except InvalidSetting as invalid:
+        raise BadInput(str(invalid)) from None
     remote = as_job("exec", *(["bash", "-c", *command] if len(command) == 1 else command))
     with tempfile.NamedTemporaryFile() as archive:
         edits.pack(archive)
@@ -85,7 +85,7 @@ def tunnel(
 ) -> None:
     """Forward ports of the machine's loopback to yours, through IAP: JupyterLab and TensorBoard by default."""
     pairs = [_ports(text) for text in ports or PORTS]
-    deployed = Deployed.find(stack)
+    deployed = DeployedStack.find(stack)
     access, _ = _reach(deployed, run, worker)
     if deployed.stack.settings.workload == "notebook":
         found = access.run(worker, notebook_address(), stdout=subprocess.PIPE)

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import Deployed, JsonOption, RunOption, StackOption, exit_for, print_json, say
-from tpustack.formatting import span
+from tpustack.cli.common import DeployedStack, JsonOption, RunOption, StackOption, exit_for, print_json, say
+from tpustack.formatting import format_duration
 from tpustack.record.ledger import ENDED
 from tpustack.runs import table
-from tpustack.runs.views import RunView, neglect, tally
+from tpustack.runs.views import RunView, stale_warning, tally
 from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
 
@@ -28,9 +28,9 @@ def status(
     name: Annotated[str | None, typer.Argument(metavar="[STACK]", help="The same as -s.")] = None,
 ) -> None:
     """Show a run's state, progress and cost so far; once it has ended, why, and what to do next. A sweep is a table."""
-    deployed = Deployed.find(stack or name)
+    deployed = DeployedStack.find(stack or name)
     views = deployed.views(deployed.run_ids(run, every))
-    if warning := neglect(deployed.control.ledger.sound(), deployed.connection.pace):
+    if warning := stale_warning(deployed.control.ledger.get_or_none(), deployed.connection.timeouts):
         say(warning)
     metrics = table.columns(views, [*filter(None, [sort]), *(metric or [])])
     if as_json:
@@ -54,7 +54,10 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
             ("values", sweep.label(view.values)),
             ("state", view.line() if not view.progress() or status.state != "running" else status.state),
             ("progress", view.progress()),
-            ("machine", f"{_machine(view)}; {span(status.machine_seconds)} over {status.attempts} attempt(s), {cost}"),
+            (
+                "machine",
+                f"{_machine(view)}; {format_duration(status.machine_seconds)} over {status.attempts} attempt(s), {cost}",
+            ),
             *((f"attempt {each.number}", each.reason) for each in attempts[:-1][-5:]),
             *(("", f"| {line}") for line in status.history.tail),
             ("result", _result(view.result)),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import Deployed, RunOption, StackOption, say
+from tpustack.cli.common import DeployedStack, RunOption, StackOption, say
 from tpustack.record.ledger import ENDED, FAILED, STALLED, SUCCEEDED, Run
 from tpustack.record.plan import Command
 from tpustack.runs.views import RunView, tally
@@ -15,7 +15,7 @@ from tpustack.supervisor.limits import Budget
 
 def stop(stack: StackOption = None, run: RunOption = None) -> None:
     """End a run, or a whole sweep, and delete the machines. Checkpoints stay, and `retry` carries on from them."""
-    deployed = Deployed.find(stack)
+    deployed = DeployedStack.find(stack)
     ids = deployed.run_ids(run)
     views = deployed.views(ids)
     live = [view.status.history for view in views if view.status.state not in ENDED or view.status.history.current]
@@ -25,7 +25,7 @@ def stop(stack: StackOption = None, run: RunOption = None) -> None:
     _send(deployed, "stop", live)
     say("Waiting for the machines to go...")
     while any(view.status.history.current for view in deployed.views(ids)):
-        time.sleep(deployed.connection.pace.poll)
+        time.sleep(deployed.connection.timeouts.poll)
     print(f"{_subject(ids)} is over ({_states(deployed.views(ids))}), and no machine of it is left.")
 
 
@@ -36,7 +36,7 @@ def retry(
     failed: Annotated[bool, typer.Option("--failed", help="Only the runs that have failed or stalled.")] = False,
 ) -> None:
     """Start runs again that have failed, stalled or been stopped. Their time and cost so far still count."""
-    deployed = Deployed.find(stack)
+    deployed = DeployedStack.find(stack)
     ids, ledger, plan = deployed.run_ids(run), deployed.control.ledger.get(), deployed.control.plan.get()
     if not ledger or not ledger.limits or not plan or not set(ids) <= plan.requests().keys() & ledger.runs.keys():
         raise BadInput(f"{_subject(ids)} is not deployed. Run `pulumi up` with its settings first.")
@@ -76,13 +76,13 @@ def _obstacle(run: Run, budget: Budget) -> str | None:
     return None
 
 
-def _send(deployed: Deployed, action: str, runs: list[Run], fresh: bool = False) -> None:
+def _send(deployed: DeployedStack, action: str, runs: list[Run], fresh: bool = False) -> None:
     first, others = runs[0], {run.id: run.endings for run in runs[1:]}
     command = Command(action, first.id, time.time(), first.endings, fresh, others)
-    pace, name = deployed.connection.pace, deployed.control.send(command)
+    timeouts, name = deployed.connection.timeouts, deployed.control.send(command)
     say("Waiting for the supervisor's next tick...")
-    deadline = time.time() + pace.silence
+    deadline = time.time() + timeouts.silence
     while deployed.control.store.stat(name):
         if time.time() > deadline:
             raise BadInput("The supervisor does not answer. `pulumi destroy` deletes the machine without it.")
-        time.sleep(pace.poll)
+        time.sleep(timeouts.poll)

@@ -9,7 +9,7 @@ import typer
 import uv
 
 from tpustack.cli import pull
-from tpustack.cli.common import Deployed, RunOption, StackOption, say
+from tpustack.cli.common import DeployedStack, RunOption, StackOption, say
 from tpustack.cloud import parallel
 from tpustack.runs.views import RunView
 from tpustack.spec import sweep
@@ -24,7 +24,7 @@ def tensorboard(
     stack: StackOption = None, run: RunOption = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 6006
 ) -> None:
     """Serve TensorBoard on this computer from the events in the bucket, whether or not the machine still exists."""
-    deployed = Deployed.find(stack)
+    deployed = DeployedStack.find(stack)
     views = deployed.views(deployed.run_ids(run))
     name = views[0].status.id if len(views) == 1 else deployed.stack.names.base
     copy = folders.private(deployed.stack.file.root) / "tensorboard" / name

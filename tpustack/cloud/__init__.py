@@ -1,1 +1,1 @@
-"""A small client of Google Cloud on the standard library alone, shared by the agent, the supervisor and the commands."""
+"""A small client of Google Cloud. The agent uses it, so it needs only the standard library."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpustack.cloud.api import Api, ApiError, read
 
-ABSENT = 0  # the generation to ask for when an object must not exist yet
+NO_GENERATION = 0  # the generation to ask for when an object must not exist yet
 
 
 class Conflict(Exception):
@@ -60,13 +60,13 @@ class Store:
         return Stored.parse(item) if item else None
 
     def read(self, name: str, limit: int | None = None) -> tuple[bytes | None, int]:
-        """An object's content (at most `limit` bytes) and generation, or `(None, ABSENT)`."""
+        """An object's content (at most `limit` bytes) and generation, or `(None, NO_GENERATION)`."""
         try:
             with self.api.open("GET", self.media_url(name), headers={"Cache-Control": "no-cache"}) as response:
                 return read(response, limit), int(response.headers["x-goog-generation"])
         except ApiError as error:
             if error.status == 404:
-                return None, ABSENT
+                return None, NO_GENERATION
             raise
 
     def write(self, name: str, content: bytes, generation: int | None = None) -> Stored:

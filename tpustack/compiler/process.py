@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tpustack.agent.shell import ending
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.progress import Say
 
@@ -26,8 +26,8 @@ def require(doing: str, command: Sequence[str | Path], cwd: Path, env: Mapping[s
         try:
             while not _ends(process):
                 if time.monotonic() - started > MOST_SECONDS:
-                    raise BadInput(f"{doing} was stopped at the limit of {span(MOST_SECONDS)}.")
-                say(f"  still going after {span(time.monotonic() - started)}")
+                    raise BadInput(f"{doing} was stopped at the limit of {format_duration(MOST_SECONDS)}.")
+                say(f"  still going after {format_duration(time.monotonic() - started)}")
         finally:
             process.kill()  # the compiler does not heed Ctrl-C, and would outlive a cancelled CI job
             process.wait()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpustack.compiler.case import Measure
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.spec import sweep
 from tpustack.spec.catalog import chips
 from tpustack.spec.catalog.chips import GIB
@@ -69,7 +69,7 @@ class Report:
     def warnings(self) -> Iterator[str]:
         measure, settings, devices = self.measure, self.run.settings, self.run.accelerator.devices
         if self.seconds and self.seconds > settings.max_duration:
-            yield f"At this rate maxDuration, {span(settings.max_duration)}, ends the run before its last step."
+            yield f"At this rate maxDuration, {format_duration(settings.max_duration)}, ends the run before its last step."
         if self.step_seconds and self.step_seconds < SMALL_STEP_SECONDS:
             yield "So small a step spends its time on other things than arithmetic. Expect it to take far longer."
         if measure.devices and measure.devices < devices:
@@ -160,7 +160,7 @@ def _flops(count: float) -> str:
 
 def _time(seconds: float) -> str:
     if seconds >= 60:
-        return span(seconds)
+        return format_duration(seconds)
     if seconds < 1e-5:
         return "under 0.01 ms"
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"

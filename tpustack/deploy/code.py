@@ -18,10 +18,10 @@ from tpustack.deploy.file_tree import File
 from tpustack.record.buckets import CODE
 from tpustack.spec.builtins import BUILTINS
 from tpustack.spec.experiment import Experiment
-from tpustack.spec.problems import Refusal
+from tpustack.spec.problems import InvalidSetting
 from tpustack.spec.settings import Git
 from tpustack.workspace import folders
-from tpustack.workspace.progress import Say, size
+from tpustack.workspace.progress import Say, format_size
 
 MOST_BYTES, MOST_FILES = 250_000_000, 20_000
 PLOT_MARK = "Drawn by tpustack plot"
@@ -60,17 +60,19 @@ def gather(experiment: Experiment, say: Say) -> Code:
         own = _own_files(folder, experiment, key, shown) if folder else []
         sums = file_tree.checksums(own, say, experiment.workdir)
     except OSError as error:
-        raise Refusal(key, shown, f"cannot be read: {error}. Mend that, or list it in .tpustackignore.") from None
+        raise InvalidSetting(
+            key, shown, f"cannot be read: {error}. Mend that, or list it in .tpustackignore."
+        ) from None
     own_digest = file_tree.digest([(file.name, sums[file.name], _executable(file)) for file in own]) if folder else None
     ours = _builtin_files(settings.workload) if settings.workload else []
     if ours and any(file.name.startswith("workloads/") for file in own):
-        raise Refusal(key, shown, "has a folder `workloads`, which the built-in needs. Rename it, or ignore it.")
+        raise InvalidSetting(key, shown, "has a folder `workloads`, which the built-in needs. Rename it, or ignore it.")
     name = f"{CODE}{file_tree.digest([own_digest, file_tree.checksums(ours, say)])}.tar.gz" if own or ours else None
     return Code(own + ours, own_digest, name, folder)
 
 
 def local_files(experiment: Experiment) -> list[Path]:
-    """The files of `workdir` that are the job's code. Raises Refusal or OSError."""
+    """The files of `workdir` that are the job's code. Raises InvalidSetting or OSError."""
     folder = experiment.workdir
     found = _own_files(folder, experiment, "workdir", experiment.settings.workdir) if folder else []
     return [file.path for file in found]
@@ -91,10 +93,16 @@ def _own_files(folder: Path, experiment: Experiment, key: str, shown: object) ->
             break
     total = sum(file.size for file in files)
     if total > MOST_BYTES or len(files) > MOST_FILES:
-        largest = ", ".join(f"{file.name} ({size(file.size)})" for file in heapq.nlargest(5, files, lambda f: f.size))
-        found = f"over {MOST_FILES:,} files" if len(files) > MOST_FILES else f"{size(total)}, over {size(MOST_BYTES)}"
+        largest = ", ".join(
+            f"{file.name} ({format_size(file.size)})" for file in heapq.nlargest(5, files, lambda f: f.size)
+        )
+        found = (
+            f"over {MOST_FILES:,} files"
+            if len(files) > MOST_FILES
+            else f"{format_size(total)}, over {format_size(MOST_BYTES)}"
+        )
         advice = "List what the job does not need in .tpustackignore, and give data as `data`."
-        raise Refusal(key, shown, f"holds {found}. The largest: {largest}. {advice}")
+        raise InvalidSetting(key, shown, f"holds {found}. The largest: {largest}. {advice}")
     return files
 
 
@@ -125,7 +133,7 @@ def _fetch(git: Git, root: Path, say: Say) -> Path:
         try:
             return subprocess.run(command, cwd=clone, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         except FileNotFoundError:
-            raise Refusal("git", git.url, "needs git on this computer. Install it, or use workdir.") from None
+            raise InvalidSetting("git", git.url, "needs git on this computer. Install it, or use workdir.") from None
 
     run("init", "-q")
     run("remote", "add", "--", "origin", url)
@@ -135,12 +143,14 @@ def _fetch(git: Git, root: Path, say: Say) -> Path:
         wanted = git.ref if re.fullmatch("[0-9a-f]{4,40}", git.ref) else ""
         if (reached := run("fetch", "-q", "origin") if wanted else run("ls-remote", "origin", "HEAD")).returncode:
             why = (reached.stderr.strip().splitlines() or ["git failed"])[0]
-            raise Refusal("git.url", git.url, f"cannot be fetched: {why}. Check that `git clone` works with it here.")
+            raise InvalidSetting(
+                "git.url", git.url, f"cannot be fetched: {why}. Check that `git clone` works with it here."
+            )
     if not wanted or run("checkout", "-q", "--detach", wanted).returncode:
-        raise Refusal("git.ref", git.ref, f"is not a branch, tag or commit of {git.url}. See `git ls-remote`.")
+        raise InvalidSetting("git.ref", git.ref, f"is not a branch, tag or commit of {git.url}. See `git ls-remote`.")
     if (modules := run("submodule", "update", "-q", "--init", "--recursive", "--depth=1")).returncode:
-        raise Refusal("git.url", git.url, f"has a submodule that cannot be fetched: {modules.stderr.strip()}")
+        raise InvalidSetting("git.url", git.url, f"has a submodule that cannot be fetched: {modules.stderr.strip()}")
     folder = (clone / (git.subdir or "").strip("/")).resolve()
     if not folder.is_dir() or not folder.is_relative_to(clone.resolve()):
-        raise Refusal("git.subdir", git.subdir, f"is not a folder of {git.url} at {git.ref}. Correct it.")
+        raise InvalidSetting("git.subdir", git.subdir, f"is not a folder of {git.url} at {git.ref}. Correct it.")
     return folder

@@ -16,10 +16,10 @@ from tpustack.spec import sources
 from tpustack.spec.catalog import prices
 from tpustack.spec.experiment import Experiment, locate
 from tpustack.spec.parsing.stackfile import read_stack
-from tpustack.spec.problems import BadInput, Refusal
+from tpustack.spec.problems import BadInput, InvalidSetting
 from tpustack.spec.settings import Data
 from tpustack.workspace.connection import Connection
-from tpustack.workspace.progress import Say, size
+from tpustack.workspace.progress import Say, format_size
 
 MOST_FILES = 200_000
 UNSEEN = "Not seen here:"  # starts what a lenient preview says of an input that it had to assume
@@ -56,7 +56,7 @@ class Resolver:
         self.experiment, self.connection, self.say = experiment, connection, say
 
     def resolve(self, name: str, data: Data) -> Resolved:
-        """Raises Refusal."""
+        """Raises InvalidSetting."""
         scheme = sources.scheme_of(data.url)
         read = {"gs": self._bucket, "stack": self._stack, "s3": self._s3, "https": self._web}.get(scheme, self._local)
         try:
@@ -64,7 +64,7 @@ class Resolver:
         except ValueError as error:
             if isinstance(error, OutOfReach) and self.experiment.lenient:
                 return self._assumed(name, data)
-            raise Refusal(f"data.{name}".rstrip("."), data.url, str(error)) from None
+            raise InvalidSetting(f"data.{name}".rstrip("."), data.url, str(error)) from None
 
     def _assumed(self, name: str, data: Data) -> Resolved:
         stream, url = data.mode == "stream", data.url.rstrip("/")
@@ -85,8 +85,8 @@ class Resolver:
             Results(self.connection.store(self.experiment.bucket)),
             f"gs://{self.experiment.bucket}/{DATA}",
         )
-        index = results.index(self.experiment.names.base).sound()
-        request = results.run(index.runs[0]).request.sound() if index and index.runs else None
+        index = results.index(self.experiment.names.base).get_or_none()
+        request = results.run(index.runs[0]).request.get_or_none() if index and index.runs else None
         inputs = request.job.inputs if request else []
         return next((each.url for each in inputs if each.name == name and each.url.startswith(uploads)), None)
 
@@ -224,5 +224,5 @@ class Resolver:
             raise ValueError(
                 f"is in {location or 'a place that you may not look up'} but the machine is in {region}, so every read "
                 f"is billed: about ${rate:.2f} a GB, or ${rate * total / 1e9:,.2f} each time a host reads its "
-                f"{size(total)}. Copy it to a bucket in {region}, change gcp:zone, or set allowEgress: true."
+                f"{format_size(total)}. Copy it to a bucket in {region}, change gcp:zone, or set allowEgress: true."
             )

@@ -11,7 +11,7 @@ from tpustack.deploy.bundles import Bundle
 from tpustack.record.plan import CONTROL_KEY, INSTANCE, NODE, QUEUED, SLOT_KEY, Machine, Slot
 from tpustack.spec.catalog.accelerators import GPU, TPU
 from tpustack.spec.experiment import BOOT_DISK_GB, Experiment
-from tpustack.spec.names import hub_of
+from tpustack.spec.names import control_region
 from tpustack.spec.sweep import ACCELERATOR
 
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # the account's grants are what limit it
@@ -24,12 +24,12 @@ def kind_of(run: Experiment) -> str:
 
 def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
     """As many as can be filled at once. `existing` ones stay if they can, as a run may be live in them."""
-    project, base, hub = stack.project, stack.names.base, hub_of(stack.region)
+    project, base, home = stack.project, stack.names.base, control_region(stack.region)
     slots = {}
     for kind, runs in collections.Counter(map(kind_of, stack.runs)).items():
         pool = f"{base}-{'vm' if kind == INSTANCE else 'tpu'}" if ACCELERATOR in stack.settings.sweep else base
         for name in (f"{pool}-{number}" if number else pool for number in range(min(runs, stack.at_once))):
-            backstop = f"projects/{project}/locations/{hub}/jobs/{name}-backstop"
+            backstop = f"projects/{project}/locations/{home}/jobs/{name}-backstop"
             slots[name] = Slot(kind, project, stack.zone, name, backstop)
     if all(each.zone == stack.zone and slots.get(each.name, each) == each for each in existing):
         slots = {each.name: each for each in existing} | slots

@@ -26,8 +26,8 @@ def services(stack: Experiment) -> list[str]:
     return [*BASE_SERVICES, *(JOB_SERVICES if stack.has_job else ()), *(["tpu"] if TPU in _kinds(stack) else ())]
 
 
-def permissions(stack: Experiment) -> dict[str, list[str]]:
-    """By role. Rights over objects are left out: an owner has those from each bucket, and not from the project."""
+def by_role(stack: Experiment) -> dict[str, list[str]]:
+    """Rights over objects are left out: an owner has those from each bucket, and not from the project."""
     settings = stack.settings
     roles = {
         "serviceusage.serviceUsageAdmin": _named("serviceusage.services", "enable list"),

@@ -16,7 +16,7 @@ from tpustack.workspace.connection import Connection
 
 
 @dataclass
-class Survey:
+class Preflight:
     """The three flags say what an earlier `destroy` kept, or an earlier `up` made."""
 
     project: bool = False
@@ -32,14 +32,14 @@ class Survey:
         return self.plan.runs[0].machine.body["labels"].get(machine.OWNER_LABEL) if self.plan else None
 
 
-def survey(experiment: Experiment, connection: Connection) -> Survey:
-    found, settings = Survey(), experiment.settings
+def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
+    found, settings = Preflight(), experiment.settings
     if settings.create_project:
         project = _find(connection, "cloudresourcemanager", f"/v3/projects/{experiment.project}")
         found.project = project is not None and project.get("state") == "ACTIVE"
     if experiment.has_job:
         control = Control(connection.store(experiment.control))
-        found.ledger, found.plan = control.ledger.sound(), control.plan.sound()
+        found.ledger, found.plan = control.ledger.get_or_none(), control.plan.get_or_none()
     for check in (_bucket, _disk, _network, _secrets, _resume_from, _grant):
         found.problems += check(experiment, connection, found)
     return found
@@ -55,7 +55,7 @@ def _find(connection: Connection, service: str, path: str) -> dict[str, Any] | N
         raise
 
 
-def _bucket(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+def _bucket(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     name, existing = experiment.bucket, experiment.settings.bucket.existing
     key = "bucket.existing" if existing else "bucket.name"
     try:
@@ -83,7 +83,7 @@ def _bucket(experiment: Experiment, connection: Connection, found: Survey) -> It
         )
 
 
-def _disk(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+def _disk(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     wanted, path = experiment.settings.disk, machine.disk_path(experiment)
     if wanted is None:
         return
@@ -113,7 +113,7 @@ def _zones_with_disk(experiment: Experiment, connection: Connection) -> list[str
     return [scope.removeprefix("zones/") for scope, listed in scopes.items() if listed.get("disks")]
 
 
-def _network(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+def _network(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     wanted, (_, path) = experiment.settings.network, machine.network_paths(experiment)
     if not wanted.existing:
         return
@@ -128,7 +128,7 @@ def _network(experiment: Experiment, connection: Connection, found: Survey) -> I
         yield Problem("network.subnetwork", name, message)
 
 
-def _secrets(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+def _secrets(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     for variable, version in experiment.secrets.items():
         if (_find(connection, "secretmanager", f"/v1/{version}") or {}).get("state") != "ENABLED":
             message = f"is not set here. A rehearsal takes secrets from your shell: export {variable}."
@@ -138,7 +138,7 @@ def _secrets(experiment: Experiment, connection: Connection, found: Survey) -> I
             yield Problem(f"secrets.{variable}", None, message)
 
 
-def _grant(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+def _grant(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     """Chips that the project's other TPUs hold now. Ordinary quota could let us past the grant, at list price."""
     if not experiment.settings.trc:
         return
@@ -176,11 +176,11 @@ def _size(node: dict[str, Any]) -> accelerators.Accelerator | None:
         return None
 
 
-def _resume_from(experiment: Experiment, connection: Connection, found: Survey) -> Iterator[Problem]:
+def _resume_from(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     if not (run_id := experiment.settings.resume_from):
         return
     results = Results(connection.store(experiment.bucket))
-    snapshots = results.run(run_id).snapshots.sound() if found.bucket else None
+    snapshots = results.run(run_id).snapshots.get_or_none() if found.bucket else None
     if snapshots is None or not snapshots.latest:
         others = [each for each in results.run_ids() if each != run_id] if found.bucket else []
         hint = suggest(run_id, others, "Name a run from `tpustack status --all`, or remove the line.")

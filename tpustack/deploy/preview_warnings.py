@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tpustack.deploy import machine
-from tpustack.deploy.preflight import Survey
+from tpustack.deploy.preflight import Preflight
 from tpustack.deploy.requests import Launch
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import ENDED, Run
@@ -30,7 +30,7 @@ def _changed(old: Request | None, new: Request) -> str:
     return f"The job has changed ({'; '.join(found)})" if found else "The job has changed"
 
 
-def endings(launch: Launch, slots: list[Slot], found: Survey, results: Results) -> Iterator[str]:
+def run_ending_warnings(launch: Launch, slots: list[Slot], found: Preflight, results: Results) -> Iterator[str]:
     if found.ledger is None:
         return
     wanted = {request.id: request for request in launch.requests}

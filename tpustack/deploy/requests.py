@@ -15,10 +15,10 @@ from tpustack.record.plan import Index, Job, Limits, Plan, Request
 from tpustack.spec import sweep, trc
 from tpustack.spec.experiment import Experiment, builtin_problems
 from tpustack.spec.names import slug
-from tpustack.spec.problems import Problem, Problems, Refusal, suggest
-from tpustack.supervisor.timeouts import Pace
+from tpustack.spec.problems import InvalidSetting, Problem, Problems, suggest
+from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.connection import Connection
-from tpustack.workspace.progress import Say, size
+from tpustack.workspace.progress import Say, format_size
 
 NOTEBOOK_PACKAGES = ["jupyterlab>=4.2,<5", "tensorboard", "setuptools<81"]  # TensorBoard imports pkg_resources
 RESERVE_TICKS = 4  # one to notice that the budget is spent, and three for the machines to go
@@ -31,8 +31,8 @@ class Launch:
     code: Code
     inputs: list[Resolved]
 
-    def plan(self, stack: Experiment, epoch: str, pace: Pace, pulumi_launches: bool) -> Plan:
-        return Plan.of(epoch, _limits(stack, pace), self.requests, pulumi_launches)
+    def plan(self, stack: Experiment, epoch: str, timeouts: Timeouts, pulumi_launches: bool) -> Plan:
+        return Plan.of(epoch, _limits(stack, timeouts), self.requests, pulumi_launches)
 
     def index(self, stack: Experiment) -> Index:
         values = [list(run.values.values()) for run in stack.members]
@@ -45,13 +45,13 @@ def prepare(experiment: Experiment, connection: Connection | None, say: Say, own
     gathered, inputs, resolver = None, [], Resolver(experiment, connection, say)
     try:
         gathered = code.gather(experiment, say)
-    except Refusal as refusal:
-        problems.append(refusal.problem)
+    except InvalidSetting as invalid:
+        problems.append(invalid.problem)
     for name, data in experiment.settings.data.items():
         try:
             inputs.append(resolver.resolve(name, data))
-        except Refusal as refusal:
-            problems.append(refusal.problem)
+        except InvalidSetting as invalid:
+            problems.append(invalid.problem)
     problems += (problem for run in experiment.machines for problem in _space_problems(run, inputs))
     problems += _script_problems(experiment, gathered) if gathered else ()
     if gathered and gathered.folder and experiment.settings.git and experiment.builtin:
@@ -84,13 +84,13 @@ def _user() -> str:
         return "unknown"
 
 
-def _limits(stack: Experiment, pace: Pace) -> Limits:
+def _limits(stack: Experiment, timeouts: Timeouts) -> Limits:
     """With the two that follow from the supervisor's pace."""
     s, limits = stack.settings, stack.limits
     if s.max_cost and stack.at_once > 1:  # what one machine overshoots by would be spent many times over
-        limits = replace(limits, reserve=min(stack.hourly_cost * RESERVE_TICKS * pace.tick / 3600, s.max_cost / 2))
+        limits = replace(limits, reserve=min(stack.hourly_cost * RESERVE_TICKS * timeouts.tick / 3600, s.max_cost / 2))
     if s.trc:
-        limits = replace(limits, ends_at=s.trc.expires - trc.MARGIN_TICKS * pace.tick)
+        limits = replace(limits, ends_at=s.trc.expires - trc.MARGIN_TICKS * timeouts.tick)
     return limits
 
 
@@ -98,7 +98,9 @@ def _space_problems(experiment: Experiment, inputs: list[Resolved]) -> Iterator[
     copied, room = sum(each.size for each in inputs if not each.input.stream), experiment.room_for_data
     if copied > room:
         disk = f"set disk: {{sizeGb: {int(copied * 1.2 / 1e9) + 10}}}, or " if experiment.writes_disk else ""
-        yield Problem("data", size(copied), f"will not fit the disk's {size(room)}. Either {disk}use mode: stream.")
+        yield Problem(
+            "data", format_size(copied), f"will not fit the disk's {format_size(room)}. Either {disk}use mode: stream."
+        )
 
 
 def _script_problems(experiment: Experiment, gathered: Code) -> Iterator[Problem]:

@@ -14,7 +14,7 @@ from tpustack.deploy.requests import Launch
 from tpustack.record.buckets import CODE, DATA, Results
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.connection import Connection
-from tpustack.workspace.progress import Progress, Say, size
+from tpustack.workspace.progress import Progress, Say, format_size
 
 if TYPE_CHECKING:
     from google.cloud import storage
@@ -46,7 +46,7 @@ def upload(launch: Launch, connection: Connection, bucket: str, say: Say) -> Non
         if not missing:
             return
         total = sum(piece.size for piece in missing.values() if piece.md5 not in by_content)
-        say(f"Uploading {size(total)} to gs://{bucket}")
+        say(f"Uploading {format_size(total)} to gs://{bucket}")
         progress, target = Progress(say, "Uploading", total), connection.storage().bucket(bucket)
 
         def put(piece: Piece) -> None:

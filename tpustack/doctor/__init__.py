@@ -16,7 +16,7 @@ CHECKS = ("credentials", "project", "billing", "apis", "permissions", "quota", "
 
 
 @dataclass
-class Checkup:
+class Diagnosis:
     findings: list[Finding]
     machines: list[running.Running] = field(default_factory=list)
 
@@ -25,8 +25,8 @@ class Checkup:
         return all(each.state == OK for each in self.findings)
 
 
-def examine(stack: Experiment, say: Say, sound: bool = True) -> Checkup:
-    """Unless the stack's settings are `sound`, what it needs is not known, and only its project is looked at."""
+def examine(stack: Experiment, say: Say, valid: bool = True) -> Diagnosis:
+    """Unless the stack's settings are `valid`, what it needs is not known, and only its project is looked at."""
     try:
         connection = connect(stack.local, stack.file.root)
         connection.api.credentials()
@@ -37,31 +37,31 @@ def examine(stack: Experiment, say: Say, sound: bool = True) -> Checkup:
         return _cut_short(Finding("credentials", PROBLEM, str(error).removesuffix(SIGN_IN).strip(), fix))
     except ApiError as error:
         return _cut_short(Finding("credentials", UNKNOWN, f"Not checked: {error}"))
-    return examine_project(stack, connection, say, sound)
+    return examine_project(stack, connection, say, valid)
 
 
-def examine_project(stack: Experiment, connection: Connection, say: Say, sound: bool = True) -> Checkup:
+def examine_project(stack: Experiment, connection: Connection, say: Say, valid: bool = True) -> Diagnosis:
     say(f"Checking the project {stack.project}...")
     project = Project(stack, connection)
     found = [credentials(stack, connection), exists := project.exists()]
     if exists.state == PROBLEM or (exists.state == UNKNOWN and stack.settings.create_project):
         return _cut_short(*found)
     found.append(project.billing())
-    apis = project.apis(permissions.services(stack) if sound else [])
+    apis = project.apis(permissions.services(stack) if valid else [])
     say("Looking for machines in every zone...")
     # An API that is off has no machines.
     listed = inventory.take(
         connection.api, project.id, tuple(each for each in ("tpu", "compute") if each not in project.off)
     )
-    if sound:
+    if valid:
         found += [apis, project.permissions(), *quota.findings(project, listed)]
     else:
         why = "Not checked, as the stack file has problems."
         found += [Finding(check, UNKNOWN, why, ["tpustack check"]) for check in ("apis", "permissions", "quota")]
     machines = running.ours(project, listed)
-    return Checkup([*found, *running.findings(project, listed, machines)], machines)
+    return Diagnosis([*found, *running.findings(project, listed, machines)], machines)
 
 
-def _cut_short(*found: Finding) -> Checkup:
+def _cut_short(*found: Finding) -> Diagnosis:
     why = f"Not checked without the {found[-1].check}."
-    return Checkup([*found, *(Finding(check, UNKNOWN, why) for check in CHECKS[len(found) :])])
+    return Diagnosis([*found, *(Finding(check, UNKNOWN, why) for check in CHECKS[len(found) :])])

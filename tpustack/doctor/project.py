@@ -102,7 +102,7 @@ class Project:
         return Finding("apis", OK, f"`pulumi up` will turn on {', '.join(missing)}.", fix)
 
     def permissions(self) -> Finding:
-        by_role, path = permissions.permissions(self.stack), f"/v3/projects/{self.id}:testIamPermissions"
+        by_role, path = permissions.by_role(self.stack), f"/v3/projects/{self.id}:testIamPermissions"
         asked = [permission for needed in by_role.values() for permission in needed]
         try:
             answer = self.connection.api.call("POST", "cloudresourcemanager", path, body={"permissions": asked})

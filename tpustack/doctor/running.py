@@ -51,7 +51,7 @@ def _supervised(project: Project, bucket: str) -> bool | None:
         ledger = Control(project.connection.store(bucket)).ledger.get()
     except (ApiError, Unreadable):
         return None
-    return ledger is not None and time.time() - (ledger.ticked_at or 0) < project.connection.pace.silence
+    return ledger is not None and time.time() - (ledger.ticked_at or 0) < project.connection.timeouts.silence
 
 
 def _describe(project: str, machine: Rented, supervised: bool | None) -> Running:

@@ -6,7 +6,7 @@ import uuid
 from typing import Any, Callable, Generic, TypeVar
 
 from tpustack.cloud import parallel
-from tpustack.cloud.storage import ABSENT, Conflict, Store
+from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
 from tpustack.record import codec
 from tpustack.record.ledger import Board, Ledger, Status
 from tpustack.record.plan import Command, Index, Plan, Request
@@ -37,7 +37,7 @@ class Record(Generic[T]):
     def get(self) -> T | None:
         return self.read()[0]
 
-    def sound(self) -> T | None:
+    def get_or_none(self) -> T | None:
         """The record, or None if it is missing or damaged."""
         try:
             return self.get()
@@ -72,11 +72,13 @@ class Control:
 
     def send(self, command: Command) -> str:
         name = f"commands/{uuid.uuid4().hex}"
-        Record(self.store, name, Command).put(command, ABSENT)
+        Record(self.store, name, Command).put(command, NO_GENERATION)
         return name
 
     def commands(self) -> dict[str, Command | None]:
-        return {item.name: Record(self.store, item.name, Command).sound() for item in self.store.objects("commands/")}
+        return {
+            item.name: Record(self.store, item.name, Command).get_or_none() for item in self.store.objects("commands/")
+        }
 
 
 class WorkerFolder:

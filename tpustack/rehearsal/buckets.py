@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import google_crc32c
 
-from tpustack.rehearsal.web import Refused
+from tpustack.rehearsal.web import HttpError
 
 Item = dict[str, Any]
 BURST = 12  # Cloud Storage takes one write a second to an object, and bears short bursts
@@ -53,7 +53,7 @@ class Bucket:
 
     def get(self, name: str) -> Item:
         if name not in self.items:
-            raise Refused(404, f"No such object: {self.folder.name}/{name}")
+            raise HttpError(404, f"No such object: {self.folder.name}/{name}")
         return self.items[name]
 
     def open(self, name: str) -> tuple[Item, IO[bytes]]:
@@ -84,7 +84,7 @@ class Bucket:
                 _check_name(name)
                 _check_generation(old, generation)
                 self._throttle(name)
-            except Refused:
+            except HttpError:
                 content.unlink()
                 raise
             now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -119,7 +119,7 @@ class Bucket:
     def _throttle(self, name: str) -> None:
         paid_off_at = max(self._debt.get(name, 0), time.monotonic()) + 1
         if paid_off_at - time.monotonic() > BURST:
-            raise Refused(429, f"The object {name} exceeded the rate limit for object mutation operations.")
+            raise HttpError(429, f"The object {name} exceeded the rate limit for object mutation operations.")
         self._debt[name] = paid_off_at
 
 
@@ -131,7 +131,7 @@ class Buckets:
 
     def __getitem__(self, name: str) -> Bucket:
         if name not in self._all:
-            raise Refused(404, f"The specified bucket does not exist: {name}")
+            raise HttpError(404, f"The specified bucket does not exist: {name}")
         return self._all[name]
 
     def create(self, name: str) -> None:
@@ -139,7 +139,7 @@ class Buckets:
 
     def delete(self, name: str, force: bool) -> None:
         if self[name].items and not force:
-            raise Refused(409, f"Error trying to delete bucket {name} containing objects without `force_destroy`")
+            raise HttpError(409, f"Error trying to delete bucket {name} containing objects without `force_destroy`")
         shutil.rmtree(self._all.pop(name).folder, ignore_errors=True)
 
 
@@ -149,9 +149,9 @@ def _load(path: Path) -> Item:
 
 def _check_name(name: str) -> None:
     if not 0 < len(name.encode()) <= 1024 or "\n" in name or "\r" in name or name in (".", ".."):
-        raise Refused(400, f"Invalid object name: {name!r}")
+        raise HttpError(400, f"Invalid object name: {name!r}")
 
 
 def _check_generation(item: Item | None, wanted: str | None) -> None:
     if wanted is not None and wanted != (item["generation"] if item else "0"):
-        raise Refused(412, "At least one of the pre-conditions you specified did not hold.")
+        raise HttpError(412, "At least one of the pre-conditions you specified did not hold.")

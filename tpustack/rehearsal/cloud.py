@@ -21,7 +21,7 @@ from tpustack.rehearsal.resources import Resources
 from tpustack.rehearsal.scheduler import Scheduler
 from tpustack.rehearsal.storage_api import StorageApi
 from tpustack.rehearsal.store import OWNER, ResourceStore
-from tpustack.rehearsal.web import Refused, Request, Route, Router
+from tpustack.rehearsal.web import HttpError, Request, Route, Router
 
 _SECRET = "/v1/(projects/[^/]+/secrets/[^/:]+)"
 _NO_CHANGE = ("/read", ":addVersion", ":testIamPermissions", ":getIamPolicy")  # no work for the supervisor
@@ -71,7 +71,7 @@ class Cloud:
     def answer(self, request: Request) -> Any:
         caller = self._callers.get(request.token)
         if caller is None:
-            raise Refused(401, "This rehearsal serves only the user who started it.")
+            raise HttpError(401, "This rehearsal serves only the user who started it.")
         request.principal = caller.account
         answer = self.route(request)
         if request.method != "GET" and caller.account == OWNER and not request.path.endswith(_NO_CHANGE):
@@ -85,7 +85,7 @@ class Cloud:
         call = f"{request.principal} {request.method} {request.path}?name={request.query.get('name', '')}"
         for outage in self.outages:
             if outage.refuses(call):
-                raise Refused(outage.status, "The rehearsal was told to refuse this call.")
+                raise HttpError(outage.status, "The rehearsal was told to refuse this call.")
         return self._router(request)
 
     def advance(self) -> None:
@@ -138,13 +138,13 @@ class Cloud:
     def _metadata(self, request: Request, path: str) -> Any:
         caller = self._callers[request.token]
         if request.headers.get("metadata-flavor") != "Google":
-            raise Refused(403, "Missing Metadata-Flavor:Google header.")
+            raise HttpError(403, "Missing Metadata-Flavor:Google header.")
         if re.fullmatch("service-accounts/[^/]+/token", path):
             return {"access_token": request.token, "expires_in": 3599, "token_type": "Bearer"}
         if re.fullmatch("service-accounts/[^/]+/", path):
             return {"email": caller.account, "scopes": []}
         if not caller.host or (value := caller.host.metadata(path)) is None:
-            raise Refused(404, f"{path} is not in the metadata.")
+            raise HttpError(404, f"{path} is not in the metadata.")
         return value
 
     def _add_secret(self, request: Request, secret: str) -> dict[str, str]:
@@ -155,7 +155,7 @@ class Cloud:
     def _secret(self, request: Request, secret: str, access: str) -> dict[str, Any]:
         self.store.require(request, f"secretmanager.versions.{'access' if access else 'get'}", secret)
         if secret not in self._secrets:
-            raise Refused(404, f"Secret [{secret}] not found or has no versions.")
+            raise HttpError(404, f"Secret [{secret}] not found or has no versions.")
         return {"payload": {"data": self._secrets[secret]}} if access else {"state": "ENABLED"}
 
     def _controls(self) -> list[Route]:

@@ -1,4 +1,4 @@
-"""Deployed functions: each is a process, started at its first call."""
+"""DeployedStack functions: each is a process, started at its first call."""
 
 import io
 import json
@@ -15,7 +15,7 @@ from typing import Any
 
 from tpustack.cloud.api import ApiError, send
 from tpustack.rehearsal.buckets import Buckets
-from tpustack.rehearsal.web import Refused
+from tpustack.rehearsal.web import HttpError
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Functions:
             with send("POST", running.url, {"Authorization": running.secret}, b"") as answer:
                 return json.load(answer)
         except ApiError as error:
-            raise Refused(500, f"the function failed: {error}") from None
+            raise HttpError(500, f"the function failed: {error}") from None
 
     def _start(self, name: str, inputs: dict[str, Any]) -> _Running:
         build, service = inputs["buildConfig"], inputs["serviceConfig"]

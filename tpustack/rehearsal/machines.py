@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tpustack.rehearsal.web import Refused, Request, Route, page
+from tpustack.rehearsal.web import HttpError, Request, Route, page
 
 Body = dict[str, Any]
 PAGE = 100
@@ -190,14 +190,14 @@ class Machines:
     def _get(self, request: Request, path: str, verb: str = "get") -> Body:
         self._allow(request, path, verb)
         if not (found := self._visible().get(path)):
-            raise Refused(404, f"Resource '{path}' was not found")
+            raise HttpError(404, f"Resource '{path}' was not found")
         return found.shown()
 
     def _new(self, request: Request, collection: str, name: str, body: Body) -> Machine:
         self._allow(request, collection, "create")
         path, now = f"{collection}/{name}", self.clock()
         if path in self.machines or any(each.node == path for each in self.requests.values()):
-            raise Refused(409, f"Resource '{path}' already exists")
+            raise HttpError(409, f"Resource '{path}' already exists")
         hidden = self.conditions.hidden
         machine = Machine(path, body, now + hidden + self.conditions.create, now + hidden, {})
         self._admit(request, machine)
@@ -222,7 +222,7 @@ class Machines:
         if queued := self.requests.get(path):
             state = queued.state["state"]
             if state == "PROVISIONING" or (state in ("ACTIVE", "SUSPENDING") and request.query.get("force") != "true"):
-                raise Refused(400, f"DeleteQueuedResource is not supported when state is {state}")
+                raise HttpError(400, f"DeleteQueuedResource is not supported when state is {state}")
             queued.state, queued.due = {"state": "DELETING"}, self.clock() + self.conditions.delete
             self._remove(queued.node)
             return self._start(path, done=True)
@@ -250,7 +250,7 @@ class Machines:
     def _operation(self, request: Request, path: str) -> Body:
         self._allow(request, path, "get")
         if path not in self.operations:
-            raise Refused(404, f"Resource '{path}' was not found")
+            raise HttpError(404, f"Resource '{path}' was not found")
         return _operation_shown(self.operations[path])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from tpustack.rehearsal import kinds
 from tpustack.rehearsal.machines import PAGE, Machine, Machines, QueuedResource
 from tpustack.rehearsal.store import OWNER, ResourceStore
-from tpustack.rehearsal.web import Refused, Request, Route, page
+from tpustack.rehearsal.web import HttpError, Request, Route, page
 
 Body = dict[str, Any]
 AMPLE = 100_000
@@ -68,9 +68,9 @@ class Project:
     def _allow(self, request: Request, permission: str) -> None:
         service = permission.partition(".")[0]
         if service in self.conditions.off:
-            raise Refused(403, f"{service}.googleapis.com has not been used in project 1 before or it is disabled.")
+            raise HttpError(403, f"{service}.googleapis.com has not been used in project 1 before or it is disabled.")
         if permission in self.conditions.denied:
-            raise Refused(403, f"Permission '{permission}' denied.")
+            raise HttpError(403, f"Permission '{permission}' denied.")
         self.store.require(request, permission)
 
     def _billing(self, request: Request, project: str) -> Body:

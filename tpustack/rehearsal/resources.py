@@ -11,7 +11,7 @@ from tpustack.rehearsal.buckets import Buckets
 from tpustack.rehearsal.kinds import KINDS, Inputs
 from tpustack.rehearsal.machines import Machine, Machines
 from tpustack.rehearsal.store import OWNER, ROLES, ResourceStore
-from tpustack.rehearsal.web import Refused, Request, Route, Router
+from tpustack.rehearsal.web import HttpError, Request, Route, Router
 from tpustack.spec.catalog import accelerators
 
 CREATE_TIMEOUT = 3  # the provider's is twenty minutes
@@ -64,9 +64,9 @@ class Resources:
     def _create(self, token: str, id: str, inputs: Inputs) -> None:
         kind, store = KINDS[token], self.store
         if kind.api and f"{inputs['project']}/{kind.api}.googleapis.com" not in store.of(kinds.SERVICE):
-            raise Refused(403, f"The {kind.api}.googleapis.com API has not been enabled in {inputs['project']}.")
+            raise HttpError(403, f"The {kind.api}.googleapis.com API has not been enabled in {inputs['project']}.")
         if id in store.of(token) and token not in (*_IDEMPOTENT, *_MACHINES):
-            raise Refused(409, f"The resource '{id}' already exists")
+            raise HttpError(409, f"The resource '{id}' already exists")
         self._check_references(token, inputs)
         if token == kinds.BUCKET:
             self.buckets.create(id)
@@ -104,7 +104,7 @@ class Resources:
         for id in self.store.of(kinds.ACCOUNT):
             if id.endswith(f"/{email}"):
                 return id
-        raise Refused(400, f"Service account {email} does not exist.")
+        raise HttpError(400, f"Service account {email} does not exist.")
 
     def _machine_call(self, method: str, target: str, body: Any = None) -> Any:
         return Router(self.machines.routes())(Request.to(method, target, body, principal=OWNER))
@@ -113,10 +113,10 @@ class Resources:
         operation, deadline = self.machines.machines[id].operation, time.time() + CREATE_TIMEOUT
         while not operation["done"]:
             if time.time() > deadline:
-                raise Refused(400, "Error waiting to create: timeout while waiting for state to become 'done: true'")
+                raise HttpError(400, "Error waiting to create: timeout while waiting for state to become 'done: true'")
             time.sleep(0.05)
         if "error" in operation:
-            raise Refused(
+            raise HttpError(
                 400, "Error waiting to create: Error code {code}, message: {message}".format(**operation["error"])
             )
 
@@ -131,7 +131,7 @@ class Resources:
         if token == kinds.OBJECT:
             try:
                 self.buckets[record["inputs"]["bucket"]].get(record["inputs"]["name"])
-            except Refused:
+            except HttpError:
                 return {}
         return {"id": id, "inputs": record["inputs"], "outputs": record["inputs"] | record["outputs"] | extra}
 
@@ -144,7 +144,7 @@ class Resources:
     def _delete(self, token: str, id: str, inputs: Inputs) -> dict[str, Any]:
         for machine in self.machines.machines.values():
             if id in (*machine.networking.values(), *(disk["source"] for disk in machine.disks)):
-                raise Refused(400, f"The resource '{id}' is already being used by '{machine.path}'")
+                raise HttpError(400, f"The resource '{id}' is already being used by '{machine.path}'")
         if token == kinds.SERVICE:
             return {}  # an API stays on
         if token in _MACHINES and (id in self.machines.machines or token == kinds.INSTANCE):
@@ -167,14 +167,14 @@ class Resources:
         if subnetwork := machine.networking.get("subnetwork"):
             private = store.inputs(kinds.SUBNETWORK, subnetwork).get("privateIpGoogleAccess")
             if not (private or machine.networking.get("enableExternalIps") or machine.networking.get("accessConfigs")):
-                raise Refused(400, "Without external IPs, the subnetwork must have Private Google Access.")
+                raise HttpError(400, "Without external IPs, the subnetwork must have Private Google Access.")
         if any(len(value.encode()) > METADATA_VALUE_BYTES for value in machine.metadata.values()):
-            raise Refused(400, "A metadata value is longer than 256 KiB.")
+            raise HttpError(400, "A metadata value is longer than 256 KiB.")
         shape = None
         if machine.is_tpu:
             shape = accelerators.parse(machine.body["acceleratorType"])
             if shape.api_name != machine.body["acceleratorType"]:
-                raise Refused(400, f"Accelerator type {machine.body['acceleratorType']} was not found.")
+                raise HttpError(400, f"Accelerator type {machine.body['acceleratorType']} was not found.")
         else:
             for permission in (
                 *_INSTANCE_PERMISSIONS,
@@ -185,12 +185,12 @@ class Resources:
         for disk in machine.disks:
             declared, writable = store.inputs(kinds.DISK, disk["source"]), disk.get("mode") != "READ_ONLY"
             if declared["zone"] != place[3] or (shape and declared["type"] not in shape.disk_types):
-                raise Refused(400, f"The disk {disk['source']} is of the wrong zone or type.")
+                raise HttpError(400, f"The disk {disk['source']} is of the wrong zone or type.")
             held = any(
                 disk["source"] == each["source"] for other in self.machines.machines.values() for each in other.disks
             )
             if writable and (held or (shape and shape.hosts > 1)):
-                raise Refused(400, f"The disk {disk['source']} cannot have more than one writer.")
+                raise HttpError(400, f"The disk {disk['source']} cannot have more than one writer.")
 
     def describe_bucket(self, name: str) -> dict[str, Any]:
         inputs = self.store.inputs(kinds.BUCKET, name)
@@ -213,5 +213,5 @@ class Resources:
     def _project(self, request: Request, id: str) -> dict[str, Any]:
         self.store.require(request, "resourcemanager.projects.get")
         if id not in self.store.of(kinds.PROJECT):
-            raise Refused(403, f"Permission denied on {id} (or it may not exist).")
+            raise HttpError(403, f"Permission denied on {id} (or it may not exist).")
         return {"name": id, "state": "ACTIVE"}

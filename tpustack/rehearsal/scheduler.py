@@ -10,7 +10,7 @@ from typing import Any
 from tpustack.rehearsal import kinds
 from tpustack.rehearsal.functions import Functions
 from tpustack.rehearsal.store import ResourceStore
-from tpustack.rehearsal.web import Refused, Request, Route
+from tpustack.rehearsal.web import HttpError, Request, Route
 
 EVERY_MINUTE = "* * * * *"
 MOST_AT_ONCE = 2
@@ -95,9 +95,9 @@ class Scheduler:
         try:
             rested = self._deliver(inputs).get("at_rest")
             state.rested_at, state.failures = changes if rested else -1, 0
-        except Refused as refusal:
+        except HttpError as error:
             state.failures += 1
-            print(f"{inputs['name']}: {refusal}", file=sys.stderr)
+            print(f"{inputs['name']}: {error}", file=sys.stderr)
         finally:
             with self.lock:
                 state.running -= 1
@@ -111,7 +111,7 @@ class Scheduler:
             if target["oidcToken"].get("audience") == function["outputs"]["serviceConfig"]["uri"] and not self.broken:
                 self.store.require(request, "run.routes.invoke", function["inputs"]["name"])
                 return self.functions.call(function["inputs"])
-        raise Refused(404, f"nothing answers at {target['uri']}")
+        raise HttpError(404, f"nothing answers at {target['uri']}")
 
 
 def _account(inputs: dict[str, Any]) -> str:

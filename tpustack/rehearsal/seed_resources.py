@@ -18,7 +18,7 @@ from tpustack.workspace import folders, rehearsal_process
 from tpustack.workspace.connection import Connection, connect
 
 
-def provide(stack: Experiment, cloud: Connection) -> None:
+def create_existing(stack: Experiment, cloud: Connection) -> None:
     """An `existing` bucket, disk or network is made empty: the real one's content is out of a rehearsal's reach."""
     settings = stack.settings
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from tpustack.rehearsal.buckets import Buckets, Draft, Item
-from tpustack.rehearsal.web import BLOCK, Refused, Request, Response, Route
+from tpustack.rehearsal.web import BLOCK, HttpError, Request, Response, Route
 
 PAGE = 1000
 Require = Callable[[Request, str, str], None]
@@ -57,7 +57,7 @@ class StorageApi:
     def _test_permissions(self, request: Request, bucket: str) -> Item:
         try:
             self._allow(request, request.query["permissions"].removeprefix("storage."), bucket)
-        except Refused:
+        except HttpError:
             return {}
         return {"permissions": [request.query["permissions"]]}
 
@@ -90,7 +90,7 @@ class StorageApi:
         if wrong or request.query.get("alt") != "media" or (asked and start >= size > 0):
             file.close()
             if wrong or request.query.get("alt") == "media":
-                raise Refused(404 if wrong else 416, f"No such generation or range of {bucket}/{name}")
+                raise HttpError(404 if wrong else 416, f"No such generation or range of {bucket}/{name}")
             return item
         headers = {
             "Content-Type": item["contentType"],
@@ -135,7 +135,7 @@ class StorageApi:
         upload = self._uploads.get(session)
         match = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+|\*)", request.headers.get("content-range", ""))
         if upload is None or match is None or int(match[1] or 0) > upload.draft.size:
-            raise Refused(400 if upload else 404, "No such upload session, or a bad Content-Range.")
+            raise HttpError(400 if upload else 404, "No such upload session, or a bad Content-Range.")
         if upload.done:
             return upload.done
         position = int(match[1] or 0)
@@ -159,7 +159,7 @@ class StorageApi:
             wanted["md5Hash" if kind == "md5" else kind] = value
         if any(wanted.get(key, sums[key]) != sums[key] for key in ("md5Hash", "crc32c")):
             upload.draft.path.unlink()
-            raise Refused(400, "The provided hash does not match the calculated one.")
+            raise HttpError(400, "The provided hash does not match the calculated one.")
         upload.done = self.buckets[upload.bucket].commit(
             wanted["name"], upload.draft.path, wanted | sums, upload.generation
         )

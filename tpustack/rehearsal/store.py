@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tpustack.rehearsal import kinds
-from tpustack.rehearsal.web import Refused, Request
+from tpustack.rehearsal.web import HttpError, Request
 
 OWNER = "owner"
 _READ = {"storage.objects.get", "storage.objects.list"}
@@ -33,7 +33,7 @@ class ResourceStore:
 
     def inputs(self, token: str, id: str) -> dict[str, Any]:
         if id not in self.of(token):
-            raise Refused(404, f"The resource '{id}' was not found")
+            raise HttpError(404, f"The resource '{id}' was not found")
         return self.of(token)[id]["inputs"]
 
     def set(self, token: str, id: str, record: dict[str, Any] | None) -> None:
@@ -57,4 +57,4 @@ class ResourceStore:
 
     def require(self, request: Request, permission: str, on: str | None = None) -> None:
         if request.principal != OWNER and not self.allows(request.principal, permission, on):
-            raise Refused(403, f"Permission '{permission}' denied to {request.principal} on {on or 'the project'}.")
+            raise HttpError(403, f"Permission '{permission}' denied to {request.principal} on {on or 'the project'}.")

@@ -13,7 +13,7 @@ from typing import IO, Any
 BLOCK = 1 << 20
 
 
-class Refused(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -79,7 +79,7 @@ class Router:
         for method, pattern, call in self._routes:
             if method == request.method and (match := pattern.fullmatch(request.path)):
                 return call(request, *map(urllib.parse.unquote, match.groups()))
-        raise Refused(501, f"the rehearsal does not model {request.method} {request.path}")
+        raise HttpError(501, f"the rehearsal does not model {request.method} {request.path}")
 
 
 def page(request: Request, key: str, items: list[Any], most: int) -> dict[str, Any]:
@@ -111,8 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             try:
                 response = Response.of(self.server.answer(request))
-            except Refused as refusal:
-                response = Response.of({"error": {"code": refusal.status, "message": str(refusal)}}, refusal.status)
+            except HttpError as error:
+                response = Response.of({"error": {"code": error.status, "message": str(error)}}, error.status)
             except (ConnectionError, TimeoutError):
                 raise
             except Exception as error:

@@ -14,7 +14,7 @@ from tpustack.spec.experiment import Experiment
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.parsing.validation import validate
-from tpustack.spec.problems import BadInput, Refusal
+from tpustack.spec.problems import BadInput, InvalidSetting
 
 _STACK_FILE = re.compile(r"(.*/)?Pulumi\.[^/]+\.yaml")
 
@@ -97,7 +97,7 @@ def _changed_inputs(change: Change, top: Path, name: str) -> Iterator[str]:
         return
     data = [path.resolve() for path in stack.local_inputs.values()]
     job_files: set[Path] = set()
-    with contextlib.suppress(Refusal, OSError):
+    with contextlib.suppress(InvalidSetting, OSError):
         job_files = {path.resolve() for path in code.local_files(stack)}
     holders = {folder for path in job_files for folder in path.parents}  # git names a submodule, and not its files
     for each in change.changed:

@@ -13,7 +13,7 @@ from tpustack.review import previews
 from tpustack.review.report import ResourceChange, StackReview
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace import folders, pulumi_cli, rehearsal_process
 from tpustack.workspace.connection import connect
 
@@ -72,7 +72,7 @@ def _plan(stack: Experiment) -> Planned:
         try:
             pulumi, cloud = pulumi_cli.Pulumi(root, isolated=True), connect(True, root)
             pulumi.select("plan")
-            seed_resources.provide(rehearsed, cloud)
+            seed_resources.create_existing(rehearsed, cloud)
             for secret in (version.partition("/versions/")[0] for version in rehearsed.secrets.values()):
                 cloud.api.call("POST", "secretmanager", f"/v1/{secret}:addVersion", body={"payload": {"data": "eA=="}})
             preview = previews.run(pulumi, "plan")
@@ -84,14 +84,14 @@ def _plan(stack: Experiment) -> Planned:
     planned = Planned({step["urn"]: step["newState"] for step in preview.steps}, notes=notes)
     if launch:
         planned.runs = {request.id for request in launch.requests}
-        _reveal_records(planned.resources, rehearsed, launch, cloud.pace)
+        _reveal_records(planned.resources, rehearsed, launch, cloud.timeouts)
     return planned
 
 
-def _reveal_records(resources: Declared, stack: Experiment, launch: Launch, pace: Pace) -> None:
+def _reveal_records(resources: Declared, stack: Experiment, launch: Launch, timeouts: Timeouts) -> None:
     """A preview hides what an object holds, and a new limit changes nothing else."""
     records = {
-        buckets.PLAN: launch.plan(stack, "", pace, pulumi_launches=False),
+        buckets.PLAN: launch.plan(stack, "", timeouts, pulumi_launches=False),
         buckets.index_name(stack.names.base): launch.index(stack),
         **{buckets.request_name(request.id): request for request in launch.requests},
     }

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.runs.views import NOT_CURVES, RunView, tally
 from tpustack.spec import sweep
@@ -64,7 +64,7 @@ def ordered(views: list[RunView], by: str | None = None, reverse: bool = False) 
 
 def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:
     swept = list(dict.fromkeys(name for view in views for name in view.values))
-    dearest = max(view.status.cost for view in views)
+    highest = max(view.status.cost for view in views)
     table = [["run", *swept, "state", "step", *metrics, "attempts", "time", "cost"]]
     for view in views:
         status, figures = view.status, view.figures
@@ -76,8 +76,8 @@ def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:
                 f"{figures['step']:,.0f}" if "step" in figures else "",
                 *(f"{figures[name]:.5g}" if name in figures else "" for name in metrics),
                 str(status.attempts),
-                span(status.machine_seconds),
-                f"${status.cost:,.{2 if dearest >= 0.1 else 4}f}",
+                format_duration(status.machine_seconds),
+                f"${status.cost:,.{2 if highest >= 0.1 else 4}f}",
             ]
         )
     return table

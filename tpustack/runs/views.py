@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpustack.cloud import parallel
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
 from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
 from tpustack.record.plan import Index
 from tpustack.record.reports import WORKING, Heartbeat
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.progress import Say
 
 NOT_CURVES = ("step", "total_steps", "steps_per_second", "format", "time", "seconds", "epoch")
@@ -31,7 +31,7 @@ class RunView:
     @classmethod
     def read(cls, folder: RunFolder, run_id: str) -> "RunView":
         status = folder.status.get() or Status.of("", Run(run_id))
-        beats = (folder.worker(number, 0).heartbeat.sound() for number in range(status.attempts, 0, -1)[:2])
+        beats = (folder.worker(number, 0).heartbeat.get_or_none() for number in range(status.attempts, 0, -1)[:2])
         return cls(status, next(filter(None, beats), None), _result(folder, status.history))
 
     @property
@@ -66,7 +66,7 @@ class RunView:
             rate = metrics["steps_per_second"]
             parts.append(f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.3g} steps/s")
         if self.seconds_left is not None:
-            parts.append(f"{span(self.seconds_left)} left")
+            parts.append(f"{format_duration(self.seconds_left)} left")
         return ", ".join(parts)
 
     def line(self) -> str:
@@ -110,7 +110,7 @@ class RunReader:
 
     def views(self, ids: list[str]) -> list[RunView]:
         """Several come from the board, which is at most a tick behind their hosts."""
-        board = self.results.board(self.stack).sound() if len(ids) > 1 else None
+        board = self.results.board(self.stack).get_or_none() if len(ids) > 1 else None
 
         def view(run_id: str) -> RunView:
             folder, values = self.results.run(run_id), self.values.get(run_id, {})
@@ -137,25 +137,25 @@ def tally(views: list[RunView]) -> str:
 class Narrator:
     """Says a run's line when it changes, and its progress now and then."""
 
-    def __init__(self, say: Say, pace: Pace) -> None:
-        self._say, self._pace = say, pace
+    def __init__(self, say: Say, timeouts: Timeouts) -> None:
+        self._say, self._pace = say, timeouts
         self._line, self._said_at = "", 0.0
 
     def tell(self, views: list[RunView], ledger: Ledger | None) -> None:
-        line = neglect(ledger, self._pace) or (views[0].line() if len(views) == 1 else tally(views))
+        line = stale_warning(ledger, self._pace) or (views[0].line() if len(views) == 1 else tally(views))
         same_words = re.sub(r"[\d.,]+", "", line) == re.sub(r"[\d.,]+", "", self._line)
         if line != self._line and not (same_words and time.time() - self._said_at < max(self._pace.tick, 3)):
             self._line, self._said_at = line, time.time()
             self._say(line)
 
 
-def neglect(ledger: Ledger | None, pace: Pace) -> str | None:
+def stale_warning(ledger: Ledger | None, timeouts: Timeouts) -> str | None:
     """A warning if the supervisor has stopped ticking while it has work, which leaves every status out of date."""
     if not ledger or not ledger.ticked_at or not any(run.current for run in ledger.runs.values()):
         return None
-    if (silent := time.time() - ledger.ticked_at) < pace.silence:
+    if (silent := time.time() - ledger.ticked_at) < timeouts.silence:
         return None
     return (
-        f"The supervisor has not ticked for {span(silent)}. The backstop will delete the machine at its deadline; "
+        f"The supervisor has not ticked for {format_duration(silent)}. The backstop will delete the machine at its deadline; "
         "`pulumi destroy` does it now."
     )

@@ -11,9 +11,9 @@ from tpustack.spec.builtins import Builtin
 from tpustack.spec.catalog import prices, runtimes
 from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.names import Names, region_of
-from tpustack.spec.parsing.stackfile import StackFile, fragile, stack_names
+from tpustack.spec.parsing.stackfile import StackFile, stack_names, unquoted_numbers
 from tpustack.spec.parsing.validation import validate
-from tpustack.spec.parsing.yaml_mistakes import slips
+from tpustack.spec.parsing.yaml_mistakes import layout_mistakes
 from tpustack.spec.problems import Problem, Problems, suggest
 from tpustack.spec.settings import Settings
 
@@ -174,7 +174,7 @@ class Experiment:
 
     @property
     def hourly_cost(self) -> float:
-        """With as many of the dearest machines as may be up."""
+        """With as many of the most expensive machines as may be up."""
         if not self.has_job:
             return 0.0
         return round(sum(sorted((run.price for run in self.runs), reverse=True)[: self.at_once]), 4)
@@ -207,7 +207,7 @@ class Experiment:
             yield "maxCost limits nothing here: it counts only machines, and those of the grant are free."
         if self.local and sweep.ACCELERATOR in settings.sweep:
             yield "In a rehearsal this computer stands in for every accelerator, so their speeds cannot be compared."
-        for key, value in fragile(self.file.config):
+        for key, value in unquoted_numbers(self.file.config):
             yield f'{key}: put "{value}" in quotes, or `pulumi stack init` and `pulumi config set` will rewrite it.'
         if any("0.0.0.0/0" in rule.sources for rule in settings.network.allow):
             yield "network.allow opens ports to the whole internet. `tpustack tunnel` needs no open port."
@@ -229,7 +229,7 @@ def load(file: StackFile, rehearse: str | None = None, lenient: bool = False) ->
     """Raises Problems. `rehearse`, "quick" or "full", makes a rehearsal of any stack."""
     config = file.config
     if rehearse:
-        config = {**Settings.spelt(config), "target": "local", "waitFor": "finished"}
+        config = {**Settings.with_canonical_keys(config), "target": "local", "waitFor": "finished"}
     settings, refused, problems = validate(config)
     problems = [*file.problems, *problems, *rules.check(settings, refused, file.root)]
     stack = Experiment(file, settings, quick=rehearse == "quick", lenient=lenient)
@@ -237,10 +237,10 @@ def load(file: StackFile, rehearse: str | None = None, lenient: bool = False) ->
     chosen = sweep.sample(settings.sweep, rehearsed.MOST_QUICK_RUNS) if stack.quick else every
     runs = [_run(stack, values, rehearse) for values in chosen]
     problems += _input_problems(runs, refused)
-    slipped = list(slips(file.config))
+    mistakes = list(layout_mistakes(file.config))
     if problems:
-        raise Problems(file.path.name, slipped or problems)  # what follows from a slip would only mislead
-    notes = [*map(str, slipped), *sweep.warnings(settings)]  # a job's own params may have any names
+        raise Problems(file.path.name, mistakes or problems)  # what follows from a slip would only mislead
+    notes = [*map(str, mistakes), *sweep.warnings(settings)]  # a job's own params may have any names
     if not rehearse:  # a rehearsal is meant to be short
         doubts = (run.builtin.warnings(run.settings.params, settings.data) for run in runs if run.builtin)
         notes += next(filter(None, doubts), [])

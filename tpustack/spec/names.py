@@ -17,7 +17,7 @@ def region_of(zone: str) -> str:
     return zone.rpartition("-")[0]
 
 
-def hub_of(region: str) -> str:
+def control_region(region: str) -> str:
     """Where the supervisor runs. Cloud Scheduler is missing from TPU regions such as us-central2 and us-east5."""
     return {"europe": "europe-west1", "asia": "asia-east1"}.get(region.split("-")[0], "us-central1")
 
@@ -50,7 +50,7 @@ class Names:
         return {"tpustack": self.base}
 
     def control(self, region: str) -> str:
-        return f"{self.base}-control-{hub_of(region).split('-')[0]}"
+        return f"{self.base}-control-{control_region(region).split('-')[0]}"
 
     def subnetwork(self, region: str) -> str:
         return f"{self.base}-{region}"

@@ -37,7 +37,7 @@ class Problems(BadInput):
         super().__init__(f"{file} has {count} problem{'s' * (count != 1)}:{lines}")
 
 
-class Refusal(Exception):
+class InvalidSetting(Exception):
     """One problem, raised by code that leaves the gathering to its caller."""
 
     def __init__(self, key: str, value: object, message: str) -> None:

@@ -48,7 +48,7 @@ class Section(BaseModel):
         return {fold(field.alias or name): field.alias or name for name, field in cls.model_fields.items()}
 
     @classmethod
-    def spelt(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def with_canonical_keys(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Keys in their documented spelling. A second spelling of one key is left, to be refused as unknown."""
         known, found = cls.keys(), {}
         for key, value in given.items():
@@ -62,7 +62,7 @@ class Section(BaseModel):
     def _spell(cls, given: Any) -> Any:
         if isinstance(given, str) and "url" in cls.model_fields:
             return {"url": given}
-        return cls.spelt(given) if isinstance(given, dict) else given
+        return cls.with_canonical_keys(given) if isinstance(given, dict) else given
 
 
 class Git(Section):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.spec import trc
 from tpustack.spec.catalog import prices
 from tpustack.spec.experiment import Experiment
@@ -27,7 +27,7 @@ def cost_line(stack: Experiment) -> str:
     )
 
 
-def lasting_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
+def ongoing_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
     """What goes on costing once the machines are gone."""
     settings = stack.settings
     kept = "kept" if settings.bucket.keep else "erased"
@@ -43,8 +43,8 @@ def lasting_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
         yield "idle", f"the supervisor{' and NAT' * nat}: up to about ${monthly:,.2f} a month, until `destroy`"
 
 
-def lasting_line(stack: Experiment) -> str:
-    costs = "; ".join(f"the disk, {line}" if label == "disk" else line for label, line in lasting_costs(stack))
+def ongoing_line(stack: Experiment) -> str:
+    costs = "; ".join(f"the disk, {line}" if label == "disk" else line for label, line in ongoing_costs(stack))
     return f"Billed after a run too (prices of {prices.DATE}): {costs}."
 
 
@@ -61,10 +61,10 @@ def lines(stack: Experiment) -> Iterator[tuple[str, str]]:
             yield "sweep", f"{len(stack.runs):,} runs ({sizes}), {stack.at_once} at a time"
         each = " a run" if settings.sweep else ""
         budget = f", ${settings.max_cost:,.2f}{' in all' if each else ''}" if settings.max_cost else ""
-        time = f"{span(settings.max_duration)} of machine time{each}"
-        yield "limits", f"{time}{budget}, {span(settings.max_wait)} of waiting"
+        time = f"{format_duration(settings.max_duration)} of machine time{each}"
+        yield "limits", f"{time}{budget}, {format_duration(settings.max_wait)} of waiting"
         yield "cost", cost_line(stack)
-    yield from lasting_costs(stack)
+    yield from ongoing_costs(stack)
 
 
 def _machine(run: Experiment) -> str:

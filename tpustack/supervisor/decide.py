@@ -27,7 +27,7 @@ from tpustack.supervisor.dispatch import dispatch
 from tpustack.supervisor.fleet import ABSENT, COMING, GOING, UNKNOWN, UP
 from tpustack.supervisor.limits import Budget
 from tpustack.supervisor.observe import Observation, SlotView
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 from tpustack.supervisor.verdict import Verdict
 
 NO_MACHINE = "no machine yet: "
@@ -43,14 +43,14 @@ class Actions:
     create: list[tuple[Slot, Request]] = field(default_factory=list)
 
 
-def decide(ledger: Ledger, seen: Observation, pace: Pace) -> Actions:
+def decide(ledger: Ledger, seen: Observation, timeouts: Timeouts) -> Actions:
     """Bring `ledger` up to date, and say what to do once it has been stored."""
-    return _Decision(ledger, seen, pace).make()
+    return _Decision(ledger, seen, timeouts).make()
 
 
 class _Decision:
-    def __init__(self, ledger: Ledger, seen: Observation, pace: Pace) -> None:
-        self.ledger, self.seen, self.pace = ledger, seen, pace
+    def __init__(self, ledger: Ledger, seen: Observation, timeouts: Timeouts) -> None:
+        self.ledger, self.seen, self.timeouts = ledger, seen, timeouts
         self.now = max(seen.now, ledger.ticked_at or 0)
         self.elapsed = self.now - (ledger.ticked_at or self.now)
         self.plan = None if ledger.closed else seen.plan
@@ -66,9 +66,9 @@ class _Decision:
     def budget(self) -> Budget:
         """First read once this tick has charged every attempt."""
         live = [attempt.hourly for _, attempt in self.ledger.holders().values()]
-        dearest = max([*live, *(request.machine.hourly for request in self.requests.values())], default=0)
+        highest = max([*live, *(request.machine.hourly for request in self.requests.values())], default=0)
         at_once = min(len(self.ledger.slots), self.limits.max_parallel or len(self.ledger.slots))
-        return Budget(self.limits, self.now, self.ledger.cost, dearest * max(at_once, len(live)))
+        return Budget(self.limits, self.now, self.ledger.cost, highest * max(at_once, len(live)))
 
     def make(self) -> Actions:
         ledger, views = self.ledger, self.seen.slots
@@ -91,7 +91,7 @@ class _Decision:
 
     def _follow(self, run: Run, attempt: Attempt, slot: Slot, view: SlotView) -> None:
         """Learn what an attempt's machine has done since the last tick."""
-        limits.charge(attempt, slot, view, self.now, self.pace)
+        limits.charge(attempt, slot, view, self.now, self.timeouts)
         attempt.seen |= view.machine.state not in (ABSENT, UNKNOWN)
         if view.operation and view.operation.refusal:
             attempt.refusal = view.operation.refusal
@@ -108,7 +108,7 @@ class _Decision:
             if verdict.succeeded(view) and run.state != SUCCEEDED and run.fresh_from <= attempt.number:
                 attempt.outcome = SUCCEEDED
                 self._end(run, verdict.SUCCESS)
-        elif found := verdict.judge(attempt, view, self.limits, self.now, self.pace, self._crowded(attempt, view)):
+        elif found := verdict.judge(attempt, view, self.limits, self.now, self.timeouts, self._crowded(attempt, view)):
             self._conclude(run, attempt, found)
         else:
             self._describe(run, attempt, view)
@@ -245,7 +245,7 @@ class _Decision:
 
         While a run waits, its time left does not shrink, so the deadline moves on with the clock.
         """
-        target = backstop.round_up(self.now + left + self.pace.margin)
+        target = backstop.round_up(self.now + left + self.timeouts.margin)
         if view.backstop is None or view.backstop > target or (view.backstop < target and not only_sooner):
             self.actions.arm.append((slot, target))
         return view.backstop is not None and self.now + left <= view.backstop <= target + 60
@@ -266,7 +266,7 @@ class _Decision:
         """Whether an open attempt's last request has come to nothing."""
         if view.machine.state != ABSENT or (view.operation and not view.operation.done):
             return False
-        patience = self.pace.handover if attempt.by_pulumi else self.pace.request
+        patience = self.timeouts.handover if attempt.by_pulumi else self.timeouts.request
         return attempt.seen or attempt.refusal is not None or self.now - (attempt.requested_at or 0) > patience
 
     def _create(self, slot: Slot, attempt: Attempt, request: Request) -> None:

@@ -16,37 +16,37 @@ from tpustack.supervisor.fleet import ABSENT, GOING
 from tpustack.supervisor.tick import Supervisor
 
 
-class CustodyError(Exception):
+class GuardError(Exception):
     pass
 
 
-class Custody:
+class LedgerGuard:
     def __init__(self, supervisor: Supervisor, sleep: Callable[[float], None] = time.sleep) -> None:
         self.supervisor, self.sleep = supervisor, sleep
         self.ledger = supervisor.control.ledger
-        self.clock, self.pace = supervisor.clock, supervisor.pace
+        self.clock, self.timeouts = supervisor.clock, supervisor.timeouts
 
     def open(self, fresh: Ledger) -> None:
         """Start a ledger with the stack's past runs in it, then wait until the deployed supervisor has worked on it."""
         results = Results(self.supervisor.store(self.supervisor.api, fresh.bucket))
         fresh.runs = {status.id: status.history for status in results.statuses(fresh.stack)}
-        if earlier := self.ledger.sound():
+        if earlier := self.ledger.get_or_none():
             fresh.runs.update(earlier.runs if earlier.bucket == fresh.bucket else {})
             fresh.obeyed = earlier.obeyed
         for run in fresh.runs.values():
             attempt = run.current
             if attempt and all(slot.name != attempt.slot for slot in fresh.slots):
-                raise CustodyError(f"Run {run.id} may still have the machine {attempt.slot}. Delete it first.")
+                raise GuardError(f"Run {run.id} may still have the machine {attempt.slot}. Delete it first.")
         self.ledger.put(fresh)
-        deadline = self.clock() + max(12 * self.pace.tick, 30)  # new grants can take minutes to apply
+        deadline = self.clock() + max(12 * self.timeouts.tick, 30)  # new grants can take minutes to apply
         while True:
             ledger = self.ledger.get() or fresh
             if ledger.ticked_at is not None and not ledger.trouble:
                 return
             if self.clock() > deadline:
                 why = ledger.trouble or "it has not ticked. Its logs are under Cloud Run in the console"
-                raise CustodyError(f"The supervisor does not work, so nothing was rented: {why}.")
-            self.sleep(self.pace.poll)
+                raise GuardError(f"The supervisor does not work, so nothing was rented: {why}.")
+            self.sleep(self.timeouts.poll)
 
     def widen(self, slots: list[Slot]) -> None:
         """Add slots, and leave the machines in the others alone."""
@@ -59,7 +59,7 @@ class Custody:
     def close(self, slots: list[Slot]) -> None:
         """Stop all runs and remove every machine. This ticks for itself, as the deployed supervisor may be broken."""
         quiet_at = self._shut()
-        deadline = self.clock() + max(30 * self.pace.tick, 30)
+        deadline = self.clock() + max(30 * self.timeouts.tick, 30)
         self._tick()  # before anything is deleted, so that it is charged for what it was
         while True:
             waited_out = self.clock() >= quiet_at
@@ -71,21 +71,21 @@ class Custody:
                     self.ledger.change(lambda ledger: setattr(ledger, "retired", True))
                 return
             if self.clock() > deadline:
-                raise CustodyError(
+                raise GuardError(
                     f"Not everything is gone, so the stack stays and its supervisor keeps trying: "
                     f"{'; '.join(left[:5])}. Run `pulumi destroy` again later."
                 )
-            self.sleep(2 * self.pace.poll)
+            self.sleep(2 * self.timeouts.poll)
 
     def _shut(self) -> float:
         """Close the ledger. Returns the time by which a tick that had already chosen to create will have done so."""
         try:
             ledger = self.ledger.change(lambda ledger: setattr(ledger, "closed", True))
         except Unreadable:
-            return self.clock() + self.pace.request
+            return self.clock() + self.timeouts.request
         attempts = [attempt for run in (ledger.runs.values() if ledger else []) for attempt in run.attempts]
         asked = [attempt.requested_at or 0 for attempt in attempts if not attempt.by_pulumi]
-        return max(asked, default=0) + self.pace.request
+        return max(asked, default=0) + self.timeouts.request
 
     def _sweep(self, slots: list[Slot]) -> list[str]:
         """Delete what is there, and say what was."""

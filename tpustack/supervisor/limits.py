@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.record.ledger import Attempt, Run
 from tpustack.record.plan import QUEUED, Limits, Slot
 from tpustack.supervisor import backstop
 from tpustack.supervisor.fleet import ABSENT, GOING, LOST, UNKNOWN, UP
 from tpustack.supervisor.observe import SlotView
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,15 @@ class Reached:
     advice: str
 
 
-def charge(attempt: Attempt, slot: Slot, view: SlotView, now: float, pace: Pace) -> None:
+def charge(attempt: Attempt, slot: Slot, view: SlotView, now: float, timeouts: Timeouts) -> None:
     """Bill from the last moment the machine was known not to be up until it is known to be gone.
 
     Every doubt counts against the budget. Only timestamps are stored, so a tick that runs twice charges once.
     """
     state = view.machine.state
-    if attempt.booted_at is None and _may_have_booted(attempt, slot, view, now - attempt.unbilled_to > pace.handover):
+    if attempt.booted_at is None and _may_have_booted(
+        attempt, slot, view, now - attempt.unbilled_to > timeouts.handover
+    ):
         attempt.booted_at = now
     if attempt.booted_at is None and state != UNKNOWN:
         attempt.unbilled_to, attempt.billed_to = now, None
@@ -68,11 +70,11 @@ class Budget:
             advice = "If it was extended, change `trc.expires`; to pay, remove `trc`. Then `pulumi up` carries on."
             return Reached("trc.expires", "the TPU Research Cloud grant is about to expire", advice)
         if run.seconds >= limits.max_duration:
-            return _raise("maxDuration", f"the run has had its {span(limits.max_duration)} of machine time")
+            return _raise("maxDuration", f"the run has had its {format_duration(limits.max_duration)} of machine time")
         if self.dollars_left <= 0:
             return _raise("maxCost", f"the stack's runs have spent their ${limits.max_cost:,.2f}")
         if run.waited >= limits.max_wait:
-            return _raise("maxWait", f"the run has waited {span(limits.max_wait)} for a machine")
+            return _raise("maxWait", f"the run has waited {format_duration(limits.max_wait)} for a machine")
         return None
 
     def seconds_left(self, run: Run) -> float:

@@ -95,11 +95,11 @@ def _operation(fleet: Fleet, slot: Slot, attempt: Attempt | None) -> Operation |
 
 def _reports(folder: RunFolder, attempt: Attempt) -> Reports:
     workers = [folder.worker(attempt.number, index) for index in range(len(attempt.heard))]
-    exits = parallel.each(lambda worker: worker.exit.sound(), workers)
+    exits = parallel.each(lambda worker: worker.exit.get_or_none(), workers)
     saved = False
     if all(exit and exit.outcome == SUCCEEDED for exit in exits):
-        snapshots = folder.snapshots.sound()
+        snapshots = folder.snapshots.get_or_none()
         saved = snapshots is not None and snapshots.final and snapshots.attempt == attempt.number
     result = (folder.store.read(folder.result, SHORT_RESULT + 1)[0] or b"") if saved else None
     text = result.decode("utf-8-sig", "replace") if result is not None and len(result) <= SHORT_RESULT else None
-    return Reports(parallel.each(lambda worker: worker.heartbeat.sound(), workers), exits, saved, text)
+    return Reports(parallel.each(lambda worker: worker.heartbeat.get_or_none(), workers), exits, saved, text)

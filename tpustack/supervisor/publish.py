@@ -9,7 +9,7 @@ import logging
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
-from tpustack.cloud.storage import ABSENT, Conflict
+from tpustack.cloud.storage import NO_GENERATION, Conflict
 from tpustack.record import codec
 from tpustack.record.buckets import MANIFEST_BYTES, Results
 from tpustack.record.ledger import Board, Ledger, Status
@@ -46,7 +46,7 @@ class Publication:
             return self.results.store.read(name, MANIFEST_BYTES)
         except ApiError as error:
             log.warning("cannot read %s: %s", name, error)
-            return None, ABSENT
+            return None, NO_GENERATION
 
     def write(self) -> bool:
         """Returns whether everything is now published."""

@@ -20,7 +20,7 @@ from tpustack.supervisor.decide import Actions, decide
 from tpustack.supervisor.fleet import ABSENT, Fleet
 from tpustack.supervisor.observe import observe
 from tpustack.supervisor.publish import Publication
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +30,11 @@ class Supervisor:
         self,
         api: Api,
         control: str,
-        pace: Pace,
+        timeouts: Timeouts,
         clock: Callable[[], float] = time.time,
         store: Callable[[Api, str], Store] = Store,
     ) -> None:
-        self.api, self.pace, self.clock, self.store = api, pace, clock, store
+        self.api, self.timeouts, self.clock, self.store = api, timeouts, clock, store
         self.control = Control(store(api, control))
         self.fleet = Fleet(api)
 
@@ -45,7 +45,7 @@ class Supervisor:
             return True
         results = Results(self.store(self.api, ledger.bucket))
         seen = observe(self.api, self.control, results, ledger, self.clock)
-        actions = decide(ledger, seen, self.pace)
+        actions = decide(ledger, seen, self.timeouts)
         publication = None if ledger.retired else Publication(results, ledger)
         try:
             self.control.ledger.put(ledger, generation)

@@ -8,7 +8,7 @@ FUNCTION_TIMEOUT = 55
 
 
 @dataclass(frozen=True)
-class Pace:
+class Timeouts:
     tick: float
 
     @property

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tpustack.formatting import span
+from tpustack.formatting import format_duration
 from tpustack.record.ledger import FAILED, INTERRUPTED, STALLED, SUCCEEDED, Attempt
 from tpustack.record.plan import Limits
 from tpustack.record.reports import CANCELLED
 from tpustack.supervisor.fleet import ABSENT, GOING, LOST, QUOTA, UP
 from tpustack.supervisor.observe import Reports, SlotView
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 
 READ_LOGS = "Read `tpustack logs`. Then mend the cause and run `pulumi up`, or try again with `tpustack retry`."
 
@@ -31,7 +31,9 @@ def succeeded(view: SlotView) -> bool:
     return view.reports is not None and view.reports.results_saved
 
 
-def judge(attempt: Attempt, view: SlotView, limits: Limits, now: float, pace: Pace, crowded: bool) -> Verdict | None:
+def judge(
+    attempt: Attempt, view: SlotView, limits: Limits, now: float, timeouts: Timeouts, crowded: bool
+) -> Verdict | None:
     """Quota that a sweep's other machines hold, `crowded`, comes back by waiting."""
     if succeeded(view):
         return SUCCESS
@@ -49,7 +51,9 @@ def judge(attempt: Attempt, view: SlotView, limits: Limits, now: float, pace: Pa
         return None
     return (
         _from_exits(view.reports)
-        or (_from_silence(attempt, attempt.booted_at, view.reports, now, pace) if view.machine.state == UP else None)
+        or (
+            _from_silence(attempt, attempt.booted_at, view.reports, now, timeouts) if view.machine.state == UP else None
+        )
         or _from_stall(view.reports, limits)
     )
 
@@ -71,22 +75,26 @@ def _from_exits(reports: Reports) -> Verdict | None:
     return Verdict(FAILED, "the job exited with 0, but its results are not in the bucket", READ_LOGS, retryable=True)
 
 
-def _from_silence(attempt: Attempt, booted_at: float, reports: Reports, now: float, pace: Pace) -> Verdict | None:
+def _from_silence(
+    attempt: Attempt, booted_at: float, reports: Reports, now: float, timeouts: Timeouts
+) -> Verdict | None:
     for index, (heard, heartbeat, exit) in enumerate(
         zip(attempt.heard, reports.heartbeats, reports.exits, strict=True)
     ):
         if exit:
             continue
-        if heard is None and now - booted_at > pace.boot:
-            reason = f"{_host(index, reports)}the agent did not report within {span(pace.boot)} of the boot"
+        if heard is None and now - booted_at > timeouts.boot:
+            reason = (
+                f"{_host(index, reports)}the agent did not report within {format_duration(timeouts.boot)} of the boot"
+            )
             advice = (
                 "The startup script failed, or the machine cannot reach the bucket. To see which, set `keepAlive`, run "
                 "`pulumi up` and `tpustack retry`, then `tpustack ssh` and `sudo journalctl -u google-startup-scripts "
                 "-u tpustack`."
             )
             return Verdict(FAILED, reason, advice, retryable=True)
-        if heard is not None and now - heard > pace.silence:
-            reason = f"{_host(index, reports)}the host has been silent for {span(now - heard)}"
+        if heard is not None and now - heard > timeouts.silence:
+            reason = f"{_host(index, reports)}the host has been silent for {format_duration(now - heard)}"
             return Verdict(INTERRUPTED, reason, tail=heartbeat.tail if heartbeat else [])
     return None
 
@@ -99,7 +107,7 @@ def _from_stall(reports: Reports, limits: Limits) -> Verdict | None:
         return None
     if min(beat.at for beat in working) - max(beat.progress_at for beat in beats) <= limits.stall_timeout:
         return None
-    reason = f"no new log line, metric or file for {span(limits.stall_timeout)} (stallTimeout)"
+    reason = f"no new log line, metric or file for {format_duration(limits.stall_timeout)} (stallTimeout)"
     advice = (
         "If the job is only quiet, raise `stallTimeout` or set it to `off`, and run `pulumi up`. Then `tpustack retry`."
     )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tpustack.cloud.api import Api, ApiError
 from tpustack.cloud.storage import Store
 from tpustack.spec.problems import BadInput
-from tpustack.supervisor.timeouts import Pace
+from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace import rehearsal_process
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ SIGN_IN = "Run `gcloud auth application-default login`, or try the stack with no
 @dataclass(frozen=True)
 class Connection:
     api: Api
-    pace: Pace
+    timeouts: Timeouts
     credentials: Any = None  # google-auth's; the rehearsal has a plain token
 
     def store(self, bucket: str) -> Store:
@@ -43,7 +43,7 @@ def connect(local: bool, root: Path) -> Connection:
     if local:
         address = rehearsal_process.lease(root)
         api = Api(lambda: {"Authorization": f"Bearer {address.token}"}, address.endpoint)
-        return Connection(api, Pace(address.tick))
+        return Connection(api, Timeouts(address.tick))
     import google.auth.exceptions
     import google.auth.transport.requests
 
@@ -61,7 +61,7 @@ def connect(local: bool, root: Path) -> Connection:
             raise ApiError(0, f"cannot reach Google's sign-in service: {error}") from None
         return found
 
-    return Connection(Api(headers), Pace(60), credentials)
+    return Connection(Api(headers), Timeouts(60), credentials)
 
 
 def _default_credentials() -> Any:

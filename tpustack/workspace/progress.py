@@ -4,16 +4,14 @@ import threading
 import time
 from collections.abc import Callable
 
+from rich import filesize
+
 Say = Callable[[str], None]
 EVERY_SECONDS = 2
 
 
-def size(count: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.0f} {unit}" if unit == "bytes" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"
+def format_size(count: float) -> str:
+    return filesize.decimal(int(count))
 
 
 class Progress:
@@ -26,4 +24,4 @@ class Progress:
             self._done += count
             if time.monotonic() - self._said_at > EVERY_SECONDS:
                 self._said_at = time.monotonic()
-                self._say(f"{self._doing}: {size(min(self._done, self._total))} of {size(self._total)}")
+                self._say(f"{self._doing}: {format_size(min(self._done, self._total))} of {format_size(self._total)}")

@@ -9,7 +9,7 @@ import re
 from tpustack.spec.catalog.accelerators import CPU, TPU, Accelerator
 
 DATE = "2026-11"
-# For a region that the tables lack. The dearest that we know, v5e in europe-west4, is 1.30 times us-central1.
+# For a region that the tables lack. The highest that we know, v5e in europe-west4, is 1.30 times us-central1.
 ELSEWHERE = 1.35
 CHIP_HOUR = {
     "v2": {"us-central1": 1.125},

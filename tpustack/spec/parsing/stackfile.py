@@ -95,11 +95,11 @@ def with_engine(file: StackFile, engine: Mapping[str, str]) -> StackFile:
     return replace(file, problems=[*file.problems, *problems])
 
 
-def fragile(value: object, key: str = "") -> Iterator[tuple[str, str]]:
+def unquoted_numbers(value: object, key: str = "") -> Iterator[tuple[str, str]]:
     """Unquoted text that `pulumi stack init` or `pulumi config set` would rewrite as another number."""
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from fragile(item, f"{key}.{name}".lstrip("."))
+            yield from unquoted_numbers(item, f"{key}.{name}".lstrip("."))
     elif isinstance(value, Bare):
         is_number = re.search("params|cost|price", key, re.I)
         if re.fullmatch(r"0\d+" if is_number else r"0\d+|\d+\.\d*0", value):

@@ -23,17 +23,17 @@ _ELSEWHERE = {
 
 
 def validate(config: dict[str, Any]) -> tuple[Settings, set[str], list[Problem]]:
-    """The settings that are sound, the keys that are not, and why. Later checks can then still look at the rest."""
-    config = Settings.spelt(config)
+    """The settings that are valid, the keys that are not, and why. Later checks can then still look at the rest."""
+    config = Settings.with_canonical_keys(config)
     try:
         return Settings.model_validate(config), set(), []
     except ValidationError as failure:
         errors = failure.errors()
     refused = {str(error["loc"][0]) for error in errors}
-    sound = Settings.model_validate({key: value for key, value in config.items() if key not in refused})
+    valid = Settings.model_validate({key: value for key, value in config.items() if key not in refused})
     # A misspelt key should not be reported again as a missing one.
     meant = {match for key in refused for match in re.findall(r"Did you mean (\S+)\?", _unknown(key, Settings))}
-    return sound, refused | meant, [_problem(error) for error in errors]
+    return valid, refused | meant, [_problem(error) for error in errors]
 
 
 def _problem(error: Mapping[str, Any]) -> Problem:

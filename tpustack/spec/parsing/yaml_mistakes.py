@@ -1,4 +1,4 @@
-"""Slips of layout that are still valid YAML, and so mean something else than was meant."""
+"""Mistakes of indentation and spacing that are still valid YAML, but change its meaning."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +9,8 @@ from tpustack.spec.settings import Settings, fold
 from tpustack.spec.sweep import ACCELERATOR
 
 
-def slips(config: dict[str, Any]) -> Iterator[Problem]:
-    for key, value in Settings.spelt(config).items():
+def layout_mistakes(config: dict[str, Any]) -> Iterator[Problem]:
+    for key, value in Settings.with_canonical_keys(config).items():
         yield from _within(key, value)
 
 
