@@ -29,7 +29,7 @@ from tpustack.record.reports import WORKING, Exit, Heartbeat, Snapshots
 from tpustack.rehearsal.cloud import Cloud
 from tpustack.rehearsal.machines import Machine
 from tpustack.rehearsal.web import Server
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace import rehearsal_process

@@ -134,14 +134,14 @@ class Experiment(pulumi.ComponentResource):
         return made
 
     def _declare_job(self, launch: Launch, storage: list[pulumi.Resource], network: list[pulumi.Resource]) -> None:
-        stack, slots, home = self._stack, self._slots, control_region(self._stack.region)
+        stack, slots, region = self._stack, self._slots, control_region(self._stack.region)
         for warning in run_ending_warnings(launch, slots, self._found, self._results):
             pulumi.log.warn(warning)
         rights = (identity.COMPUTE_PERMISSIONS if slot.kind == INSTANCE else identity.TPU_PERMISSIONS for slot in slots)
         control = Bucket(
             "control",
             project=stack.project,
-            region=home,
+            region=region,
             bucket_name=stack.control,
             keep=False,
             force_destroy=True,
@@ -164,9 +164,9 @@ class Experiment(pulumi.ComponentResource):
         )
         settled = Pause("accounts", self._connection.timeouts.settle, self._after(accounts))
         supervisor = Supervisor(
-            f"supervisor-{home}",
+            f"supervisor-{region}",
             project=stack.project,
-            region=home,
+            region=region,
             prefix=stack.names.base,
             control_bucket=stack.control,
             account=accounts.supervisor_email,

@@ -14,10 +14,12 @@ from pulumi.runtime.config import get_config_env
 from tpustack.cloud.api import ApiError
 from tpustack.components.dynamic import Pin
 from tpustack.record.codec import Unreadable
-from tpustack.spec.experiment import Experiment, load
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
 from tpustack.spec.summary import cost_line, ongoing_line
+from tpustack.spec.warnings import stack_warnings
 from tpustack.workspace import connection, pulumi_cli
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ def main(stack: Experiment | None = None) -> None:
         pulumi.log.info(
             "Rehearsal: this stack runs on this computer. Nothing is rented, and costs are what it would be."
         )
-    for warning in stack.warnings():
+    for warning in stack_warnings(stack):
         pulumi.log.warn(warning)
     if stack.has_job:
         pulumi.log.info(cost_line(stack))

@@ -29,7 +29,7 @@ from tpustack.deploy import machine
 from tpustack.doctor.findings import OK, PROBLEM
 from tpustack.formatting import format_duration
 from tpustack.record.ledger import ENDED, SUCCEEDED
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
 from tpustack.supervisor import fleet

@@ -92,7 +92,7 @@ class Report:
             "date": time.strftime("%Y-%m-%d", time.gmtime()),
             "versions": ", ".join(f"{each} {metadata.version(each)}" for each in ("tpustack", "pulumi", "pulumi-gcp")),
             "computer": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
-            "machine": f"spot {stack.accelerator.name} in {stack.zone}, {stack.image}",
+            "machine": f"spot {stack.accelerator.name} in {stack.zone}, {stack.runs[0].image}",
             **self.facts,
         }
         lines = [f"tpustack acceptance test: {'PASSED' if self.passed else 'FAILED'}"]

@@ -13,7 +13,7 @@ from tpustack.cli.common import examples
 from tpustack.cli.main import app
 from tpustack.deploy.requests import prepare
 from tpustack.spec import sources
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 
 CHECKOUT = Path(__file__).parents[2]

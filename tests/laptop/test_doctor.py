@@ -13,7 +13,7 @@ from tpustack import doctor
 from tpustack.cloud import api
 from tpustack.doctor.quota import tpu_quota
 from tpustack.spec.catalog import accelerators
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.workspace.connection import connect
 

@@ -19,7 +19,7 @@ from tpustack.deploy.preflight import run_preflight
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.uploads import upload
 from tpustack.rehearsal import kinds
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import Problems
 

@@ -11,7 +11,7 @@ from tpustack.record.buckets import Results
 from tpustack.record.ledger import Attempt, Ledger, Run, Status
 from tpustack.runs import table
 from tpustack.runs.views import RunView
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
 

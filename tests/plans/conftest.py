@@ -10,7 +10,7 @@ from tpustack.cli.common import examples
 from tpustack.deploy import code
 from tpustack.rehearsal import kinds
 from tpustack.spec import sources
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.workspace import rehearsal_process
 from tpustack.workspace.connection import connect

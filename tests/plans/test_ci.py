@@ -10,7 +10,7 @@ from tests.support.project import STACK
 from tpustack.cloud import api
 from tpustack.components import Experiment, ci
 from tpustack.rehearsal import kinds
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.workspace.connection import lend_secrets
 

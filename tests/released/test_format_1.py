@@ -13,7 +13,7 @@ from tpustack.record import codec
 from tpustack.record.ledger import Ledger, Status
 from tpustack.record.plan import Index, Plan
 from tpustack.record.reports import Heartbeat
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 
 FOLDER = Path(__file__).parent / "format-1"

@@ -10,7 +10,7 @@ from tpustack.deploy.uploads import upload
 from tpustack.rehearsal import kinds
 from tpustack.review.affected import Affected
 from tpustack.review.assess import Assessor
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import Problems
 

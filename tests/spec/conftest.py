@@ -1,6 +1,6 @@
 import pytest
 
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 
 

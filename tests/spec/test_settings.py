@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from tests.support.stacks import stack
 from tpustack.spec.catalog import accelerators
-from tpustack.spec.experiment import load, locate
+from tpustack.spec.loading import load, locate
 from tpustack.spec.names import Names
 from tpustack.spec.parsing import stackfile, values
 from tpustack.spec.problems import BadInput, Problems
 from tpustack.spec.settings import Settings
+from tpustack.spec.warnings import stack_warnings
 
 quick = settings(derandomize=True, max_examples=300, deadline=None)
 CLEAN = """\
@@ -100,7 +101,7 @@ def test_an_ambiguous_or_broken_file_is_refused_with_its_cause(read, saved, caus
     ],
 )
 def test_a_run_that_ends_within_its_warm_up_is_warned_of_once(read, workload, setting, warned):
-    warnings = read(stack("data: gs://corpus/text", setting, job=f"workload: {workload}")).warnings()
+    warnings = stack_warnings(read(stack("data: gs://corpus/text", setting, job=f"workload: {workload}")))
     found = [each for each in warnings if "warm-up" in each]
     assert len(found) == bool(warned)
     assert all(each.startswith(f"params.{warned}") for each in found)
@@ -108,7 +109,7 @@ def test_a_run_that_ends_within_its_warm_up_is_warned_of_once(read, workload, se
 
 def test_a_setting_indented_under_params_is_pointed_out(read):
     mistakes = ("params:", "  seed: 1", "  tpustack:maxCost: 5")
-    assert any("tpustack:maxCost: is indented too far" in each for each in read(stack(*mistakes)).warnings())
+    assert any("tpustack:maxCost: is indented too far" in each for each in stack_warnings(read(stack(*mistakes))))
     with pytest.raises(Problems, match="1 problem:\n  tpustack:maxCost: is indented too far"):
         read(stack(*mistakes, job="workload: mnist"))
 
@@ -142,15 +143,15 @@ def test_missing_data_is_met_with_what_may_have_been_meant(read, tmp_path, typed
 )
 def test_a_forgotten_electra_task_is_warned_of(read, accelerator, data, params, meant):
     experiment = read(stack(f"data: {data}", f"params: {params}", accelerator=accelerator, job="workload: electra"))
-    assert [each.split()[-1] for each in experiment.warnings() if "Did you mean task" in each] == meant
+    assert [each.split()[-1] for each in stack_warnings(experiment) if "Did you mean task" in each] == meant
 
 
 def test_values_count_as_typed(read):
     params = "params: {code: 012345, rate: 1e-3, size: 1.0, flag: no, text: '7', on: true}"
     experiment = read(stack("tfVersion: 2.10", "env: {VERSION: 3.10, ZIP: 012345}", params))
-    assert experiment.image == "tpu-vm-tf-2.10.0"
+    assert experiment.runs[0].image == "tpu-vm-tf-2.10.0"
     assert experiment.settings.env == {"VERSION": "3.10", "ZIP": "012345"}
-    warned = [warning.partition(":")[0] for warning in experiment.warnings()]
+    warned = [warning.partition(":")[0] for warning in stack_warnings(experiment)]
     assert warned == ["gcp", "tfVersion", "env.VERSION", "env.ZIP", "params.code"]
     assert json.dumps(experiment.settings.params) == (
         '{"code": "012345", "rate": 0.001, "size": 1.0, "flag": "no", "text": "7", "on": true}'
@@ -190,7 +191,7 @@ def test_accelerators(typed, api_name, hosts, devices):
     ],
 )
 def test_tf_version_picks_the_runtime(read, accelerator, version, runtime):
-    assert read(stack(f"tfVersion: {version or ''}", accelerator=accelerator)).image == runtime
+    assert read(stack(f"tfVersion: {version or ''}", accelerator=accelerator)).runs[0].image == runtime
 
 
 MNIST = {"job": "workload: mnist"}

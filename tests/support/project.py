@@ -17,7 +17,7 @@ from tpustack.cli.init import init
 from tpustack.deploy import machine
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.uploads import upload
-from tpustack.spec.experiment import load, locate
+from tpustack.spec.loading import load, locate
 from tpustack.spec.parsing import stackfile
 from tpustack.workspace import pulumi_cli, rehearsal_process
 from tpustack.workspace.connection import connect, lend_secrets

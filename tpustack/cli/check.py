@@ -9,9 +9,10 @@ from tpustack.compiler.report import sections
 from tpustack.compiler.stack import UTILISATION, Outcome, compile_stack
 from tpustack.deploy.requests import Launch, prepare
 from tpustack.spec import summary
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing.stackfile import stack_names
 from tpustack.spec.problems import BadInput, Problems
+from tpustack.spec.warnings import stack_warnings
 from tpustack.workspace.progress import format_size
 
 CompileOption = Annotated[
@@ -49,7 +50,7 @@ def check(
         print(json.dumps({"ok": False, "problems": [vars(problem) for problem in refused.problems]}, indent=2))
         raise typer.Exit(BAD_INPUT) from None
     outcome = compile_stack(experiment, utilisation or UTILISATION, say) if compiles else Outcome()
-    lines, warnings = dict(summary.lines(experiment)), [*experiment.warnings(), *outcome.warnings]
+    lines, warnings = dict(summary.lines(experiment)), [*stack_warnings(experiment), *outcome.warnings]
     lines |= _uploads(launch) if launch else {}
     if as_json:
         shown: dict[str, Any] = {"ok": not outcome.problems, "problems": [vars(each) for each in outcome.problems]}

@@ -16,7 +16,8 @@ from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.record.plan import Index
 from tpustack.runs.views import RunReader, RunView
 from tpustack.spec import sources, sweep
-from tpustack.spec.experiment import Experiment, locate
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import locate
 from tpustack.spec.parsing import stackfile, values
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.problems import BadInput, suggest

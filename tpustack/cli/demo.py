@@ -6,7 +6,7 @@ from pathlib import Path
 from tpustack.cli.common import DeployedStack, exit_for, stack_file
 from tpustack.cli.rehearse import up_and_wait
 from tpustack.cli.status import print_status
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.problems import BadInput
 from tpustack.workspace import rehearsal_process
 from tpustack.workspace.connection import connect

@@ -7,7 +7,7 @@ from tpustack.cli.common import BAD_INPUT, JsonOption, StackOption, say, stack_f
 from tpustack.doctor import Diagnosis, examine
 from tpustack.doctor.running import Running
 from tpustack.formatting import format_duration
-from tpustack.spec.experiment import load, locate
+from tpustack.spec.loading import load, locate
 from tpustack.spec.problems import Problems
 
 

@@ -26,7 +26,7 @@ from tpustack.cli.wait import wait_for
 from tpustack.record.ledger import LIMIT
 from tpustack.rehearsal import faults, seed_resources
 from tpustack.runs.views import RunView
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.workspace import folders, pulumi_cli, rehearsal_process
 from tpustack.workspace.connection import connect
@@ -35,9 +35,10 @@ PROGRAM = """\
 from pathlib import Path
 
 from tpustack.components.program import main
-from tpustack.spec import experiment, stackfile
+from tpustack.spec.loading import load
+from tpustack.spec.parsing import stackfile
 
-main(experiment.load(stackfile.read_file(Path({path!r}), Path({root!r})), {mode!r}))
+main(load(stackfile.read_file(Path({path!r}), Path({root!r})), {mode!r}))
 """
 _FOLLOW_UP = r"`tpustack (logs|pull|wait|retry)|Raise `max"  # advice for a stack that lasts
 FAULT_HELP = "KIND@TIME, from the job's start; each hits the next attempt. " + "; ".join(
@@ -71,7 +72,7 @@ def rehearse(
         cloud.call("POST", "", "/_rehearsal/conditions", body={"faults": [vars(each) for each in wanted]})
         views = up_and_wait(pulumi, deployed, "rehearsal", hide=_FOLLOW_UP)
         if missed := len(wanted) - cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"]:
-            longer = ", or --full" if experiment.quick and experiment.builtin else ""
+            longer = ", or --full" if experiment.quick and experiment.settings.workload else ""
             say(f"{missed} fault(s) never struck, as the job ended first. Give an earlier time{longer}.")
         for view in views if out else []:
             _save(deployed, view, Path(out or "", view.status.id if len(views) > 1 else ""))

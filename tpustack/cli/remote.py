@@ -11,7 +11,7 @@ from tpustack.cli.common import DeployedStack, RunOption, StackOption, WorkerOpt
 from tpustack.deploy import code
 from tpustack.rehearsal.access import LocalAccess
 from tpustack.runs.ssh import Access, Iap, as_job, notebook_address
-from tpustack.spec.experiment import load
+from tpustack.spec.loading import load
 from tpustack.spec.problems import BadInput, InvalidSetting
 
 PORTS = ("8888", "9012")

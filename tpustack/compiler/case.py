@@ -16,7 +16,7 @@ from tpustack.deploy.code import Code
 from tpustack.record.plan import Job
 from tpustack.spec.catalog import chips
 from tpustack.spec.catalog.accelerators import TPU
-from tpustack.spec.experiment import Experiment
+from tpustack.spec.run_spec import RunSpec
 from tpustack.workspace import folders
 from tpustack.workspace.progress import Say
 
@@ -55,7 +55,7 @@ class Measure:
     donated: int | None = None
 
 
-def obstacle(run: Experiment, code: Code) -> str | None:
+def obstacle(run: RunSpec, code: Code) -> str | None:
     """Why this run cannot be compiled."""
     workload, names = run.settings.workload, {file.name for file in code.files}
     if run.accelerator.kind != TPU:
@@ -70,9 +70,9 @@ def obstacle(run: Experiment, code: Code) -> str | None:
 
 
 class Case(contextlib.AbstractContextManager["Case"]):
-    def __init__(self, run: Experiment, code: Code, say: Say) -> None:
+    def __init__(self, run: RunSpec, code: Code, inputs: dict[str, Path], say: Say) -> None:
         self.run, self.code, self.say = run, code, say
-        self.inputs = {name: path.resolve() for name, path in run.local_inputs.items() if path.exists()}
+        self.inputs = {name: path.resolve() for name, path in inputs.items() if path.exists()}
         self.cached = True
         self._held = contextlib.ExitStack()
 

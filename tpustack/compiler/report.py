@@ -9,15 +9,15 @@ from tpustack.formatting import format_duration
 from tpustack.spec import sweep
 from tpustack.spec.catalog import chips
 from tpustack.spec.catalog.chips import GIB
-from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import Problem
+from tpustack.spec.run_spec import RunSpec
 
 SMALL_STEP_SECONDS = 1e-3
 
 
 @dataclass(frozen=True)
 class Report:
-    run: Experiment
+    run: RunSpec
     measure: Measure
     utilisation: float  # percent
     cached: bool
@@ -141,11 +141,11 @@ def sections(reports: list[Report]) -> Iterator[tuple[str, list[tuple[str, str]]
         yield f"The step {verdict} {first.title}, by {first.measure.compiler}.", [*shared, *lines]
 
 
-def title(run: Experiment) -> str:
+def title(run: RunSpec) -> str:
     return run.accelerator.name + (f" with {values}" if (values := _values(run)) else "")
 
 
-def _values(run: Experiment) -> str:
+def _values(run: RunSpec) -> str:
     return sweep.label({name: value for name, value in run.values.items() if name != sweep.ACCELERATOR})
 
 

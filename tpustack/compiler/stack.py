@@ -34,7 +34,7 @@ def compile_stack(experiment: Experiment, utilisation: float, say: Say) -> Outco
             reasons[title(run)] = why
             continue
         try:
-            with Case(run, gathered, say) as case:
+            with Case(run, gathered, experiment.local_inputs, say) as case:
                 if measure := case.measure():
                     outcome.reports.append(_report(case, Report(run, measure, utilisation, case.cached)))
                 else:

@@ -14,7 +14,8 @@ from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.record.plan import Input
 from tpustack.spec import sources
 from tpustack.spec.catalog import prices
-from tpustack.spec.experiment import Experiment, locate
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import locate
 from tpustack.spec.parsing.stackfile import read_stack
 from tpustack.spec.problems import BadInput, InvalidSetting
 from tpustack.spec.settings import Data
@@ -110,7 +111,7 @@ class Resolver:
             if lenient and missing_data.is_absent(top):
                 raise OutOfReach
             files = list(itertools.islice(file_tree.walk(top), MOST_FILES + 1))
-            fits = data.mode == "stream" or sum(file.size for file in files) <= self.experiment.room_for_data
+            fits = data.mode == "stream" or sum(file.size for file in files) <= self.experiment.runs[0].room_for_data
             hashed = self.connection is not None and len(files) <= MOST_FILES and fits  # or it is about to be refused
             sums = file_tree.checksums(files, self.say, top) if hashed else {}
         except OSError as error:

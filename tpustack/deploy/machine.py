@@ -10,26 +10,27 @@ from tpustack.deploy import file_tree
 from tpustack.deploy.bundles import Bundle
 from tpustack.record.plan import CONTROL_KEY, INSTANCE, NODE, QUEUED, SLOT_KEY, Machine, Slot
 from tpustack.spec.catalog.accelerators import GPU, TPU
-from tpustack.spec.experiment import BOOT_DISK_GB, Experiment
+from tpustack.spec.experiment import Experiment
 from tpustack.spec.names import control_region
+from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
 from tpustack.spec.sweep import ACCELERATOR
 
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # the account's grants are what limit it
 OWNER_LABEL, PRICE_LABEL = "tpustack-owner", "tpustack-cents"  # for `tpustack doctor`
 
 
-def kind_of(run: Experiment) -> str:
+def kind_of(run: RunSpec) -> str:
     return INSTANCE if run.accelerator.kind != TPU else QUEUED if run.settings.queued else NODE
 
 
 def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
     """As many as can be filled at once. `existing` ones stay if they can, as a run may be live in them."""
-    project, base, home = stack.project, stack.names.base, control_region(stack.region)
+    project, base, region = stack.project, stack.names.base, control_region(stack.region)
     slots = {}
     for kind, runs in collections.Counter(map(kind_of, stack.runs)).items():
         pool = f"{base}-{'vm' if kind == INSTANCE else 'tpu'}" if ACCELERATOR in stack.settings.sweep else base
         for name in (f"{pool}-{number}" if number else pool for number in range(min(runs, stack.at_once))):
-            backstop = f"projects/{project}/locations/{home}/jobs/{name}-backstop"
+            backstop = f"projects/{project}/locations/{region}/jobs/{name}-backstop"
             slots[name] = Slot(kind, project, stack.zone, name, backstop)
     if all(each.zone == stack.zone and slots.get(each.name, each) == each for each in existing):
         slots = {each.name: each for each in existing} | slots
@@ -51,73 +52,71 @@ def shape(machine: Machine) -> dict[str, Any]:
     return body | {"labels": {"tpustack": body["labels"]["tpustack"]}}
 
 
-def job_account(experiment: Experiment) -> str:
-    return f"{experiment.names.account_prefix}-job@{experiment.project}.iam.gserviceaccount.com"
+def job_account(stack: Experiment) -> str:
+    return f"{stack.names.account_prefix}-job@{stack.project}.iam.gserviceaccount.com"
 
 
-def network_paths(experiment: Experiment) -> tuple[str, str]:
-    network, names, project = experiment.settings.network, experiment.names, experiment.project
-    subnetwork = network.subnetwork or network.existing or names.subnetwork(experiment.region)
+def network_paths(stack: Experiment) -> tuple[str, str]:
+    network, names, project = stack.settings.network, stack.names, stack.project
+    subnetwork = network.subnetwork or network.existing or names.subnetwork(stack.region)
     return (
         f"projects/{project}/global/networks/{network.existing or names.base}",
-        f"projects/{project}/regions/{experiment.region}/subnetworks/{subnetwork}",
+        f"projects/{project}/regions/{stack.region}/subnetworks/{subnetwork}",
     )
 
 
-def disk_path(experiment: Experiment) -> str | None:
-    if (disk := experiment.settings.disk) is None:
+def disk_path(stack: Experiment) -> str | None:
+    if (disk := stack.settings.disk) is None:
         return None
-    return f"projects/{experiment.project}/zones/{experiment.zone}/disks/{disk.existing or experiment.names.disk}"
+    return f"projects/{stack.project}/zones/{stack.zone}/disks/{disk.existing or stack.names.disk}"
 
 
-def describe(experiment: Experiment, agent: Bundle, owner: str) -> Machine:
-    accelerator = experiment.accelerator
-    use = None if not experiment.settings.disk else "format" if experiment.writes_disk else "read-only"
+def describe(stack: Experiment, run: RunSpec, agent: Bundle, owner: str) -> Machine:
+    accelerator = run.accelerator
+    use = None if not run.settings.disk else "format" if run.writes_disk else "read-only"
     metadata = {
-        "startup-script": startup_scripts.render(
-            startup_scripts.Boot(experiment.bucket, agent.name, agent.sha256, use)
-        ),
-        CONTROL_KEY: experiment.control,
-        SLOT_KEY: experiment.names.base,
+        "startup-script": startup_scripts.render(startup_scripts.Boot(stack.bucket, agent.name, agent.sha256, use)),
+        CONTROL_KEY: stack.control,
+        SLOT_KEY: stack.names.base,
         "enable-oslogin": "TRUE",  # or `gcloud ssh` would write keys into this map
         "enable-guest-attributes": "TRUE",  # IAP tunnels to a TPU read its host keys from them
     }
-    body = (_node if accelerator.kind == TPU else _instance)(experiment, metadata)
-    body["labels"] = experiment.names.labels | {OWNER_LABEL: owner, PRICE_LABEL: str(round(experiment.price * 100))}
-    grant = (accelerator.family, accelerator.chips) if experiment.settings.trc else ("", 0)
-    return Machine(accelerator.name, accelerator.hosts, experiment.price, body, kind_of(experiment), *grant)
+    body = (_node if accelerator.kind == TPU else _instance)(stack, run, metadata)
+    body["labels"] = stack.names.labels | {OWNER_LABEL: owner, PRICE_LABEL: str(round(run.price * 100))}
+    grant = (accelerator.family, accelerator.chips) if run.settings.trc else ("", 0)
+    return Machine(accelerator.name, accelerator.hosts, run.price, body, kind_of(run), *grant)
 
 
-def _disk_mode(experiment: Experiment) -> str:
-    return "READ_WRITE" if experiment.writes_disk else "READ_ONLY"
+def _disk_mode(run: RunSpec) -> str:
+    return "READ_WRITE" if run.writes_disk else "READ_ONLY"
 
 
-def _node(experiment: Experiment, metadata: dict[str, str]) -> dict[str, Any]:
-    settings, (network, subnetwork) = experiment.settings, network_paths(experiment)
+def _node(stack: Experiment, run: RunSpec, metadata: dict[str, str]) -> dict[str, Any]:
+    settings, (network, subnetwork) = run.settings, network_paths(stack)
     node: dict[str, Any] = {
-        "acceleratorType": experiment.accelerator.api_name,
-        "runtimeVersion": experiment.image,
+        "acceleratorType": run.accelerator.api_name,
+        "runtimeVersion": run.image,
         "networkConfig": {
             "network": network,
             "subnetwork": subnetwork,
             "enableExternalIps": settings.network.external_ips,
         },
-        "serviceAccount": {"email": job_account(experiment), "scope": SCOPES},
+        "serviceAccount": {"email": job_account(stack), "scope": SCOPES},
         "metadata": metadata,
-        "tags": [experiment.names.base],
+        "tags": [stack.names.base],
     }
     if settings.spot or settings.reserved:
         node["schedulingConfig"] = {"spot" if settings.spot else "reserved": True}
-    if disk := disk_path(experiment):
-        node["dataDisks"] = [{"sourceDisk": disk, "mode": _disk_mode(experiment)}]
+    if disk := disk_path(stack):
+        node["dataDisks"] = [{"sourceDisk": disk, "mode": _disk_mode(run)}]
     return node
 
 
-def _instance(experiment: Experiment, metadata: dict[str, str]) -> dict[str, Any]:
-    settings, accelerator, zone = experiment.settings, experiment.accelerator, f"zones/{experiment.zone}"
-    network, subnetwork = network_paths(experiment)
+def _instance(stack: Experiment, run: RunSpec, metadata: dict[str, str]) -> dict[str, Any]:
+    settings, accelerator, zone = run.settings, run.accelerator, f"zones/{run.zone}"
+    network, subnetwork = network_paths(stack)
     boot = {
-        "sourceImage": experiment.image,
+        "sourceImage": run.image,
         "diskSizeGb": str(settings.boot_disk_gb or BOOT_DISK_GB),
         "diskType": f"{zone}/diskTypes/pd-balanced",
     }
@@ -127,22 +126,20 @@ def _instance(experiment: Experiment, metadata: dict[str, str]) -> dict[str, Any
     if settings.spot:
         scheduling |= {"provisioningModel": "SPOT", "preemptible": True, "instanceTerminationAction": "DELETE"}
     instance: dict[str, Any] = {
-        "name": experiment.names.base,
+        "name": stack.names.base,
         "machineType": f"{zone}/machineTypes/{settings.machine_type or accelerator.api_name}",
         "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot}],
         "networkInterfaces": [{"network": network, "subnetwork": subnetwork}],
         "scheduling": {**scheduling, "automaticRestart": not settings.spot},
-        "serviceAccounts": [{"email": job_account(experiment), "scopes": SCOPES}],
+        "serviceAccounts": [{"email": job_account(stack), "scopes": SCOPES}],
         "metadata": {"items": [{"key": key, "value": value} for key, value in sorted(metadata.items())]},
-        "tags": {"items": [experiment.names.base]},
+        "tags": {"items": [stack.names.base]},
     }
     if settings.network.external_ips:
         instance["networkInterfaces"][0]["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT"}]
     if accelerator.family == "t4":  # the others come with their machine type
         kind = f"{zone}/acceleratorTypes/nvidia-tesla-t4"
         instance["guestAccelerators"] = [{"acceleratorType": kind, "acceleratorCount": accelerator.chips}]
-    if disk := disk_path(experiment):
-        instance["disks"].append(
-            {"source": disk, "deviceName": startup_scripts.DISK_DEVICE, "mode": _disk_mode(experiment)}
-        )
+    if disk := disk_path(stack):
+        instance["disks"].append({"source": disk, "deviceName": startup_scripts.DISK_DEVICE, "mode": _disk_mode(run)})
     return instance

@@ -13,9 +13,11 @@ from tpustack.deploy.code import Code
 from tpustack.deploy.inputs import Resolved, Resolver
 from tpustack.record.plan import Index, Job, Limits, Plan, Request
 from tpustack.spec import sweep, trc
-from tpustack.spec.experiment import Experiment, builtin_problems
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import builtin_problems
 from tpustack.spec.names import slug
 from tpustack.spec.problems import InvalidSetting, Problem, Problems, suggest
+from tpustack.spec.run_spec import RunSpec
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.connection import Connection
 from tpustack.workspace.progress import Say, format_size
@@ -35,7 +37,7 @@ class Launch:
         return Plan.of(epoch, _limits(stack, timeouts), self.requests, pulumi_launches)
 
     def index(self, stack: Experiment) -> Index:
-        values = [list(run.values.values()) for run in stack.members]
+        values = [list(run.values.values()) for run in stack.runs if stack.settings.sweep]
         return Index([request.id for request in self.requests], list(stack.settings.sweep), values)
 
 
@@ -54,14 +56,14 @@ def prepare(experiment: Experiment, connection: Connection | None, say: Say, own
             problems.append(invalid.problem)
     problems += (problem for run in experiment.machines for problem in _space_problems(run, inputs))
     problems += _script_problems(experiment, gathered) if gathered else ()
-    if gathered and gathered.folder and experiment.settings.git and experiment.builtin:
+    if gathered and gathered.folder and experiment.settings.git and experiment.settings.workload:
         present = {} if experiment.lenient else experiment.local_inputs
         problems += builtin_problems(experiment.runs, {**present, ".": gathered.folder})
     if problems or gathered is None:
         raise Problems(experiment.file.path.name, problems)
     agent, owner = bundles.agent(), owner or _user()
     made = {
-        run.accelerator: (_job(run, gathered, inputs), machine.describe(run, agent, owner))
+        run.accelerator: (_job(experiment, run, gathered, inputs), machine.describe(experiment, run, agent, owner))
         for run in experiment.machines
     }
     requests: dict[str, Request] = {}
@@ -86,18 +88,20 @@ def _user() -> str:
 
 def _limits(stack: Experiment, timeouts: Timeouts) -> Limits:
     """With the two that follow from the supervisor's pace."""
-    s, limits = stack.settings, stack.limits
-    if s.max_cost and stack.at_once > 1:  # what one machine overshoots by would be spent many times over
-        limits = replace(limits, reserve=min(stack.hourly_cost * RESERVE_TICKS * timeouts.tick / 3600, s.max_cost / 2))
-    if s.trc:
-        limits = replace(limits, ends_at=s.trc.expires - trc.MARGIN_TICKS * timeouts.tick)
+    settings, limits = stack.settings, stack.limits
+    if settings.max_cost and stack.at_once > 1:  # what one machine overshoots by would be spent many times over
+        limits = replace(
+            limits, reserve=min(stack.hourly_cost * RESERVE_TICKS * timeouts.tick / 3600, settings.max_cost / 2)
+        )
+    if settings.trc:
+        limits = replace(limits, ends_at=settings.trc.expires - trc.MARGIN_TICKS * timeouts.tick)
     return limits
 
 
-def _space_problems(experiment: Experiment, inputs: list[Resolved]) -> Iterator[Problem]:
-    copied, room = sum(each.size for each in inputs if not each.input.stream), experiment.room_for_data
+def _space_problems(run: RunSpec, inputs: list[Resolved]) -> Iterator[Problem]:
+    copied, room = sum(each.size for each in inputs if not each.input.stream), run.room_for_data
     if copied > room:
-        disk = f"set disk: {{sizeGb: {int(copied * 1.2 / 1e9) + 10}}}, or " if experiment.writes_disk else ""
+        disk = f"set disk: {{sizeGb: {int(copied * 1.2 / 1e9) + 10}}}, or " if run.writes_disk else ""
         yield Problem(
             "data", format_size(copied), f"will not fit the disk's {format_size(room)}. Either {disk}use mode: stream."
         )
@@ -119,9 +123,9 @@ def _script_problems(experiment: Experiment, gathered: Code) -> Iterator[Problem
         yield Problem("run", settings.run, f"needs {match[1]}, which is not among the files to upload. {hint}")
 
 
-def _job(experiment: Experiment, gathered: Code, inputs: list[Resolved]) -> Job:
-    settings = experiment.settings
-    framework = experiment.framework or gathered.framework()
+def _job(stack: Experiment, run: RunSpec, gathered: Code, inputs: list[Resolved]) -> Job:
+    settings = run.settings
+    framework = run.framework or gathered.framework()
     locks = []
     if settings.workload not in (None, "notebook"):
         release = (settings.tf_version or frameworks.TENSORFLOW).rpartition(".")[0]
@@ -129,8 +133,8 @@ def _job(experiment: Experiment, gathered: Code, inputs: list[Resolved]) -> Job:
     return Job(
         run=settings.run or f"python -m workloads.{settings.workload}",
         code=gathered.name,
-        device_kind=experiment.accelerator.kind,
-        device_count=experiment.accelerator.devices,
+        device_kind=run.accelerator.kind,
+        device_count=run.accelerator.devices,
         python=settings.python,
         framework=framework,
         framework_version=settings.tf_version,
@@ -139,16 +143,16 @@ def _job(experiment: Experiment, gathered: Code, inputs: list[Resolved]) -> Job:
         setup=settings.setup,
         apt=list(settings.apt),
         env=settings.env,
-        secrets=experiment.secrets,
+        secrets=stack.secrets,
         params=settings.params,
         inputs=[each.input for each in inputs],
         resume_from=settings.resume_from,
     )
 
 
-def _identity(experiment: Experiment, job: Job, gathered: Code, inputs: list[Resolved]) -> str:
+def _identity(run: RunSpec, job: Job, gathered: Code, inputs: list[Resolved]) -> str:
     """A hash of code, params, data and framework. Only what is set goes in, so a new setting changes no old id."""
-    settings, builtin = experiment.settings, experiment.builtin
+    settings, builtin = run.settings, run.builtin
     parts = {
         "workload": settings.workload,
         "code": gathered.own,
@@ -163,6 +167,6 @@ def _identity(experiment: Experiment, job: Job, gathered: Code, inputs: list[Res
         "tfVersion": settings.tf_version,
         "resumeFrom": settings.resume_from,
         # Swept values that are not in the params: the accelerator, and what a rehearsal has cut.
-        "swept": {name: v for name, v in experiment.values.items() if sweep.find(settings.params, name) != (True, v)},
+        "swept": {name: v for name, v in run.values.items() if sweep.find(settings.params, name) != (True, v)},
     }
     return file_tree.digest({name: value for name, value in parts.items() if value})

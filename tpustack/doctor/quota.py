@@ -17,8 +17,9 @@ from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, enable, gclo
 from tpustack.doctor.inventory import Inventory, Rented
 from tpustack.doctor.project import Project
 from tpustack.spec.catalog.accelerators import GENERATIONS, GPU, TPU, Accelerator
-from tpustack.spec.experiment import BOOT_DISK_GB, Experiment
+from tpustack.spec.experiment import Experiment
 from tpustack.spec.names import region_of
+from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
 
 _GLOBAL = ("NETWORKS", "ROUTERS", "FIREWALLS", "GPUS_ALL_REGIONS", "CPUS_ALL_REGIONS")
 _OPTIONAL = ("CPUS_ALL_REGIONS",)  # only some projects have it
@@ -61,7 +62,7 @@ def _size(accelerator: Accelerator) -> int:
     return accelerator.chips * GENERATIONS[accelerator.family].per_chip
 
 
-def _at_once(stack: Experiment) -> list[tuple[Experiment, int]]:
+def _at_once(stack: Experiment) -> list[tuple[RunSpec, int]]:
     """A run of each accelerator, and how many such machines there may be."""
     counts = Counter(run.settings.accelerator for run in stack.runs)
 
@@ -125,7 +126,7 @@ def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
     stack = project.stack
     if not (tpus := [(run, count) for run, count in _at_once(stack) if run.accelerator.kind == TPU]):
         return
-    if stack.settings.reserved:
+    if any(run.settings.reserved for run in stack.runs):
         yield Finding("quota", UNKNOWN, "Not checked: a reserved TPU counts against its reservation.")
         return
     path = f"/v1beta1/projects/{project.id}/services/tpu.googleapis.com/consumerQuotaMetrics"
@@ -137,7 +138,7 @@ def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
         metric, prefix = tpu_quota(run.accelerator, run.settings.spot)
         others = [each for each in inventory.machines if each.stack != stack.names.base and _draws_on(each) == metric]
         rooms: list[Room | Finding] = []
-        for scope, place in (("zone", run.zone), ("region", run.region)):
+        for scope, place in (("zone", run.zone), ("region", stack.region)):
             here = [each for each in others if place in (each.zone, region_of(each.zone))]
             taken = sum(_size(each.accelerator) for each in here if each.accelerator)
             id, wanted = f"{prefix}PerProjectPer{scope.title()}ForTPUAPI", _size(run.accelerator) * count
@@ -207,7 +208,7 @@ def _still_wanted(project: Project, inventory: Inventory) -> Counter[str]:
     return +wanted
 
 
-def _machines(run: Experiment, count: int) -> Counter[str]:
+def _machines(run: RunSpec, count: int) -> Counter[str]:
     settings, accelerator = run.settings, run.accelerator
     share = 1 if settings.network.external_ips else permissions.HOSTS_PER_NAT_ADDRESS
     wanted = Counter(IN_USE_ADDRESSES=math.ceil(accelerator.hosts * count / share))

@@ -11,7 +11,8 @@ from tpustack.record.buckets import Results
 from tpustack.record.plan import Index
 from tpustack.rehearsal import kinds
 from tpustack.spec import sources
-from tpustack.spec.experiment import Experiment, locate
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import locate
 from tpustack.spec.parsing.stackfile import read_stack
 from tpustack.spec.problems import BadInput
 from tpustack.workspace import folders, rehearsal_process

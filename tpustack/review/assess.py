@@ -9,9 +9,11 @@ from tpustack.review.affected import Affected
 from tpustack.review.previews import SharedState
 from tpustack.review.report import Cost, StackReview
 from tpustack.spec import summary
-from tpustack.spec.experiment import Experiment, load
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput, Problems
+from tpustack.spec.warnings import stack_warnings
 from tpustack.workspace import pulumi_cli
 from tpustack.workspace.progress import Say
 
@@ -41,7 +43,7 @@ class Assessor:
         try:
             after = load(stackfile.read_file(affected.after, affected.after.parent), lenient=True)
             review.after = _cost(after)
-            review.notes += [*after.warnings(), *_data_problems(after)]
+            review.notes += [*stack_warnings(after), *_data_problems(after)]
             if after.has_job:
                 prepare(after, None, lambda message: None)
             self._plan(before, after, review)

@@ -13,6 +13,7 @@ from tpustack.review import previews
 from tpustack.review.report import ResourceChange, StackReview
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput
+from tpustack.spec.warnings import stack_warnings
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace import folders, pulumi_cli, rehearsal_process
 from tpustack.workspace.connection import connect
@@ -22,9 +23,10 @@ from pathlib import Path
 
 from tpustack.components.program import main
 from tpustack.review.rehearsed_plans import on_stand_in
-from tpustack.spec import experiment, stackfile
+from tpustack.spec.loading import load
+from tpustack.spec.parsing import stackfile
 
-main(on_stand_in(experiment.load(stackfile.read_file(Path({path!r}), Path({root!r})), lenient=True)))
+main(on_stand_in(load(stackfile.read_file(Path({path!r}), Path({root!r})), lenient=True)))
 """
 Declared = dict[str, dict[str, Any]]  # each resource's state, by URN
 
@@ -38,8 +40,9 @@ class Planned:
 
 def on_stand_in(stack: Experiment) -> Experiment:
     """Nothing will run, so unlike in a rehearsal nothing is cut down."""
-    settings = stack.settings.model_copy(update={"target": "local", "resume_from": None})
-    return replace(stack, settings=settings, members=tuple(map(on_stand_in, stack.members)))
+    changes = {"target": "local", "resume_from": None}
+    runs = tuple(replace(run, settings=run.settings.model_copy(update=changes)) for run in stack.runs)
+    return replace(stack, settings=stack.settings.model_copy(update=changes), runs=runs)
 
 
 def rehearse(before: Experiment | None, after: Experiment, review: StackReview) -> None:
@@ -79,7 +82,7 @@ def _plan(stack: Experiment) -> Planned:
             launch = prepare(rehearsed, cloud, lambda message: None) if stack.has_job else None
         finally:
             rehearsal_process.shut_down(root)
-    of_the_stand_in = set(rehearsed.warnings())  # the real stack's warnings are reported with its check
+    of_the_stand_in = set(stack_warnings(rehearsed))  # the real stack's warnings are reported with its check
     notes = [note for note in preview.notes if note not in of_the_stand_in]
     planned = Planned({step["urn"]: step["newState"] for step in preview.steps}, notes=notes)
     if launch:

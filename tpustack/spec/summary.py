@@ -6,6 +6,7 @@ from tpustack.formatting import format_duration
 from tpustack.spec import trc
 from tpustack.spec.catalog import prices
 from tpustack.spec.experiment import Experiment
+from tpustack.spec.run_spec import RunSpec
 
 
 def cost_line(stack: Experiment) -> str:
@@ -67,7 +68,7 @@ def lines(stack: Experiment) -> Iterator[tuple[str, str]]:
     yield from ongoing_costs(stack)
 
 
-def _machine(run: Experiment) -> str:
+def _machine(run: RunSpec) -> str:
     accelerator = run.accelerator
     bought = ", ".join(name for name in ("spot", "reserved", "queued") if getattr(run.settings, name)) or "on demand"
     shape = f"{accelerator.hosts} host(s), {accelerator.devices} device(s)"

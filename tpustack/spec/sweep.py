@@ -107,6 +107,12 @@ def apply(settings: "Settings", chosen: Values) -> "Settings":
     return settings.model_copy(update=changes) if chosen else settings
 
 
+def unapply(run: "Settings", typed: "Settings") -> "Settings":
+    """A run's settings without what `apply` changed: those that all runs of the stack share."""
+    varying = ("params", ACCELERATOR, "machine_type", "boot_disk_gb", "queued", "reserved")
+    return run.model_copy(update={name: getattr(typed, name) for name in varying}) if typed.sweep else run
+
+
 def _with(params: Values, name: str, value: Any) -> Values:
     """`a.b` is `b` in the map `a`, unless `params` itself has a key with that dot."""
     head, dot, rest = name.partition(".")

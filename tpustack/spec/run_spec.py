@@ -1,0 +1,82 @@
+"""One run of a stack: its settings, and the machine that follows from them."""
+
+import math
+from dataclasses import dataclass, field
+
+from tpustack.spec import sweep
+from tpustack.spec.builtins import Builtin
+from tpustack.spec.catalog import prices, runtimes
+from tpustack.spec.catalog.accelerators import Accelerator
+from tpustack.spec.names import region_of
+from tpustack.spec.settings import Settings
+
+REHEARSAL_ZONE = "us-central1-b"
+BOOT_DISK_GB = 100
+SYSTEM_GB = 25  # of a boot disk, for the image and the job's environment
+
+
+def zone_of(settings: Settings) -> str:
+    return settings.zone or REHEARSAL_ZONE
+
+
+def framework_of(settings: Settings) -> str | None:
+    """None where only the job's own requirements can tell."""
+    if settings.tf_version:
+        return "tensorflow"
+    return settings.framework or ("jax" if settings.workload else None)
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    settings: Settings  # the stack's, with this run's swept values in them
+    values: sweep.Values = field(default_factory=dict)
+    stands_for: str | None = None  # the pod that a rehearsal replaced with a smaller one
+
+    @property
+    def accelerator(self) -> Accelerator:
+        assert self.settings.accelerator, "a valid stack with a job has an accelerator"
+        return self.settings.accelerator
+
+    @property
+    def zone(self) -> str:
+        return zone_of(self.settings)
+
+    @property
+    def framework(self) -> str | None:
+        return framework_of(self.settings)
+
+    @property
+    def image(self) -> str:
+        return self.settings.runtime_version or runtimes.image(self.accelerator, self.settings.tf_version)
+
+    @property
+    def builtin(self) -> Builtin | None:
+        if not self.settings.workload:
+            return None
+        return Builtin(self.settings.workload, self.accelerator, self.framework or "jax", bool(self.stands_for))
+
+    @property
+    def writes_disk(self) -> bool:
+        """A disk that several hosts have at once is read-only for all."""
+        shared_by_runs = bool(self.settings.sweep) and self.settings.max_parallel > 1
+        return self.accelerator.hosts == 1 and not shared_by_runs
+
+    @property
+    def room_for_data(self) -> float:
+        """In bytes. An existing disk's is only known on the machine, which checks again."""
+        disk = self.settings.disk
+        if disk and self.writes_disk:
+            return disk.size_gb * 2**30 * 0.97 if disk.size_gb else math.inf
+        boot_disk_gb = self.settings.boot_disk_gb or BOOT_DISK_GB
+        return max(boot_disk_gb - SYSTEM_GB, 1) * 2**30
+
+    @property
+    def list_price(self) -> float:
+        return prices.hourly(self.accelerator, region_of(self.zone), self.settings.machine_type)
+
+    @property
+    def price(self) -> float:
+        """What an hour of its machine counts for."""
+        if self.settings.trc:
+            return 0.0
+        return self.list_price if self.settings.hourly_price is None else self.settings.hourly_price

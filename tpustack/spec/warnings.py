@@ -1,0 +1,38 @@
+"""Settings that are valid, but seldom meant."""
+
+import time
+from collections.abc import Iterator
+
+from tpustack.spec import sweep
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.parsing.stackfile import unquoted_numbers
+
+
+def stack_warnings(stack: Experiment) -> Iterator[str]:
+    settings = stack.settings
+    for run in stack.machines:
+        accelerator = run.accelerator
+        if accelerator.zones and settings.zone and stack.zone not in accelerator.zones and not settings.trc:
+            yield f"Google lists {accelerator.family} in {', '.join(accelerator.zones)}, but not in {stack.zone}."
+        if accelerator.family == "v6e" and stack.framework == "tensorflow":
+            yield "Users report that TensorFlow does not start on v6e. JAX does, and so does TensorFlow on v5e."
+        if run.stands_for:
+            yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
+    if settings.project == "my-project" and not stack.local:
+        yield "gcp:project is still the example's my-project. Put in your project's id."
+    if settings.max_cost and settings.max_cost < stack.hourly_cost / 6:
+        machines = "this machine" if stack.at_once == 1 else f"{stack.at_once} machines"
+        yield f"maxCost buys under ten minutes of {machines}, and it takes a few to install the job."
+    if settings.trc and (left := settings.trc.expires - time.time()) < settings.max_duration:
+        yield f"The grant expires in {left / 3600:.1f} hours, within maxDuration, and runs stop before it does."
+    if settings.trc and not settings.queued:
+        yield "One user reports that a grant pays only for queued resources. To be safe, set queued: true."
+    if settings.trc and settings.max_cost:
+        yield "maxCost limits nothing here: it counts only machines, and those of the grant are free."
+    if stack.local and sweep.ACCELERATOR in settings.sweep:
+        yield "In a rehearsal this computer stands in for every accelerator, so their speeds cannot be compared."
+    for key, value in unquoted_numbers(stack.file.config):
+        yield f'{key}: put "{value}" in quotes, or `pulumi stack init` and `pulumi config set` will rewrite it.'
+    if any("0.0.0.0/0" in rule.sources for rule in settings.network.allow):
+        yield "network.allow opens ports to the whole internet. `tpustack tunnel` needs no open port."
+    yield from stack.notes
