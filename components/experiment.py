@@ -15,7 +15,7 @@ from tpustack.components.identity import Identity
 from tpustack.components.network import Network
 from tpustack.components.project import NewProject, Project
 from tpustack.components.supervisor import Supervisor
-from tpustack.deploy import machine, permissions
+from tpustack.deploy import machine, notices, permissions
 from tpustack.deploy.preflight import run_preflight
 from tpustack.deploy.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import Launch, prepare
@@ -136,7 +136,7 @@ class Experiment(pulumi.ComponentResource):
     def _declare_job(self, launch: Launch, storage: list[pulumi.Resource], network: list[pulumi.Resource]) -> None:
         stack, slots, region = self._stack, self._slots, control_region(self._stack.region)
         for warning in run_ending_warnings(launch, slots, self._found, self._results):
-            pulumi.log.warn(warning)
+            pulumi.log.warn(notices.tagged(notices.ENDS_RUN, warning))
         rights = (identity.COMPUTE_PERMISSIONS if slot.kind == INSTANCE else identity.TPU_PERMISSIONS for slot in slots)
         control = Bucket(
             "control",

@@ -7,13 +7,13 @@ import pulumi
 
 from tpustack.components.compute_vm import ComputeVm
 from tpustack.components.tpu_vm import TpuVm
-from tpustack.deploy import machine
+from tpustack.deploy import machine, notices
 from tpustack.deploy.requests import Launch
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, LIMIT, RUNNING, SUCCEEDED, Ledger, Run
 from tpustack.record.plan import INSTANCE
 from tpustack.runs import table
-from tpustack.runs.views import Narrator, RunReader
+from tpustack.runs.views import Narrator, RunReader, RunView
 from tpustack.spec.experiment import Experiment
 from tpustack.supervisor import fleet
 from tpustack.workspace.connection import Connection
@@ -34,6 +34,7 @@ class FirstMachine:
         self.results = Results(connection.store(stack.bucket))
         self.reader = RunReader(self.results, stack.names.base, launch.index(stack))
         self.subject = f"The sweep of {len(self.ids):,} runs" if len(self.ids) > 1 else f"Run {self.ids[0]}"
+        self.gives_advice = not stack.rehearsal_mode  # after `tpustack rehearse`, no stack is left to act on
 
     def follow(self, plan: pulumi.Resource) -> None:
         if self.ledger:
@@ -41,8 +42,9 @@ class FirstMachine:
         else:  # after `destroy`
             past = [view.status.history for view in self.reader.views(self.ids)]
         if done := all(run.state == SUCCEEDED for run in past):
-            url = self.results.run(self.ids[0]).url if len(past) == 1 else f"gs://{self.stack.bucket}/runs"
-            pulumi.log.info(f"{self.subject} has already succeeded, so nothing is rented. Results: {url}")
+            url = self.results.run(self.ids[0]).url if len(past) == 1 else self.results.runs_url
+            message = f"{self.subject} has already succeeded, so nothing is rented. Results: {url}"
+            pulumi.log.info(notices.tagged(notices.NOTE, message))
         elif len(past) > 1 and self.ledger:
             new = sum(run_id not in self.ledger.runs for run_id in self.ids)
             pulumi.log.info(f"{new:,} of the sweep's {len(past):,} runs are new.")
@@ -53,7 +55,8 @@ class FirstMachine:
             self.finished: pulumi.Output[None] = plan.urn.apply(lambda _: self._launch(plan, past))
 
     async def _launch(self, plan: pulumi.Resource, past: list[Run]) -> None:
-        if any(run.state not in ENDED - {LIMIT} or run.resumes_on_up for run in past):
+        will_run = any(run.state not in ENDED - {LIMIT} or run.resumes_on_up for run in past)
+        if will_run and self.gives_advice:
             pulumi.log.info(
                 f"{self.subject} is committed: it goes on even if you press Ctrl-C or this command fails, as it may "
                 "when the zone has no capacity. Follow it with `tpustack wait`, or end it with `tpustack stop`."
@@ -109,7 +112,7 @@ class FirstMachine:
             states = [view.status.state for view in views]
             if ledger and states == [ledger.runs[run_id].state for run_id in self.ids]:  # published just after
                 if all(view.status.settled for view in views):
-                    ending = views[0].ending() if len(views) == 1 else table.ending(views)
+                    ending = self._ending(views)
                     if set(states) != {SUCCEEDED}:
                         raise pulumi.RunError(ending)
                     pulumi.log.info(ending)
@@ -120,6 +123,13 @@ class FirstMachine:
                 if set(states) - ENDED and (wait_for == "created" or (wait_for == "started" and started)):
                     return
             await asyncio.sleep(self.connection.timeouts.poll)
+
+    def _ending(self, views: list[RunView]) -> str:
+        if len(views) == 1:
+            summary, advice = views[0].ending(), views[0].status.advice
+        else:
+            summary, advice = table.ending(views), table.advice(views)
+        return f"{summary}\n{advice}" if self.gives_advice else summary
 
 
 def log_progress(message: str) -> None:

@@ -21,7 +21,6 @@ from tests.cloud.engine import Engine
 from tests.cloud.report import Failed, Report, Skipped
 from tests.cloud.traces import traces
 from tpustack import doctor
-from tpustack.cli.common import DeployedStack
 from tpustack.cli.doctor import print_diagnosis
 from tpustack.cli.init import PROGRAM
 from tpustack.cloud.api import ApiError
@@ -29,6 +28,7 @@ from tpustack.deploy import machine
 from tpustack.doctor.findings import OK, PROBLEM
 from tpustack.formatting import format_duration
 from tpustack.record.ledger import ENDED, SUCCEEDED
+from tpustack.runs.client import DeployedStack
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
@@ -201,9 +201,8 @@ class Trial:
         while True:
             view = self._view()
             status = view.status
-            self.report.facts["spent"] = (
-                f"{format_duration(status.machine_seconds)} over {status.attempts} machine(s), ${status.cost:.2f} at most"
-            )
+            used = format_duration(status.machine_seconds)
+            self.report.facts["spent"] = f"{used} over {status.attempts} machine(s), ${status.cost:.2f} at most"
             if reached(status.history):
                 return view
             if status.state in ENDED - {SUCCEEDED}:

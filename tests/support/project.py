@@ -12,11 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from tpustack.cli.common import DeployedStack
 from tpustack.cli.init import init
 from tpustack.deploy import machine
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.uploads import upload
+from tpustack.runs.client import DeployedStack
 from tpustack.spec.loading import load, locate
 from tpustack.spec.parsing import stackfile
 from tpustack.workspace import pulumi_cli, rehearsal_process

@@ -1,1 +1,1 @@
-"""The `tpustack` command: a file for each subcommand."""
+"""The `tpustack` command: options and printing. Commands do not import each other."""

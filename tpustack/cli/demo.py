@@ -3,9 +3,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from tpustack.cli.common import DeployedStack, exit_for, stack_file
-from tpustack.cli.rehearse import up_and_wait
-from tpustack.cli.status import print_status
+from tpustack.cli.common import exit_for, stack_file
+from tpustack.cli.printing import print_status
+from tpustack.cli.up import up_and_wait
+from tpustack.runs.client import DeployedStack
 from tpustack.spec.loading import load
 from tpustack.spec.problems import BadInput
 from tpustack.workspace import rehearsal_process
@@ -23,7 +24,7 @@ def demo() -> None:
     pulumi.select("dev")
     deployed = DeployedStack(stack, connect(local=True, root=root))
     try:
-        views = up_and_wait(pulumi, deployed)
+        views = up_and_wait(pulumi, deployed, "dev")
     finally:
         rehearsal_process.release(root, wait=5)
     print_status(deployed.stack, views)

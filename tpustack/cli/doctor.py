@@ -4,6 +4,7 @@ import json
 import typer
 
 from tpustack.cli.common import BAD_INPUT, JsonOption, StackOption, say, stack_file
+from tpustack.cli.printing import aligned, rehearsal_label
 from tpustack.doctor import Diagnosis, examine
 from tpustack.doctor.running import Running
 from tpustack.formatting import format_duration
@@ -25,7 +26,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     if as_json:
         print(json.dumps({"ok": found.ok, "project": experiment.project, **dataclasses.asdict(found)}, indent=2))
     else:
-        print(f"\n{file.path.name} in {experiment.project}" + " (a rehearsal on this computer)" * experiment.local)
+        print(f"\n{file.path.name} in {experiment.project}{rehearsal_label(experiment)}")
         print_diagnosis(found)
     raise typer.Exit(0 if found.ok else BAD_INPUT)
 
@@ -38,10 +39,7 @@ def print_diagnosis(found: Diagnosis) -> None:
     if not found.machines:
         return
     rows = [("machine", "zone", "type", "state", "owner", "age", "an hour", "so far"), *map(_row, found.machines)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print()
-    for row in rows:
-        print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print("", *(f"  {line}" for line in aligned(rows)), sep="\n")
     if any(each.supervised for each in found.machines):
         print("\nA supervised machine comes back if it is deleted. Its owner ends it with `tpustack stop`.")
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import DeployedStack, RunOption, StackOption, WorkerOption, exit_for, say
+from tpustack.cli.common import RunOption, StackOption, WorkerOption, exit_for, find_deployed, say
 from tpustack.spec.problems import BadInput
 
 
@@ -16,10 +16,11 @@ def logs(
     attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt; by default all.")] = None,
 ) -> None:
     """Print a host's log."""
-    deployed = DeployedStack.find(stack)
+    deployed = find_deployed(stack)
     run_id, folder = deployed.folder(run)
     printed: dict[str, int] = {}
     first = attempt or 1
+    label = " (rehearsal)" if deployed.stack.local else ""
     while True:
         view = deployed.view(run_id)
         attempts = view.status.history.attempts
@@ -28,7 +29,7 @@ def logs(
         for number in range(first, (attempt or len(attempts)) + 1):
             for index, part in enumerate(folder.store.objects(folder.worker(number, worker).logs)):
                 if index == 0 and part.name not in printed:
-                    say(f"--- {run_id}, attempt {number}, worker {worker}{' (rehearsal)' * deployed.stack.local} ---")
+                    say(f"--- {run_id}, attempt {number}, worker {worker}{label} ---")
                 if part.size > printed.setdefault(part.name, 0):
                     content = folder.store.read(part.name)[0] or b""
                     sys.stdout.buffer.write(content[printed[part.name] :])

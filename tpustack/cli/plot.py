@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import DeployedStack, RunOption, StackOption, say
+from tpustack.cli.common import RunOption, StackOption, find_deployed, say
 from tpustack.cloud import parallel
 from tpustack.deploy.code import PLOT_MARK
 from tpustack.record.ledger import INTERRUPTED
 from tpustack.runs import table
+from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import NOT_CURVES, RunView
 from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput, suggest
@@ -30,7 +31,7 @@ def plot(
     """Draw a run's curves from its `metrics.jsonl`, with its preemptions marked. A sweep's runs are overlaid."""
     if file and file.suffix.lower() not in (".png", ".svg"):
         raise BadInput(f"{file} is neither .png nor .svg. Use one of the two.")
-    deployed = DeployedStack.find(stack)
+    deployed = find_deployed(stack)
     every = deployed.views(deployed.run_ids(run))
     views = [view for view in table.ordered(every) if view.status.attempts]
     if len(views) > MOST_RUNS:
@@ -52,7 +53,7 @@ def plot(
     title = views[0].status.id if len(every) == 1 else deployed.stack.file.stack
     file = file or Path(f"{title}.png")
     marks = _preemptions(deployed, views[0]) if len(every) == 1 else None
-    _draw(runs, names, marks, title + " (rehearsal)" * deployed.stack.local, file)
+    _draw(runs, names, marks, title + (" (rehearsal)" if deployed.stack.local else ""), file)
     print(f"Wrote {file}.")
 
 
@@ -91,7 +92,8 @@ def _draw(runs: dict[str, Curves], names: list[str], marks: list[float] | None, 
     from matplotlib.figure import Figure
 
     columns = min(len(names), 2 if len(names) <= 4 else 3)
-    rows, legend_rows = math.ceil(len(names) / columns), math.ceil(len(runs) / columns) * (marks is None)
+    rows = math.ceil(len(names) / columns)
+    legend_rows = math.ceil(len(runs) / columns) if marks is None else 0
     figure = Figure(figsize=(5 * columns, 3.2 * rows + 0.4 + 0.22 * legend_rows), layout="constrained")
     figure.suptitle(title, parse_math=False)
     lines = {}
@@ -99,7 +101,9 @@ def _draw(runs: dict[str, Curves], names: list[str], marks: list[float] | None, 
         axes = figure.add_subplot(rows, columns, number)
         for index, (label, curves) in enumerate(runs.items()):
             steps = sorted(points := curves.get(name, {}))
-            style = f"C{index % 10}{'o' * (len(steps) < 20)}{'-' if index < 10 else '--'}"
+            marker = "o" if len(steps) < 20 else ""
+            dashes = "-" if index < 10 else "--"
+            style = f"C{index % 10}{marker}{dashes}"
             (lines[label],) = axes.plot(steps, [points[step] for step in steps], style, markersize=3)
         for index, step in enumerate(marks or []):
             axes.axvline(step, color="tab:red", linestyle="--", linewidth=1, label=None if index else "preempted")

@@ -9,22 +9,13 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import (
-    BAD_INPUT,
-    DeployedStack,
-    FileArgument,
-    JsonOption,
-    StackOption,
-    exit_for,
-    print_json,
-    say,
-    stack_or_example,
-)
-from tpustack.cli.pull import pull_into
-from tpustack.cli.status import print_status
-from tpustack.cli.wait import wait_for
+from tpustack.cli.common import FileArgument, JsonOption, StackOption, exit_for, say, stack_or_example
+from tpustack.cli.printing import print_json, print_status
+from tpustack.cli.up import up_and_wait
 from tpustack.record.ledger import LIMIT
 from tpustack.rehearsal import faults, seed_resources
+from tpustack.runs.client import DeployedStack
+from tpustack.runs.download import pull_into
 from tpustack.runs.views import RunView
 from tpustack.spec.loading import load
 from tpustack.spec.parsing.stackfile import StackFile
@@ -40,7 +31,6 @@ from tpustack.spec.parsing import stackfile
 
 main(load(stackfile.read_file(Path({path!r}), Path({root!r})), {mode!r}))
 """
-_FOLLOW_UP = r"`tpustack (logs|pull|wait|retry)|Raise `max"  # advice for a stack that lasts
 FAULT_HELP = "KIND@TIME, from the job's start; each hits the next attempt. " + "; ".join(
     f"`{kind}`: {effect}" for kind, effect in faults.KINDS.items()
 )
@@ -70,7 +60,7 @@ def rehearse(
         seed_resources.create_existing(experiment, deployed.connection)
         cloud = deployed.connection.api
         cloud.call("POST", "", "/_rehearsal/conditions", body={"faults": [vars(each) for each in wanted]})
-        views = up_and_wait(pulumi, deployed, "rehearsal", hide=_FOLLOW_UP)
+        views = up_and_wait(pulumi, deployed, "rehearsal")
         if missed := len(wanted) - cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"]:
             longer = ", or --full" if experiment.quick and experiment.settings.workload else ""
             say(f"{missed} fault(s) never struck, as the job ended first. Give an earlier time{longer}.")
@@ -84,7 +74,7 @@ def rehearse(
 
 
 def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:
-    pull_into(deployed, view.status.id, out)
+    pull_into(deployed, view.status.id, out, say)
     folder = deployed.results.run(view.status.id)
     out.mkdir(exist_ok=True)
     with (out / "rehearsal.log").open("wb") as log:
@@ -101,20 +91,6 @@ def _advice(views: list[RunView], out: Path | None) -> str:
     return (
         f"Its files and logs are in {out}." if out else "Nothing of it is kept. `--out DIR` keeps its files and logs."
     )
-
-
-def up_and_wait(
-    pulumi: pulumi_cli.Pulumi, deployed: DeployedStack, stack: str = "dev", hide: str | None = None
-) -> list[RunView]:
-    """`up` also fails when the first machine cannot be had, but a committed run goes on."""
-    failed = pulumi.up(stack, hide)
-    plan = deployed.control.plan.get_or_none()
-    if failed and plan is None:
-        raise typer.Exit(BAD_INPUT)
-    views = wait_for(deployed, list(plan.requests())) if plan else []
-    if failed and not exit_for(views).exit_code and all(view.status.history.attempts[0].by_pulumi for view in views):
-        raise typer.Exit(BAD_INPUT)
-    return views
 
 
 @contextlib.contextmanager

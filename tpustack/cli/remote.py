@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import DeployedStack, RunOption, StackOption, WorkerOption, say
+from tpustack.cli.common import RunOption, StackOption, WorkerOption, find_deployed, say
 from tpustack.deploy import code
 from tpustack.rehearsal.access import LocalAccess
+from tpustack.runs.client import DeployedStack
 from tpustack.runs.ssh import Access, Iap, as_job, notebook_address
 from tpustack.spec.loading import load
 from tpustack.spec.problems import BadInput, InvalidSetting
@@ -41,7 +42,7 @@ def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Acces
 
 def ssh(command: Command = None, stack: StackOption = None, run: RunOption = None, worker: WorkerOption = 0) -> None:
     """Open a shell on the machine, through IAP, as the job's user and with the job's variables."""
-    access, _ = _reach(DeployedStack.find(stack), run, worker)
+    access, _ = _reach(find_deployed(stack), run, worker)
     remote = as_job("exec", "bash", *(["-c", " ".join(command)] if command else []))
     raise typer.Exit(access.run(worker, remote, terminal=not command).returncode)
 
@@ -55,7 +56,7 @@ def exec(
     """Copy your local edits to the machine, then run a command there in the job's environment."""
     if not command:
         raise BadInput("Give a command, as in `tpustack exec -- python train.py`.")
-    deployed = DeployedStack.find(stack)
+    deployed = find_deployed(stack)
     access, hosts = _reach(deployed, run, worker or 0)
     try:
         edits = code.gather(load(deployed.stack.file), say)
@@ -85,7 +86,7 @@ def tunnel(
 ) -> None:
     """Forward ports of the machine's loopback to yours, through IAP: JupyterLab and TensorBoard by default."""
     pairs = [_ports(text) for text in ports or PORTS]
-    deployed = DeployedStack.find(stack)
+    deployed = find_deployed(stack)
     access, _ = _reach(deployed, run, worker)
     if deployed.stack.settings.workload == "notebook":
         found = access.run(worker, notebook_address(), stdout=subprocess.PIPE)

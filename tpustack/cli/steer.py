@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import DeployedStack, RunOption, StackOption, say
+from tpustack.cli.common import RunOption, StackOption, find_deployed, say
 from tpustack.record.ledger import ENDED, FAILED, STALLED, SUCCEEDED, Run
 from tpustack.record.plan import Command
+from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import RunView, tally
 from tpustack.spec.problems import BadInput
 from tpustack.supervisor.limits import Budget
@@ -15,7 +16,7 @@ from tpustack.supervisor.limits import Budget
 
 def stop(stack: StackOption = None, run: RunOption = None) -> None:
     """End a run, or a whole sweep, and delete the machines. Checkpoints stay, and `retry` carries on from them."""
-    deployed = DeployedStack.find(stack)
+    deployed = find_deployed(stack)
     ids = deployed.run_ids(run)
     views = deployed.views(ids)
     live = [view.status.history for view in views if view.status.state not in ENDED or view.status.history.current]
@@ -36,7 +37,7 @@ def retry(
     failed: Annotated[bool, typer.Option("--failed", help="Only the runs that have failed or stalled.")] = False,
 ) -> None:
     """Start runs again that have failed, stalled or been stopped. Their time and cost so far still count."""
-    deployed = DeployedStack.find(stack)
+    deployed = find_deployed(stack)
     ids, ledger, plan = deployed.run_ids(run), deployed.control.ledger.get(), deployed.control.plan.get()
     if not ledger or not ledger.limits or not plan or not set(ids) <= plan.requests().keys() & ledger.runs.keys():
         raise BadInput(f"{_subject(ids)} is not deployed. Run `pulumi up` with its settings first.")

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 import uv
 
-from tpustack.cli import pull
-from tpustack.cli.common import DeployedStack, RunOption, StackOption, say
+from tpustack.cli.common import RunOption, StackOption, find_deployed, say
 from tpustack.cloud import parallel
+from tpustack.runs.download import download, outdated
 from tpustack.runs.views import RunView
 from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput
@@ -24,7 +24,7 @@ def tensorboard(
     stack: StackOption = None, run: RunOption = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 6006
 ) -> None:
     """Serve TensorBoard on this computer from the events in the bucket, whether or not the machine still exists."""
-    deployed = DeployedStack.find(stack)
+    deployed = find_deployed(stack)
     views = deployed.views(deployed.run_ids(run))
     name = views[0].status.id if len(views) == 1 else deployed.stack.names.base
     copy = folders.private(deployed.stack.file.root) / "tensorboard" / name
@@ -32,7 +32,7 @@ def tensorboard(
     def fetch(view: RunView) -> int:
         folder, own = deployed.results.run(view.status.id), re.sub(r"[^\w.=,-]+", "", sweep.label(view.values))[:200]
         events = {name: item for name, item in folder.store.tree(folder.model).items() if "tfevents" in name}
-        pull.download(folder, pull.outdated(events, copy / f"{own} {view.status.id[-10:]}" if own else copy))
+        download(folder, outdated(events, copy / f"{own} {view.status.id[-10:]}" if own else copy))
         return len(events)
 
     def refresh() -> int:

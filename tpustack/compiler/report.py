@@ -69,7 +69,8 @@ class Report:
     def warnings(self) -> Iterator[str]:
         measure, settings, devices = self.measure, self.run.settings, self.run.accelerator.devices
         if self.seconds and self.seconds > settings.max_duration:
-            yield f"At this rate maxDuration, {format_duration(settings.max_duration)}, ends the run before its last step."
+            limit = format_duration(settings.max_duration)
+            yield f"At this rate maxDuration, {limit}, ends the run before its last step."
         if self.step_seconds and self.step_seconds < SMALL_STEP_SECONDS:
             yield "So small a step spends its time on other things than arithmetic. Expect it to take far longer."
         if measure.devices and measure.devices < devices:

@@ -8,7 +8,7 @@ from typing import IO
 
 from tpustack.cloud.api import ApiError, send
 from tpustack.cloud.storage import split_url
-from tpustack.deploy import file_tree, missing_data
+from tpustack.deploy import file_tree, missing_data, notices
 from tpustack.record.buckets import DATA, Results
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.record.plan import Input
@@ -23,7 +23,6 @@ from tpustack.workspace.connection import Connection
 from tpustack.workspace.progress import Say, format_size
 
 MOST_FILES = 200_000
-UNSEEN = "Not seen here:"  # starts what a lenient preview says of an input that it had to assume
 
 
 @dataclass(frozen=True)
@@ -67,15 +66,18 @@ class Resolver:
                 return self._assumed(name, data)
             raise InvalidSetting(f"data.{name}".rstrip("."), data.url, str(error)) from None
 
+    def _note(self, message: str) -> None:
+        self.say(notices.tagged(notices.NOTE, message))
+
     def _assumed(self, name: str, data: Data) -> Resolved:
         stream, url = data.mode == "stream", data.url.rstrip("/")
         if sources.scheme_of(url) in ("gs", "stack"):
-            self.say(f"{UNSEEN} {data.url} is out of reach, so it was not checked and its grant is left out.")
+            self._note(f"Not seen here: {data.url} is out of reach, so it was not checked and its grant is left out.")
             return Resolved(Input(name, url, stream), url, 0)
         if last := self._last_upload(name):
-            self.say(f"{UNSEEN} {data.url} is taken to be what the stack last ran with.")
+            self._note(f"Not seen here: {data.url} is taken to be what the stack last ran with.")
             return Resolved(Input(name, last, stream), last.rpartition("/")[2], 0)
-        self.say(f"{UNSEEN} {data.url} was not checked, and the run's id will differ with it.")
+        self._note(f"Not seen here: {data.url} was not checked, and the run's id will differ with it.")
         return Resolved(Input(name, url, stream), url, 0)
 
     def _last_upload(self, name: str) -> str | None:
@@ -119,8 +121,8 @@ class Resolver:
         if lenient and self.connection and (last := self._last_upload(name)):
             bucket, folder = split_url(last)
             if assumed := missing_data.left_behind(top, files, self.connection.store(bucket).tree(folder)):
-                self.say(
-                    f"{UNSEEN} {len(assumed):,} file(s) of {data.url} are taken to be what the stack last ran with."
+                self._note(
+                    f"Not seen here: {len(assumed):,} file(s) of {data.url} are taken to be those of the last run."
                 )
                 sums |= assumed
         pieces = [Piece(file.name, file.size, sums.get(file.name), file.open) for file in files]
@@ -204,7 +206,7 @@ class Resolver:
             "permissions"
         )
         if not ours:
-            self.say(
+            self._note(
                 f"You cannot share gs://{bucket}, so the job can read it only if it is public or open to its account."
             )
         return Resolved(

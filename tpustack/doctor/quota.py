@@ -53,7 +53,7 @@ def tpu_quota(accelerator: Accelerator, spot: bool) -> tuple[str, str]:
         "v5p": ["V5P"],
         "v6e": ["V6E"],
     }[family]
-    tier = ["Preemptible"] * spot
+    tier = ["Preemptible"] if spot else []
     return "-".join(["tpu", chip, *shape, *tier]).lower(), "".join(["TPU", chip, *tier, *shape])
 
 

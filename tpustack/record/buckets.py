@@ -115,6 +115,7 @@ class Results:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.runs_url = f"gs://{store.bucket}/runs"
 
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.store, run_id)
@@ -132,6 +133,10 @@ class Results:
         """Every run that a stack has had."""
         found = parallel.each(lambda run_id: self.run(run_id).status.get(), self.run_ids())
         return [status for status in found if status and status.stack == stack]
+
+
+def model_url(bucket: str, run_id: str) -> str:
+    return f"gs://{bucket}/runs/{run_id}/model"
 
 
 def request_name(run_id: str) -> str:

@@ -101,7 +101,7 @@ def _details(stack: StackReview) -> str:
         "Machine and cost": _block(summary, "diff"),
         "Resources": _block([_change(each) for each in changes], "diff"),
     }
-    opened = " open" * bool(stack.ends_runs or stack.problems)
+    opened = " open" if stack.ends_runs or stack.problems else ""
     body = "\n\n".join(f"**{title}**\n\n{block}" for title, block in sections.items() if block)
     return f"<details{opened}><summary><code>{_name(stack).strip('`')}</code></summary>\n\n{body}\n\n</details>"
 
@@ -118,7 +118,9 @@ def _name(stack: StackReview) -> str:
 def _block(texts: Sequence[str], language: str = "text") -> str:
     """In a fence that is longer than any run of backticks inside."""
     lines = [line for text in texts for line in text.splitlines() if line.strip()]
-    shown = [_printable(line[:LONGEST_LINE]) + "..." * (len(line) > LONGEST_LINE) for line in lines[:MOST_LINES]]
+    shown = [
+        _printable(line[:LONGEST_LINE]) + ("..." if len(line) > LONGEST_LINE else "") for line in lines[:MOST_LINES]
+    ]
     if len(lines) > MOST_LINES:
         shown.append(f"... and {len(lines) - MOST_LINES:,} more lines")
     content = "\n".join(shown)

@@ -8,16 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tpustack.deploy.inputs import UNSEEN
+from tpustack.deploy import notices
 from tpustack.review.report import Action, ResourceChange
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.problems import BadInput
 from tpustack.workspace import folders, pulumi_cli
 from tpustack.workspace.pulumi_cli import Pulumi
 
-ENDS_RUN = "ends run"  # the words of the program's warning
 _ACTIONS = ("create", "update", "replace", "delete", "import")
-_WORTH_A_NOTE = (UNSEEN, "has already succeeded", "You cannot share")
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,7 @@ def change(action: Action, state: dict[str, Any], fields: list[str]) -> Resource
 
 def run(pulumi: Pulumi, stack: str, *flags: str) -> Preview:
     """Raises BadInput, with what the program or the engine refused."""
+    pulumi.env[notices.ASK_FOR_TAGS] = "true"
     done = pulumi.quietly("preview", "--json", "--color", "never", "--stack", stack, *flags)
     try:
         document = json.loads(done.stdout)
@@ -58,11 +57,15 @@ def run(pulumi: Pulumi, stack: str, *flags: str) -> Preview:
     if done.returncode:
         errors = [text for severity, text in said if severity == "error" and text != "preview failed"]
         raise BadInput("\n".join(dict.fromkeys(errors)) or f"`pulumi preview` failed: {done.stderr.strip()}")
-    worth = [text for severity, text in said if severity == "warning" or any(each in text for each in _WORTH_A_NOTE)]
     steps = [each for each in document.get("steps", []) if _is_resource(_state(each))]
-    return Preview(
-        steps, [each for each in worth if ENDS_RUN in each], [each for each in worth if ENDS_RUN not in each]
-    )
+    ends_runs, notes = [], []
+    for severity, message in said:
+        tag, text = notices.split(message)
+        if tag == notices.ENDS_RUN:
+            ends_runs.append(text)
+        elif tag == notices.NOTE or severity == "warning":
+            notes.append(text)
+    return Preview(steps, ends_runs, notes)
 
 
 def _is_resource(state: dict[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput, suggest
 
 SHOWN_METRICS = 3
+SHOWN_CAUSES = 8
 _SCORE = re.compile(r"acc|bleu|auc|f1|rouge|score|reward|precision|recall|flops|per_second|speed|throughput", re.I)
 _ERROR = re.compile(r"loss|nats|err|perplexity|ppl|mse|mae|wer\b", re.I)
 _SPEEDS = ("steps_per_second", "train_seconds")  # what machines are compared by
@@ -96,7 +97,7 @@ def records(views: list[RunView]) -> list[dict[str, Any]]:
 
 
 def ending(views: list[RunView]) -> str:
-    return "\n".join([tally(views), *(f"  {line}" for line in troubles(views)), advice(views)])
+    return "\n".join([tally(views), *(f"  {line}" for line in troubles(views))])
 
 
 def troubles(views: list[RunView]) -> list[str]:
@@ -107,10 +108,11 @@ def troubles(views: list[RunView]) -> list[str]:
         if status.reason and status.state != SUCCEEDED and (status.state in ENDED or not status.history.metrics):
             last = status.history.tail[-1] if status.history.tail and status.state in ENDED else ""
             causes[status.state, status.reason, last].append(status.id)
-    return [
-        f"{ids[0]}{f' and {len(ids) - 1:,} more' * (len(ids) > 1)} {state}: {reason}{f' | {last}' * bool(last)}"
-        for (state, reason, last), ids in sorted(causes.items(), key=lambda pair: -len(pair[1]))[:8]
-    ]
+    lines = []
+    for (state, reason, last), ids in sorted(causes.items(), key=lambda pair: -len(pair[1]))[:SHOWN_CAUSES]:
+        subject = ids[0] if len(ids) == 1 else f"{ids[0]} and {len(ids) - 1:,} more"
+        lines.append(f"{subject} {state}: {reason}" + (f" | {last}" if last else ""))
+    return lines
 
 
 def advice(views: list[RunView]) -> str:

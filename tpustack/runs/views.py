@@ -78,11 +78,9 @@ class RunView:
         return f"{status.state}: {detail}" if detail else status.state
 
     def ending(self) -> str:
-        """Why a run ended, its last lines, and what to do."""
-        status = self.status
-        return "\n".join(
-            [f"Run {status.id} {self.line()}", *(f"  | {line}" for line in status.history.tail), status.advice]
-        )
+        """Why a run ended, and its last lines."""
+        last_lines = [f"  | {line}" for line in self.status.history.tail]
+        return "\n".join([f"Run {self.status.id} {self.line()}", *last_lines])
 
     def as_json(self) -> dict[str, Any]:
         status = self.status
@@ -156,6 +154,6 @@ def stale_warning(ledger: Ledger | None, timeouts: Timeouts) -> str | None:
     if (silent := time.time() - ledger.ticked_at) < timeouts.silence:
         return None
     return (
-        f"The supervisor has not ticked for {format_duration(silent)}. The backstop will delete the machine at its deadline; "
-        "`pulumi destroy` does it now."
+        f"The supervisor has not ticked for {format_duration(silent)}. "
+        "The backstop will delete the machine at its deadline; `pulumi destroy` does it now."
     )

@@ -34,7 +34,7 @@ class Problems(BadInput):
         count = len(self.problems)
         lines = "".join(f"\n  {problem}" for problem in self.problems[:SHOWN_PROBLEMS])
         lines += f"\n  and {count - SHOWN_PROBLEMS} more" if count > SHOWN_PROBLEMS else ""
-        super().__init__(f"{file} has {count} problem{'s' * (count != 1)}:{lines}")
+        super().__init__(f"{file} has {count} problem{'' if count == 1 else 's'}:{lines}")
 
 
 class InvalidSetting(Exception):

@@ -40,8 +40,8 @@ def ongoing_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
     if stack.has_job:
         nat = not (settings.network.existing or settings.network.external_ips)
         function = prices.SWEEP_SUPERVISOR_MONTH if stack.at_once > 1 else prices.SUPERVISOR_MONTH
-        monthly = function + prices.SCHEDULER_JOB_MONTH * (stack.at_once + 1) + prices.NAT_MONTH * nat
-        yield "idle", f"the supervisor{' and NAT' * nat}: up to about ${monthly:,.2f} a month, until `destroy`"
+        monthly = function + prices.SCHEDULER_JOB_MONTH * (stack.at_once + 1) + (prices.NAT_MONTH if nat else 0)
+        yield "idle", f"the supervisor{' and NAT' if nat else ''}: up to about ${monthly:,.2f} a month, until `destroy`"
 
 
 def ongoing_line(stack: Experiment) -> str:

@@ -172,15 +172,15 @@ class Pulumi:
         done = self.quietly("stack", "--show-name")
         return done.stdout.strip().rpartition("/")[2] if done.returncode == 0 else None
 
-    def up(self, stack: str, hide: str | None = None) -> int:
-        """Run `pulumi up`. Its output, less the lines that match `hide`, goes to standard error."""
+    def up(self, stack: str) -> int:
+        """Run `pulumi up`. Its output goes to standard error."""
         command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack", stack]
         process = psutil.Popen(
             command, cwd=self.root, env=self.env, stdout=subprocess.PIPE, text=True, errors="replace"
         )
         try:
             for line in process.stdout:
-                if not _CHATTER.search(line) and not (hide and re.search(hide, line)):
+                if not _CHATTER.search(line):
                     print(re.sub(r"^.{4}pulumi:pulumi:Stack \S+ running ", "    ", line), end="", file=sys.stderr)
             return process.wait()
         finally:

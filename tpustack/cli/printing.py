@@ -1,0 +1,88 @@
+"""Runs and tables, as the commands print them."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from tpustack.formatting import format_duration
+from tpustack.record.buckets import model_url
+from tpustack.record.ledger import ENDED
+from tpustack.runs import table
+from tpustack.runs.views import RunView, tally
+from tpustack.spec import sweep
+from tpustack.spec.experiment import Experiment
+
+
+def rehearsal_label(stack: Experiment) -> str:
+    return " (a rehearsal on this computer)" if stack.local else ""
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Columns that line up, also with wide characters. rich's Table is too slow for a sweep of 1,000 runs."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
+
+
+def print_json(views: list[RunView]) -> None:
+    print(json.dumps({"runs": [view.as_json() for view in views]}, indent=2))
+
+
+def print_status(stack: Experiment, views: list[RunView], advice: str | None = None) -> None:
+    """`advice` replaces the runs' own, and their address, once their bucket is gone."""
+    if len(views) > 1 and any(view.values for view in views):
+        print_runs_table(stack, table.ordered(views), table.columns(views, []), advice)
+        return
+    for view in views:
+        status, attempts = view.status, view.status.history.attempts
+        usage = f"{format_duration(status.machine_seconds)} over {status.attempts} attempt(s)"
+        rows = [
+            ("values", sweep.label(view.values)),
+            ("state", view.line() if not view.progress() or status.state != "running" else status.state),
+            ("progress", view.progress()),
+            ("machine", f"{_machine(view)}; {usage}, {_cost(stack, status.cost)}"),
+            *((f"attempt {each.number}", each.reason) for each in attempts[:-1][-5:]),
+            *(("", f"| {line}") for line in status.history.tail),
+            ("result", _result(view.result)),
+            ("files", "" if advice else model_url(stack.bucket, status.id)),
+            ("next", advice or status.advice),
+        ]
+        print(f"\nRun {status.id}" + rehearsal_label(stack))
+        for label, text in rows:
+            if text:
+                print(f"  {label:<10} {_printable(text)}")
+
+
+def print_runs_table(stack: Experiment, views: list[RunView], metrics: list[str], advice: str | None = None) -> None:
+    lines = aligned([list(map(_printable, row)) for row in table.rows(views, metrics)])
+    total = _cost(stack, sum(view.status.cost for view in views))
+    notes = [*map(_printable, table.troubles(views)), advice or table.advice(views)]
+    print("", *lines, "", f"{tally(views)}; {total}{rehearsal_label(stack)}", *filter(None, notes), sep="\n")
+
+
+def _cost(stack: Experiment, dollars: float) -> str:
+    return f"${dollars:,.2f}" + (" if it were real" if stack.local else " at most")
+
+
+def _machine(view: RunView) -> str:
+    attempt = view.status.history.current
+    if attempt is None:
+        return "deleted" if view.status.state in ENDED and view.status.attempts else "none"
+    if attempt.hold_until is not None:
+        return "held by keepAlive"
+    return "being deleted" if not attempt.open else "requested" if attempt.booted_at is None else "up"
+
+
+def _result(result: object) -> str:
+    if not isinstance(result, dict):
+        return "" if result is None else json.dumps(result)[:400]
+    shown = {name: value for name, value in result.items() if name != "format" and not isinstance(value, dict | list)}
+    return ", ".join(f"{name} {f'{value:.5g}' if isinstance(value, float) else value}" for name, value in shown.items())
+
+
+def _printable(text: str) -> str:
+    """A job's output must not be able to steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else " " for character in re.sub(r"\x1b\[[0-9;]*\w", "", text))

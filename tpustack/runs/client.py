@@ -1,0 +1,101 @@
+"""A deployed stack: its buckets, and its runs by their ids or their swept values."""
+
+import functools
+import re
+import shlex
+from dataclasses import dataclass
+
+from tpustack.record.buckets import Control, Results, RunFolder
+from tpustack.record.plan import Index
+from tpustack.runs.views import RunReader, RunView
+from tpustack.spec import sweep
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import locate
+from tpustack.spec.parsing import values
+from tpustack.spec.parsing.stackfile import StackFile
+from tpustack.spec.problems import BadInput, suggest
+from tpustack.workspace.connection import Connection, connect, lend_secrets
+
+
+@dataclass(frozen=True)
+class DeployedStack:
+    """A stack's buckets. They are found from its file alone, so no Pulumi state is needed."""
+
+    stack: Experiment
+    connection: Connection
+
+    @classmethod
+    def of(cls, file: StackFile) -> "DeployedStack":
+        stack = locate(file)
+        try:
+            connection = connect(stack.local, stack.file.root)
+        except BadInput as error:
+            raise BadInput(f"{stack.file.path.name}: {error} To name another stack, give -s.") from None
+        if stack.local:
+            lend_secrets(connection, stack.secrets)
+        return cls(stack, connection)
+
+    @property
+    def results(self) -> Results:
+        return Results(self.connection.store(self.stack.bucket))
+
+    @property
+    def control(self) -> Control:
+        return Control(self.connection.store(self.stack.control))
+
+    def index(self) -> Index:
+        index = self.results.index(self.stack.names.base).get()
+        ledger = None if index else self.control.ledger.get_or_none()  # a job can empty its own bucket
+        return index or Index(list(ledger.runs if ledger else []))
+
+    def run_ids(self, run: str | None = None, every: bool = False) -> list[str]:
+        """`run` is an id, or swept values such as `seed=1,rate=0.1`, which may fit several runs."""
+        index, name = self.index(), self.stack.file.stack
+        if not index.runs:
+            made = b"encryptionsalt" in self.stack.file.path.read_bytes()
+            first = "" if made else f", after `pulumi stack init {name}` if you wrote its file yourself"
+            raise BadInput(f"The stack {name} has no runs yet. Start one with `pulumi up`{first}.")
+        if run in index.runs or not (run or every):
+            return [run] if run else index.runs
+        if run and "=" in run:
+            return _having(run, index)
+        board = self.results.board(self.stack.names.base).get_or_none()
+        past = board.runs if board else [each.id for each in self.results.statuses(self.stack.names.base)]
+        known = [*(each for each in past if each not in index.runs), *index.runs]
+        if run and run not in known:
+            hint = suggest(run, known, "`tpustack status --all` lists them.")
+            raise BadInput(f"--run {run} is not a run of the stack {name}. {hint}")
+        return [run] if run else known
+
+    def folder(self, run: str | None) -> tuple[str, RunFolder]:
+        first, *others = self.run_ids(run)
+        if others:
+            own = sweep.label(self.view(first).values)
+            example = f"--run {first}" + (f" or --run {shlex.quote(own)}" if own else "")
+            raise BadInput(f"That could be any of {len(others) + 1:,} runs. Name one, as in {example}.")
+        return first, self.results.run(first)
+
+    @functools.cached_property
+    def _reader(self) -> RunReader:
+        return RunReader(self.results, self.stack.names.base, self.index())
+
+    def views(self, ids: list[str]) -> list[RunView]:
+        return self._reader.views(ids)
+
+    def view(self, run_id: str) -> RunView:
+        return self.views([run_id])[0]
+
+
+def _having(wanted: str, index: Index) -> list[str]:
+    found = index.values_by_run()
+    for part in re.split(r"[,;]\s*(?=[\w.-]+\s*=)", wanted):
+        name, _, text = (each.strip() for each in part.partition("="))
+        if name not in index.swept:
+            raise BadInput(
+                f"--run: {name} is not swept. {suggest(name, index.swept, 'Give an id from `tpustack status`.')}"
+            )
+        typed, known = values.typed(values.Bare(values.word(text))), [each[name] for each in found.values()]
+        found = {run: each for run, each in found.items() if each[name] == typed or sweep.shown(each[name]) == text}
+        if not found:
+            raise BadInput(f"--run: no run has {name}={text}. {suggest(text, map(sweep.shown, known))}")
+    return list(found)
