@@ -1,4 +1,4 @@
-"""`make bench`: every figure in the docs, beside its baseline and its target.
+"""`make bench`: every figure in docs/benchmarks.md, beside its baseline and its target.
 
 `make bench ONLY="preview sweep"` runs some of them. Timings mean something only on an otherwise idle computer.
 """
@@ -11,20 +11,20 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PRODUCT, JOBS = ".venv", ".venv/jobs"
-BENCHMARKS = {  # the quick ones first: its environment, the page with its figures, and whether it reads reference data
-    "demo": (PRODUCT, "architecture", False),
-    "preview": (PRODUCT, "architecture", False),
-    "upload": (PRODUCT, "architecture", False),
-    "lost_work": (PRODUCT, "architecture", False),
-    "supervisor": (PRODUCT, "architecture", False),
-    "sweep": (PRODUCT, "sweeps", False),
-    "checkpoints": (JOBS, "trainer", False),
-    "records": (JOBS, "t2t", True),
-    "mnist": (JOBS, "mnist", True),
-    "kills": (PRODUCT, "architecture", False),
-    "t2t": (JOBS, "t2t", True),
-    "electra": (JOBS, "electra", True),
-    "compile": (PRODUCT, "compile", False),
+BENCHMARKS = {  # the quick ones first: its environment, and whether it reads reference data
+    "demo": (PRODUCT, False),
+    "preview": (PRODUCT, False),
+    "upload": (PRODUCT, False),
+    "lost_work": (PRODUCT, False),
+    "supervisor": (PRODUCT, False),
+    "sweep": (PRODUCT, False),
+    "checkpoints": (JOBS, False),
+    "records": (JOBS, True),
+    "mnist": (JOBS, True),
+    "kills": (PRODUCT, False),
+    "t2t": (JOBS, True),
+    "electra": (JOBS, True),
+    "compile": (PRODUCT, False),
 }
 NO_METADATA_SERVER = {
     **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"), "127.0.0.1:9"),
@@ -41,9 +41,9 @@ def main(names: list[str]) -> int:
     logs, failed = ROOT / ".tpustack/benchmarks", []
     logs.mkdir(parents=True, exist_ok=True)
     for name in names or BENCHMARKS:
-        environment, page, needs_data = BENCHMARKS[name]
+        environment, needs_data = BENCHMARKS[name]
         log = logs / f"{name}.log"
-        print(f"\n== {name}: figures of docs/{page}.md; progress in {log.relative_to(ROOT)}", flush=True)
+        print(f"\n== {name}: progress in {log.relative_to(ROOT)}", flush=True)
         if needs_data and not (ROOT.parent / "shared/data").is_dir():
             print("Skipped: it needs the reference data in a folder `shared` beside the checkout.")
             continue

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tpustack.formatting import format_duration
 
-# In the order in which a run reaches them. docs/google-cloud.md states each in full, with its source.
+# In the order in which a run reaches them. docs/unconfirmed.md states each in full, with its source.
 COVERED = {
     "build": "the function is built, by its own account",
     "tick": "Scheduler calls it, and it can see TPUs and its backstop",
@@ -97,7 +97,7 @@ class Report:
         }
         lines = [f"tpustack acceptance test: {'PASSED' if self.passed else 'FAILED'}"]
         lines += [f"  {name:<9} {fact}" for name, fact in facts.items()]
-        lines += ["", "Assumptions, by their names in docs/google-cloud.md, and when each was reached:"]
+        lines += ["", "Assumptions, by their names in docs/unconfirmed.md, and when each was reached:"]
         for key, claim in COVERED.items():
             state, when, detail = self.outcomes.get(key, ("not reached", "", ""))
             lines.append(f"  {key:<9} {state:<12}{when:>7}  {claim}")
