@@ -10,7 +10,7 @@ USED := cloudfunctionsv2|cloudrun|cloudscheduler|compute|iam|organizations|proje
 UNUSED := pulumi_gcp/(?!($(USED))/)\w+/|/tests?/
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test test-product test-workloads test-cloud bench lint typecheck typecheck-product typecheck-workloads jobs-env docs locks
+.PHONY: demo setup test test-fast test-product test-workloads test-cloud bench lint typecheck typecheck-product typecheck-workloads jobs-env docs plans locks
 
 demo: setup
 	@$(BIN)/tpustack demo
@@ -21,6 +21,10 @@ setup: .venv/installed
 test:
 	$(MAKE) --jobs=2 lint typecheck
 	$(MAKE) --jobs=2 --keep-going test-product test-workloads
+
+# No engine, no framework and no download. tests/conftest.py says which tests are slow.
+test-fast: .venv/tools
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not slow" tests --ignore tests/workloads
 
 # Side by side: the product's tests often wait for a tick, and the workloads' can use that time.
 test-product: .venv/tools
@@ -56,6 +60,9 @@ bench: setup .venv/tools jobs-env
 docs: setup
 	$(BIN)/python docs/make_settings.py >docs/settings.md
 
+plans: .venv/tools
+	UPDATE_PLANS=1 $(BIN)/python -m pytest -q tests/plans/test_plans.py -k expected
+
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate
 locks: setup
 	$(COMPILE) --universal --python-version 3.11 pyproject.toml requirements/dev.in -o requirements/dev.txt
@@ -63,7 +70,13 @@ locks: setup
 		-o tpustack/supervisor/requirements.txt
 	bash workloads/requirements/compile.sh
 
-.venv/installed: pyproject.toml requirements/dev.txt
+# The part of pyproject.toml that affects the installation. It keeps its date when only a tool's settings change.
+.venv/project.toml: pyproject.toml
+	@mkdir -p .venv
+	@sed '/^\[tool\.ruff\]/,$$d' $< >$@.new && touch -r $< $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+.venv/installed: .venv/project.toml requirements/dev.txt
 	@test -n "$(PYTHON)" || { echo "tpustack needs Python 3.11 or later. Name one: make PYTHON=..."; exit 2; }
 	@echo "Installing tpustack into .venv; this takes about a minute..."
 	@$(PYTHON) -m venv .venv

@@ -1,4 +1,9 @@
-"""What every test needs: no look-up of the cloud's metadata address, and the reference data."""
+"""What every test needs: no look-up of the cloud's metadata address, the shared fixtures, and the `slow` marker.
+
+`make test-fast` leaves out the tests that are marked `slow`. A test gets that marker by itself if it uses one of
+SLOW_FIXTURES or lies in one of SLOW_FOLDERS. Give it to any other test that runs Pulumi's engine, downloads something
+or takes more than about two seconds.
+"""
 
 import os
 from pathlib import Path
@@ -18,6 +23,46 @@ os.environ.update(
     PULUMI_SKIP_UPDATE_CHECK="true",
     LOGNAME="tester",  # machines are labelled with their owner
 )
+SLOW_FIXTURES = {"template", "conda", "shared", "release_source"}  # `deployed` uses `template`
+SLOW_FOLDERS = {"engine", "workloads"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make test-fast`")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames) or item.path.parent.name in SLOW_FOLDERS:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def conda():
+    """Installs programs from conda-forge, and returns their folder."""
+    from tests.support import tools
+
+    return tools.conda
+
+
+@pytest.fixture(scope="session")
+def storage_server(tmp_path_factory):
+    """A connection to a rehearsed cloud that has nothing deployed."""
+    from tpustack.workspace import rehearsal_process
+    from tpustack.workspace.connection import connect
+
+    root = tmp_path_factory.mktemp("storage")
+    yield connect(local=True, root=root)
+    rehearsal_process.shut_down(root)
+
+
+@pytest.fixture
+def store(storage_server):
+    """A new, empty bucket on that server, as a `Store`. It needs no engine."""
+    from tests.support.buckets import new_bucket
+
+    return new_bucket(storage_server)
 
 
 @pytest.fixture(scope="session")

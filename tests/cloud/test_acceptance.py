@@ -16,6 +16,7 @@ def acceptance(folder, *arguments):
     return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_mnist_survives_its_backstop_and_nothing_is_left(tmp_path):
     done = acceptance(tmp_path, "--rehearse")
     assert done.returncode == 0, done.stdout + done.stderr

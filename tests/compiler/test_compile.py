@@ -80,6 +80,7 @@ def check(cache, tmp_path, monkeypatch):
 
 
 @compiles
+@pytest.mark.slow
 def test_a_built_in_is_compiled_once_and_its_time_and_cost_follow(check):
     stack = {"workload": "mnist", "data": "gs://not-read/mnist", "params": {"batch_size": 1024}}
     (first,) = check(0, **stack)["compiled"]
@@ -96,6 +97,7 @@ def test_a_built_in_is_compiled_once_and_its_time_and_cost_follow(check):
 
 
 @compiles
+@pytest.mark.slow
 def test_a_step_that_does_not_fit_exits_2_and_names_the_largest_batch(check):
     answer = check(2, hook=HUNGRY, params={"rows": 736}, env={"CHOSEN": "in the stack"})
     (report,) = answer["compiled"]
@@ -110,6 +112,7 @@ def test_a_step_that_does_not_fit_exits_2_and_names_the_largest_batch(check):
 
 
 @compiles
+@pytest.mark.slow
 def test_a_sweep_of_the_example_compiles_its_one_program_once_for_a_pod(check, cache):
     own = {"workdir": str(examples_folder() / "own-jax"), "run": "python train.py", "maxCost": 5}
     before = len(list(cache.glob("compile/programs/*")))
@@ -122,6 +125,7 @@ def test_a_sweep_of_the_example_compiles_its_one_program_once_for_a_pod(check, c
 
 
 @compiles
+@pytest.mark.slow
 def test_a_sweeps_runs_that_read_the_same_are_shown_once(check):
     own = {"workdir": str(examples_folder() / "own-jax"), "run": "python train.py", "accelerator": "v4-16"}
     check(0, **own, sweep={"steps": [7, 8], "seed": [1, 2]})
@@ -132,6 +136,7 @@ def test_a_sweeps_runs_that_read_the_same_are_shown_once(check):
 
 
 @compiles
+@pytest.mark.slow
 def test_every_pass_of_a_loop_counts_and_idle_devices_are_pointed_out(check):
     (report,) = check(0, hook=LOOPING % "jax.sharding.SingleDeviceSharding(devices[0])")["compiled"]
     assert report["flopsPerStep"] == 50 * 2 * 128**3
@@ -139,6 +144,7 @@ def test_every_pass_of_a_loop_counts_and_idle_devices_are_pointed_out(check):
 
 
 @compiles
+@pytest.mark.slow
 def test_a_step_that_would_be_compiled_for_the_cpu_is_refused(check):
     assert "not placed on the TPU" in check(2, hook=LOOPING % "None")["problems"][0]["message"]
 

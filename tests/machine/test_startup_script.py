@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tools import conda
 from tpustack import startup_scripts
 from tpustack.agent import environment
 from tpustack.deploy import bundles
@@ -18,7 +17,7 @@ def sh(*command, **how):
 
 
 @pytest.mark.parametrize("disk", [None, "format", "read-only"])
-def test_the_script_is_clean_under_shellcheck(disk):
+def test_the_script_is_clean_under_shellcheck(conda, disk):
     script = startup_scripts.render(Boot("a bucket; rm -rf 'x", "code/agent.pyz", "0" * 64, disk))
     checked = sh(conda("shellcheck") / "bin/shellcheck", "-", input=script)
     assert checked.returncode == 0, checked.stdout
@@ -90,7 +89,7 @@ def test_18_any_other_disk_without_a_file_system_is_left_alone(tmp_path, device,
 
 
 @pytest.mark.parametrize("version", ["3.8", "3.10"])
-def test_the_agent_loads_on_an_images_own_python_and_is_always_the_same_bytes(tmp_path, version):
+def test_the_agent_loads_on_an_images_own_python_and_is_always_the_same_bytes(conda, tmp_path, version):
     agent = bundles.agent()
     assert agent == bundles.agent()
     (tmp_path / "agent.pyz").write_bytes(agent.content)
@@ -104,6 +103,7 @@ def test_the_agent_loads_on_an_images_own_python_and_is_always_the_same_bytes(tm
     assert loaded.returncode == 0, loaded.stderr
 
 
+@pytest.mark.slow
 def test_a_host_without_uv_installs_the_pinned_one(tmp_path, monkeypatch):
     class Plain:
         env = {"PATH": str(tmp_path)}  # noqa: RUF012

@@ -5,7 +5,7 @@ import urllib.parse
 
 import pytest
 
-from tests.plans.test_plans import of
+from tests.support.plans import of
 from tests.support.project import STACK
 from tpustack.cloud import api
 from tpustack.components import Experiment, ci

@@ -64,8 +64,8 @@ def declared(plan_of, extras):
 
 
 @pytest.fixture(scope="module")
-def judge(tmp_path_factory):
-    return tofu.Tofu(tmp_path_factory.mktemp("tofu"))
+def judge(tmp_path_factory, conda):
+    return tofu.Tofu(tmp_path_factory.mktemp("tofu"), conda)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 from google.cloud import scheduler_v1, tpu_v2
 from google.protobuf import json_format
 
-from tests.plans.test_plans import requested
+from tests.support.plans import requested
 from tests.support.world import World
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
 

@@ -1,68 +1,109 @@
-"""Run with UPDATE_PLANS=1 to accept a changed plan."""
+"""What each example declares, as its difference from one base plan.
 
-import collections
+`expected/base.txt` is the whole plan of the `mnist` example. Every other file lists the lines that its example adds (+)
+or lacks (-). An example with no job has little in common with the base, so its file is its whole plan.
+
+After a change that you intend, run `make plans` to rewrite the files, and read their diff.
+"""
+
 import json
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from tests.support.plans import every_example, of, record_of, requested
 from tpustack import components
 from tpustack.cli.common import examples
-from tpustack.rehearsal import kinds, shapes
+from tpustack.rehearsal import kinds
+from tpustack.spec.loading import load
+from tpustack.spec.parsing import stackfile
 
 pytestmark = pytest.mark.xdist_group("plans")
-every_example = pytest.mark.parametrize("example", examples())
+EXPECTED = Path(__file__).parent / "expected"
+BASE = "mnist"
+BULKY = ("metadata", "labels", "tags")
 
 
-def of(plan, token):
-    return [inputs for kind, _, inputs in plan if kind == token]
+def fields(title, inputs):
+    return [f"{title} {key}: {json.dumps(value, sort_keys=True)}" for key, value in inputs.items() if key not in BULKY]
 
 
-def requested(plan):
-    (content,) = (inputs["content"] for inputs in of(plan, kinds.OBJECT) if inputs["name"] == "plan.json")
-    return json.loads(content)["runs"][0]["machine"]["body"]
+def describe(kind, inputs):
+    """The lines of one resource that a reviewer should see change."""
+    title = kind.rpartition(":")[2]
+    yield f"resource {title}"
+    if kind in kinds.GRANTS:
+        who = re.search(r"-(\w+)@", inputs["member"])[1]
+        yield f"grant {who}: {inputs['role']} on {inputs[kinds.GRANTS[kind]]}" + " (limited)" * ("condition" in inputs)
+    elif kind == kinds.ROLE:
+        yield from (f"role {inputs['title']}: {permission}" for permission in inputs["permissions"])
+    elif kind in (kinds.BUCKET, kinds.DISK, kinds.PROJECT):
+        yield from fields(f"{title} {inputs['name']}", inputs)
+    elif kind in (kinds.NODE, kinds.INSTANCE):
+        yield from fields("machine, declared", inputs)
+    elif kind == kinds.POOL_PROVIDER:
+        yield f"trust {inputs['oidc']['issuerUri']} if {inputs['attributeCondition']}"
+    elif kind == kinds.BINDING:
+        yield f"grant {', '.join(inputs['members'])}: {inputs['role']} on {inputs['serviceAccountId']}"
+    elif kind == kinds.JOB:
+        yield f"schedule in {inputs['region']}: {inputs['httpTarget']['httpMethod']} {inputs['httpTarget']['uri']}"
 
 
-def summary(plan):
-    """The lines that a reviewer should see change: counts, grants, and the machine."""
-    counts = collections.Counter(kind.rpartition(":")[2] for kind, _, _ in plan)
-    lines = [", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))]
-    for kind, _, inputs in plan:
-        if kind in kinds.GRANTS:
-            who = re.search(r"-(\w+)@", inputs["member"])[1]
-            lines.append(
-                f"{who}: {inputs['role']} on {inputs[kinds.GRANTS[kind]]}" + " (limited)" * ("condition" in inputs)
-            )
-        elif kind in (kinds.BUCKET, kinds.DISK, kinds.ROLE, kinds.PROJECT):
-            lines.append(json.dumps({key: value for key, value in inputs.items() if key != "labels"}, sort_keys=True))
-        elif kind == kinds.POOL_PROVIDER:
-            lines.append(f"trusts {inputs['oidc']['issuerUri']} if {inputs['attributeCondition']}")
-        elif kind == kinds.BINDING:
-            lines.append(f"{', '.join(inputs['members'])}: {inputs['role']} on {inputs['serviceAccountId']}")
-        elif kind == kinds.JOB:
-            lines.append(f"{inputs['region']}: {inputs['httpTarget']['httpMethod']} {inputs['httpTarget']['uri']}")
+def summary(plan_of, example):
+    """How often each line occurs. The stack's own name and place are replaced, so any other one stands out."""
+    plan, path = plan_of(example), examples()[example]
+    lines = [line for kind, _, inputs in plan for line in describe(kind, inputs)]
     if of(plan, kinds.FUNCTION):
-        machine = {key: value for key, value in requested(plan).items() if key not in ("metadata", "labels", "tags")}
-        lines += (f"{key}: {json.dumps(value)}" for key, value in machine.items())
-    return re.sub(r"(tpustack|ts)-[-a-z0-9]+?-[0-9a-f]{8}", "STACK", "\n".join(lines)) + "\n"
+        lines += fields("machine, requested", requested(plan))
+    stack = load(stackfile.read_file(path, path.parent))
+    text = re.sub(r"(tpustack|ts)-[-a-z0-9]+?-[0-9a-f]{8}", "STACK", "\n".join(lines))
+    for value, word in ((stack.project, "PROJECT"), (stack.zone, "ZONE"), (stack.region, "REGION")):
+        text = re.sub(re.escape(value), word, text, flags=re.IGNORECASE)
+    return Counter(text.splitlines())
 
 
-@every_example
-def test_the_plan_is_the_expected_one(plan_of, example):
-    expected = Path(__file__).parent / "expected" / f"{example}.txt"
+def listing(lines, sign=""):
+    return "".join(f"{sign}{line}{f' (x{count})' * (count > 1)}\n" for line, count in sorted(lines.items()))
+
+
+def expect(name, text):
     if os.environ.get("UPDATE_PLANS"):
-        expected.write_text(summary(plan_of(example)))
-    assert summary(plan_of(example)) == expected.read_text()
+        (EXPECTED / f"{name}.txt").write_text(text)
+    assert text == (EXPECTED / f"{name}.txt").read_text()
+
+
+def test_the_base_plan_is_the_expected_one(plan_of):
+    expect("base", listing(summary(plan_of, BASE)))
+
+
+@pytest.mark.parametrize("example", [name for name in examples() if name != BASE])
+def test_an_example_differs_from_the_base_plan_as_expected(plan_of, example):
+    own, base = summary(plan_of, example), summary(plan_of, BASE)
+    if of(plan_of(example), kinds.FUNCTION):
+        expect(example, listing(base - own, "- ") + listing(own - base, "+ "))
+    else:
+        expect(example, listing(own))
+
+
+def values(tree):
+    """Every value in a tree, as text. A path counts by its last part, since the provider takes some types by name."""
+    if isinstance(tree, dict | list):
+        return {value for child in (tree.values() if isinstance(tree, dict) else tree) for value in values(child)}
+    return {f"{tree:g}" if isinstance(tree, float) else str(tree).rpartition("/")[2]}
 
 
 @every_example
-def test_pulumi_and_the_supervisor_make_the_same_machine(plan_of, example):
+def test_pulumi_declares_every_value_that_the_supervisor_would_request(plan_of, example):
+    """Which field holds which value is in the expected plans, for both."""
     plan = plan_of(example)
-    declared = [*map(shapes.node, of(plan, kinds.NODE)), *map(shapes.instance, of(plan, kinds.INSTANCE))]
-    records = [json.loads(each["content"]) for each in of(plan, kinds.OBJECT) if each["name"] == "plan.json"]
-    assert declared == [requested(plan) for record in records if record["pulumi_launches"]]
+    declared = of(plan, kinds.NODE) + of(plan, kinds.INSTANCE)
+    assert len(declared) == bool(of(plan, kinds.FUNCTION) and record_of(plan)["pulumi_launches"])
+    for inputs in declared:
+        metadata_keys = set(inputs["metadata"])  # Compute Engine's API lists them as values
+        assert values(requested(plan)) - values(inputs) - metadata_keys == set()
 
 
 def test_components_work_one_by_one(declare):

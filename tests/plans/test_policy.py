@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.plans.test_plans import every_example, of
+from tests.support.plans import every_example, of
 from tpustack.rehearsal import kinds
 
 pytestmark = pytest.mark.xdist_group("plans")

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 
-from tests.support.tools import conda
 from tpustack.rehearsal import kinds
 
 SOURCE = "registry.terraform.io/hashicorp/google"
@@ -60,7 +59,7 @@ def translated(value, keys=True):
 class Tofu:
     """Resources are given as a map of labels to (type, inputs)."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, conda):
         self.folder, self.prefix = folder, conda("opentofu", "terraform-provider-google=7")
         self._write({})
         assert self._run("init", f"-plugin-dir={self.prefix}/plugins").returncode == 0

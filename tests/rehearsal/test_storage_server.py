@@ -8,6 +8,7 @@ import urllib.parse
 import pytest
 from google.api_core import exceptions
 
+from tests.support.buckets import new_bucket
 from tpustack.cloud import api, transfer
 from tpustack.rehearsal import storage_api
 from tpustack.workspace import rehearsal_process
@@ -16,13 +17,8 @@ CONTENT = random.Random(0).randbytes(3 << 20)
 
 
 @pytest.fixture
-def store(deployed):
-    return deployed.stack.results.store
-
-
-@pytest.fixture
-def bucket(deployed, store):
-    return deployed.cloud.storage().bucket(store.bucket)
+def bucket(storage_server, store):
+    return storage_server.storage().bucket(store.bucket)
 
 
 def test_googles_client_uploads_reads_ranges_and_meets_preconditions(bucket):
@@ -59,14 +55,15 @@ def test_a_stalled_or_dropped_upload_blocks_nobody_and_leaves_no_object(store):
     assert store.stat("dropped") is None
 
 
-def test_objects_survive_a_kill_and_strangers_are_refused(deployed, store):
+def test_objects_survive_a_kill_and_strangers_are_refused(project):
+    store = new_bucket(project.cloud)
     store.write("kept", b"x")
     with pytest.raises(api.ApiError, match="401"):
         api.Api(dict, store.api.endpoint).call("GET", "storage", f"/storage/v1/b/{store.bucket}/o")
-    os.kill(rehearsal_process.lease(deployed.root).pid, 9)
-    rehearsal_process.release(deployed.root, wait=10)
-    assert deployed.stack.results.store.read("kept")[0] == b"x"
-    assert (deployed.root / ".tpustack/cloud/address.json").stat().st_mode & 0o077 == 0
+    os.kill(rehearsal_process.lease(project.root).pid, 9)
+    rehearsal_process.release(project.root, wait=10)
+    assert project.cloud.store(store.bucket).read("kept")[0] == b"x"
+    assert (project.root / ".tpustack/cloud/address.json").stat().st_mode & 0o077 == 0
 
 
 def test_our_transfers_resume_and_are_checked(store, tmp_path, monkeypatch):

@@ -34,6 +34,7 @@ def test_a_record_opens_whole(name):
     assert holds(json.loads(codec.dump(codec.load(KINDS[name], content))), json.loads(content))
 
 
+@pytest.mark.slow
 def test_an_upgrade_keeps_the_run_and_does_not_replace_its_guard(project):
     project.file("Pulumi.yaml", "name: upg\n")
     project.write(run=HOLD + """; echo '{"score": 2}' > "$MODEL_DIR/result.json\"""", maxCost=50)

@@ -17,13 +17,13 @@ echo '{"score": 2}' > "$MODEL_DIR/result.json"
 
 
 @pytest.fixture(scope="session")
-def source(tmp_path_factory):
+def release_source(tmp_path_factory):
     return release.extract(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture
-def old(source, tmp_path):
-    with release.ReleasedProject(tmp_path / "my project", source) as project:
+def old(release_source, tmp_path):
+    with release.ReleasedProject(tmp_path / "my project", release_source) as project:
         yield project
 
 

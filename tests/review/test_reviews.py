@@ -32,6 +32,7 @@ def actions(stack):
     return {(each["action"], each["type"]): each["fields"] for each in stack["changes"]}
 
 
+@pytest.mark.slow
 def test_with_no_cloud_a_change_gets_the_check_the_cost_and_a_rehearsed_plan(repository):
     unseen = {
         "data": {"local": "absent", "cloud": "gs://corpus/a", "earlier": "stack://old"},
@@ -89,6 +90,7 @@ def bucket(monkeypatch):
     server.stop()
 
 
+@pytest.mark.slow
 def test_two_checkouts_share_a_state_and_its_lock_and_a_review_only_reads_it(repository, bucket, tmp_path, caplog):
     def shell(command):
         return (

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from tests.support.tools import conda
 from tpustack.cli.init import init
 from tpustack.review import workflows
 from tpustack.spec.problems import BadInput
@@ -21,7 +20,7 @@ def pinned(root):
     return (root / workflows.PIN / "requirements.txt").read_text().splitlines()[-1]
 
 
-def test_actionlint_passes_the_workflows_and_would_notice_a_mistake(tmp_path):
+def test_actionlint_passes_the_workflows_and_would_notice_a_mistake(conda, tmp_path):
     def actionlint(*files):
         tools = conda("actionlint", "shellcheck") / "bin"
         command = [tools / "actionlint", f"-shellcheck={tools / 'shellcheck'}", *files]
@@ -51,6 +50,7 @@ def test_a_pull_requests_code_never_meets_a_token_that_writes():
     ]
 
 
+@pytest.mark.slow
 def test_init_adds_them_at_the_top_of_an_existing_repository(repository):
     repository.commit()
     init(repository.root / "labs/new", github=True, source=SOURCE)

@@ -21,6 +21,7 @@ for command in json.load(sys.stdin):
 
 
 @pytest.mark.skipif(not shutil.which("gcloud"), reason="needs the Google Cloud CLI")
+@pytest.mark.slow
 def test_gclouds_own_parser_takes_our_arguments(tmp_path):
     sdk = Path(shutil.which("gcloud")).resolve().parents[1]
     script, forward = as_job("exec", "echo", "a 'b' $c"), ["-N", "-L127.0.0.1:8888:127.0.0.1:8888"]

@@ -1,0 +1,12 @@
+"""A bucket in a rehearsed cloud, made without Pulumi."""
+
+import uuid
+
+from tpustack.rehearsal import kinds
+
+
+def new_bucket(cloud, name=None, location="us-central1"):
+    name = name or f"bucket-{uuid.uuid4().hex}"
+    body = {"type": kinds.BUCKET, "inputs": {"name": name, "location": location}}
+    cloud.api.call("POST", "", "/_rehearsal/resources/create", body=body)
+    return cloud.store(name)
