@@ -133,7 +133,7 @@ def reader(work: Path) -> None:
 
     from workloads.electra import inputs, records
     from workloads.electra.settings import Pretrain
-    from workloads.text.files import listing
+    from workloads.files import listing
 
     corpus(work / "text-10", "en.train.txt.gz", 10, "bert-base-uncased.txt")
     run("electra", {"task": "prepare", "num_out_files": 8}, work / "text-10", work / "shards")
@@ -167,7 +167,7 @@ def step(work: Path) -> None:
     from benchmarks.electra_torch import torch_step
     from workloads.electra import pretrain, records
     from workloads.electra.settings import Pretrain
-    from workloads.text.files import listing
+    from workloads.files import listing
     from workloads.trainer import devices
     from workloads.trainer.job import Job
     from workloads.trainer.step import initial_state
@@ -176,7 +176,7 @@ def step(work: Path) -> None:
     corpus(work / "text-1", "en.train.txt.gz", 1, "bert-base-uncased.txt")
     data = records.load(params, listing(work / "text-1"), work / "step")
     started = devices.start(job)
-    task = pretrain.make_task(params, data, job.where)
+    task = pretrain.make_task(params, data, job.hardware)
     stepper, batch = started.stepper(task, initial_state(task)), next(task.batches(0, 0, 1))
     stacked, rate = {name: rows[None] for name, rows in batch.items()}, np.float32([1e-5])
     contenders = {

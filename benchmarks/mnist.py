@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.figures import report
 from benchmarks.workload_runs import SHARED
-from workloads.checks import Where
+from workloads.checks import Hardware
 from workloads.mnist import data, training
 from workloads.mnist.params import parse
 from workloads.trainer import devices
@@ -27,7 +27,7 @@ def ours(model: str) -> dict[str, float]:
     """`train_seconds` includes compiling, testing after each epoch, and logging."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
         started = devices.start(Job(model_dir=Path(scratch)), "float32")
-        return training.train_and_test(started, parse({"model": model}, Where()), TRAIN, TEST)
+        return training.train_and_test(started, parse({"model": model}, Hardware()), TRAIN, TEST)
 
 
 def mlp() -> None:

@@ -17,8 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from workloads.text import example, files, stream, tfrecord
-from workloads.text.columns import Column
+from workloads import files
+from workloads.records import example, stream, tfrecord
+from workloads.records.columns import Column
 
 FEATURES = ("input_ids", "input_mask", "segment_ids")
 LENGTH = BATCH = 128

@@ -1,6 +1,6 @@
 """Reads a workload's parameters into a dataclass, and collects what is wrong with them.
 
-Standard library only: the laptop runs this at preview, where no framework is installed.
+This also runs at preview, where no framework is installed.
 """
 
 import dataclasses
@@ -22,8 +22,8 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 @dataclass(frozen=True)
-class Where:
-    """The machine that the parameters must suit. `device_count` is the total over all hosts."""
+class Hardware:
+    """The machine that the job runs on. `device_count` is the total over all hosts."""
 
     device_kind: str = "cpu"
     device_count: int = 1
@@ -47,8 +47,8 @@ class Problem:
         return f"{self.key}: {shown if len(shown) <= 200 else shown[:200] + '...'}: {self.message}"
 
 
-class Refused(Exception):
-    """Something that a retry cannot help. A job that raises it exits with status 65."""
+class Invalid(Exception):
+    """An error that a retry cannot fix. A job that raises it exits with status 65."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(problems)
@@ -58,9 +58,9 @@ class Refused(Exception):
         return "\n".join(map(str, self.problems))
 
 
-def refuse(key: str, value: object, message: str) -> Refused:
-    """A refusal with one problem: `raise refuse(...)`."""
-    return Refused([Problem(key, value, message)])
+def invalid(key: str, value: object, message: str) -> Invalid:
+    """An error with one problem: `raise invalid(...)`."""
+    return Invalid([Problem(key, value, message)])
 
 
 def read(cls: type[T], raw: Mapping[str, object]) -> tuple[T, list[Problem]]:
@@ -91,9 +91,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(names)}."
 
 
-def batch_problems(key: str, batch_size: int, where: Where) -> list[Problem]:
+def batch_problems(key: str, batch_size: int, hardware: Hardware) -> list[Problem]:
     """Every device takes an equal share of a batch."""
-    devices = where.device_count
+    devices = hardware.device_count
     if batch_size % devices == 0:
         return []
     below = batch_size - batch_size % devices
@@ -104,20 +104,21 @@ def batch_problems(key: str, batch_size: int, where: Where) -> list[Problem]:
 def warmup_warnings(key: str, steps: int, warmup_key: str, warmup: int) -> list[Problem]:
     if steps >= warmup:
         return []
-    message = f"ends the run within its {warmup:,} steps of warm-up, so it may learn little. Lower {warmup_key}."
+    message = f"ends the run within its {warmup:,} steps of warm-up, so the model may learn little. Lower {warmup_key}."
     return [Problem(key, steps, message)]
 
 
 def coerce(value: object, kind: Any) -> Any:
     """`value` as type `kind`, or a ValueError that says what to write instead."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         (inner,) = (argument for argument in arguments if argument is not type(None))
         return None if value is None or value in ("", "null", "None", "~") else coerce(value, inner)
     if origin is tuple:
         return tuple(coerce(item, arguments[0]) for item in (value if isinstance(value, list | tuple) else [value]))
     if value is None or isinstance(value, list | tuple | Mapping):
-        raise ValueError("needs a single value. Give one, or remove the line to get the default.")
+        raise ValueError("needs a single value. Give one, or remove the line to use the default.")
     if origin is Literal:
         return _choice(value, arguments)
     return {bool: _boolean, int: _integer, float: _real, str: _text}[kind](value)

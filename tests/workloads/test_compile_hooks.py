@@ -52,21 +52,21 @@ def assert_the_same_step(run, hook):
     assert not answer["assumed"]
 
 
-def test_mnist(job, samples):
+def test_the_mnist_hook_gives_the_jobs_step(job, samples):
     assert_the_same_step(*job("mnist", {"batch_size": 50}, samples / "mnist"))
 
 
-def test_electra_pretraining(job, samples):
+def test_the_electra_hook_gives_the_pretraining_step(job, samples):
     chosen = ELECTRA | {"max_text_mb": 0.005, "num_processes": 1}
     assert_the_same_step(*job("electra", chosen, samples / "prose"))
 
 
-def test_electra_fine_tuning(job, samples):
+def test_the_electra_hook_gives_the_fine_tuning_step(job, samples):
     chosen = ELECTRA | {"task": "finetune", "from_scratch": True, "num_train_epochs": 2.5}
     assert_the_same_step(*job("electra", chosen, samples / "authors"))
 
 
-def test_t2t(job, samples, tmp_path):
+def test_the_t2t_hook_gives_the_jobs_step(job, samples, tmp_path):
     generate, hook = job("t2t", {"datagen_only": True, "approx_vocab_size": 128}, samples / "t2t/classify", "shards")
     generate()
     assert hook() is None

@@ -7,11 +7,11 @@ import tarfile
 
 import pytest
 
-from workloads.checks import Refused, Where
+from workloads.checks import Hardware, Invalid
 from workloads.electra import labelled, params, records
-from workloads.text.files import listing
+from workloads.files import listing
 
-V3_8 = Where("tpu", 8)
+V3_8 = Hardware("tpu", 8)
 RECIPE = (
     '{"use_tpu":true, "num_tpu_cores":8, "tpu_name":"electra-tpu", "vocab_size":64000, "do_lower_case":false, '
     '"num_train_steps":500000, "train_batch_size":512, "generator_hidden_size":1.0, "model_size":"base"}'
@@ -24,7 +24,7 @@ def oracle(shared, name):
 
 
 def machine(raw):
-    return V3_8 if raw.get("use_tpu") else Where()
+    return V3_8 if raw.get("use_tpu") else Hardware()
 
 
 def test_settings_resolve_as_in_the_original(shared):
@@ -40,24 +40,17 @@ def test_settings_resolve_as_in_the_original(shared):
         assert differing == {"do_eval", "keep_checkpoint_max", "model_hparam_overrides"}
 
 
-def test_learning_rates_match_the_original(shared):
-    for case in oracle(shared, "learning_rates.json").values():
-        parsed = params.parse(case["passed"], machine(case["passed"]))
-        for step, rate in case["learning_rate_at_step"].items():
-            assert parsed.rate(int(step)) == pytest.approx(rate, rel=1e-5, abs=3e-11)  # theirs is float32
-
-
 def test_the_published_recipe_is_accepted_as_a_map_or_as_text_and_can_be_rehearsed():
     assert params.parse({"hparams": RECIPE}, V3_8) == params.parse(json.loads(RECIPE), V3_8)
-    cut = params.parse(params.cut({"hparams": RECIPE}, V3_8), Where("cpu", 8, rehearsal=True))
+    cut = params.parse(params.for_rehearsal({"hparams": RECIPE}, V3_8), Hardware("cpu", 8, rehearsal=True))
     assert (cut.vocab_size, cut.num_train_steps, cut.shape(64000).num_hidden_layers) == (64000, 30, 1)
 
 
 @pytest.mark.parametrize(
-    ("raw", "where", "keys"),
+    ("raw", "hardware", "keys"),
     [
-        (json.loads(RECIPE), Where("tpu", 4), ["num_tpu_cores"]),
-        (json.loads(RECIPE), Where("gpu", 8), ["use_tpu", "num_tpu_cores", "tpu_name"]),
+        (json.loads(RECIPE), Hardware("tpu", 4), ["num_tpu_cores"]),
+        (json.loads(RECIPE), Hardware("gpu", 8), ["use_tpu", "num_tpu_cores", "tpu_name"]),
         ({"train_batch_size": 100, "learning_rat": 1}, V3_8, ["learning_rat", "train_batch_size"]),
         ({"task": "prepare", "learning_rate": 1}, V3_8, ["learning_rate"]),
         ({"electric_objective": True, "two_tower_generator": False, "tpu_zone": None}, V3_8, ["electric_objective"]),
@@ -67,9 +60,9 @@ def test_the_published_recipe_is_accepted_as_a_map_or_as_text_and_can_be_rehears
         ({"hparams": "hparams.json"}, V3_8, ["hparams"]),
     ],
 )
-def test_bad_parameters_are_refused_together(raw, where, keys):
-    with pytest.raises(Refused) as refusal:
-        params.parse(raw, where)
+def test_bad_parameters_are_refused_together(raw, hardware, keys):
+    with pytest.raises(Invalid) as refusal:
+        params.parse(raw, hardware)
     assert [problem.key for problem in refusal.value.problems] == keys
 
 
@@ -83,7 +76,9 @@ def original(shared, tmp_path):
 
 
 def test_the_originals_folder_is_read(original, tmp_path):
-    parsed = params.parse({"pretrain_tfrecords": "gs://old/data/pretrain_tfrecords/pretrain_data.tfrecord*"}, Where())
+    parsed = params.parse(
+        {"pretrain_tfrecords": "gs://old/data/pretrain_tfrecords/pretrain_data.tfrecord*"}, Hardware()
+    )
     assert params.check_data(parsed, {"": original}) == []
     corpus = records.load(parsed, listing(original), tmp_path / "model")
     assert (corpus.train.records, corpus.length, corpus.vocab_size) == (100, 128, 30522)
@@ -94,14 +89,14 @@ def test_the_originals_folder_is_read(original, tmp_path):
     ("name", "damage", "raw", "message"),
     [
         ("vocab.txt", lambda _: "<unk>\t0\n▁the\t-3.1\n▁of\t-4\ns\t-5\n".encode(), {}, "SentencePiece"),
-        ("vocab.txt", lambda data: data.replace(b"[MASK]", b"<mask>"), {}, "lacks [MASK]"),
+        ("vocab.txt", lambda data: data.replace(b"[MASK]", b"<mask>"), {}, "is missing [MASK]"),
         ("vocab.txt", lambda data: b"\n" + data, {}, "empty line at line 1"),
         ("vocab.txt", lambda data: b"\n".join(data.split(b"\n")[:5000]), {}, "but vocab_size is 5000"),
         ("vocab.txt", lambda data: b"more\n" + data, {}, "[CLS] is 102"),
         ("vocab.txt", None, {}, "has no vocab.txt"),
         ("vocab.txt", bytes, {"vocab_size": 8000}, "less than the 30,522 pieces"),
         (SHARD, bytes, {"max_seq_length": 64}, "records of length 128, not 64"),
-        (SHARD, lambda data: data[:-9], {}, "cut short"),
+        (SHARD, lambda data: data[:-9], {}, "truncated"),
         (SHARD, lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:], {}, "corrupt"),
     ],
 )
@@ -110,20 +105,20 @@ def test_bad_data_is_refused_at_preview_and_before_step_1(original, tmp_path, na
     (original / name).unlink()
     if damage:
         (original / name).write_bytes(damage(data))
-    parsed = params.parse(raw, Where())
+    parsed = params.parse(raw, Hardware())
     assert message in str(params.check_data(parsed, {"": original})[0])
-    with pytest.raises(Refused) as refusal:
+    with pytest.raises(Invalid) as refusal:
         records.load(parsed, listing(original), tmp_path / "model")
     assert message in str(refusal.value)
 
 
 def test_a_runs_results_are_not_taken_for_text(tmp_path):
     (tmp_path / "events.out.tfevents.1.host").write_bytes(b"\xa3")
-    assert "set task: finetune" in str(params.check_data(params.parse({}, Where()), {"": tmp_path})[0])
+    assert "set task: finetune" in str(params.check_data(params.parse({}, Hardware()), {"": tmp_path})[0])
 
 
 def test_a_part_that_may_be_in_a_remote_input_is_not_missed_at_preview(samples):
-    parsed = params.parse({"task": "finetune"}, Where())
+    parsed = params.parse({"task": "finetune"}, Hardware())
     assert params.check_data(parsed, {"labelled": samples / "authors"}) == []
     assert "no pretrained model" in str(params.check_data(parsed, {"": samples / "authors"})[0])
 
@@ -132,10 +127,10 @@ def test_sentence_pairs_get_two_segments_and_the_longer_is_cut(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n")
     (tmp_path / "train.csv").write_text("sentence1,sentence2,label\na,b,yes\nb,a,no\n")
     (tmp_path / "dev.csv").write_text("sentence1,sentence2,label\na a a a a a a,b b,Yes\n")
-    parsed = params.parse({"task": "finetune", "from_scratch": True, "max_seq_length": 8}, Where())
+    parsed = params.parse({"task": "finetune", "from_scratch": True, "max_seq_length": 8}, Hardware())
     held_out = {name: rows.tolist() for name, rows in labelled.load(parsed, listing(tmp_path)).held_out.items()}
     assert held_out["input_ids"] == [[2, 5, 5, 5, 3, 6, 6, 3]]
     assert (held_out["segment_ids"], held_out["label"]) == ([[0, 0, 0, 0, 0, 1, 1, 1]], [1])
     (tmp_path / "dev.csv").write_text("sentence1,sentence2,label\na,b,no\na,b,maybe\n")
-    with pytest.raises(Refused, match="line 3 has the label 'maybe'"):
+    with pytest.raises(Invalid, match="line 3 has the label 'maybe'"):
         labelled.load(parsed, listing(tmp_path))

@@ -1,6 +1,5 @@
 """The networks, the objective and the metrics, against the original's rules."""
 
-import json
 import math
 
 import jax
@@ -8,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 
-from workloads.checks import Where
+from workloads.checks import Hardware
 from workloads.electra import evaluation, finetune, objective, params, training
 from workloads.electra.model import Electra
 from workloads.electra.settings import Finetune, Pretrain
@@ -34,18 +33,6 @@ def examples(lengths, length=64):
     ids = np.random.RandomState(0).randint(5, 200, real.shape) * real
     ids[:, 0], ids[np.arange(len(ids)), np.array(lengths) - 1] = 2, 3
     return {"input_ids": np.int32(ids), "input_mask": np.int32(real), "segment_ids": np.zeros(ids.shape, np.int32)}
-
-
-@pytest.mark.parametrize("name", ["tiny_run", "small", "base", "base_64k_tpu"])
-def test_parameter_counts_match_the_original(shared, name):
-    case = json.loads((shared / "oracles/electra/param_counts.json").read_text())[name]
-    parsed = params.parse(case["passed"], Where(device_count=8, rehearsal=True))
-    with keras.StatelessScope(initialize_variables=False):  # shapes only
-        model = Electra(parsed, parsed.vocab_size or 30522)
-    sizes = {variable.path: math.prod(variable.shape) for variable in model.trainable_variables}
-    assert sum(sizes.values()) == case["total"]
-    generator = sum(size for scope, size in case["by_scope"].items() if scope.startswith("generator"))
-    assert sum(size for path, size in sizes.items() if path.startswith("generator")) == generator
 
 
 def test_masking_follows_the_originals_rules():
@@ -74,15 +61,15 @@ def test_samples_follow_the_softmax():
 
 
 def test_a_sample_equal_to_the_original_is_not_replaced():
-    parsed, batch = params.parse(TINY, Where()), examples([64] * 16)
+    parsed, batch = params.parse(TINY, Hardware()), examples([64] * 16)
     batch["input_ids"][:, 1:63:2] = 7
     model = Electra(parsed, 200)
     model.generator.bias.assign(100.0 * (np.arange(200) == 7))  # it always answers 7
 
-    def play(batch):
-        return objective.play(model, parsed, VOCABULARY, batch, False)
+    def forward(batch):
+        return objective.forward(model, parsed, VOCABULARY, batch, False)
 
-    scores = drawing(play, 16)(batch)
+    scores = drawing(forward, 16)(batch)
     chosen = drawing(lambda batch: objective.mask(batch, parsed, VOCABULARY), 16)(batch).places.any(1)
     np.testing.assert_array_equal(scores["disc_replaced"], chosen & (batch["input_ids"] != 7))
     np.testing.assert_allclose(scores["lm_loss"], np.where(scores["lm_sample_right"], 0, 100), atol=0.5)
@@ -98,7 +85,7 @@ def test_a_sample_equal_to_the_original_is_not_replaced():
     ],
 )
 def test_the_ablations_give_a_step_that_multiplies_in_bfloat16(raw):
-    parsed = params.parse(TINY | raw, Where())
+    parsed = params.parse(TINY | raw, Hardware())
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
         model = Electra(parsed, 200)

@@ -7,16 +7,16 @@ import shutil
 
 import pytest
 
-from workloads.checks import Refused, Where
+from workloads.checks import Hardware, Invalid
 from workloads.electra import params, prepare
 from workloads.electra.tokenizer import Tokenizer, words
 from workloads.electra.vocabulary import Casing, Vocabulary, read_pieces
-from workloads.text import example, tfrecord
-from workloads.text.files import listing
+from workloads.files import listing
+from workloads.records import example, tfrecord
 
 
 def prepared(data, folder, **raw):
-    result = prepare.run(params.parse({"task": "prepare", **raw}, Where()), listing(data), folder)
+    result = prepare.run(params.parse({"task": "prepare", **raw}, Hardware()), listing(data), folder)
     shards = sorted((folder / "pretrain_tfrecords").iterdir())
     return result, [example.decode(payload, shard) for shard in shards for payload in tfrecord.read(shard)]
 
@@ -66,7 +66,7 @@ def test_accents_survive_lower_casing_when_asked_and_the_setting_stays_with_the_
     assert kept["warnings"] == []
     stripped, _ = prepared(tmp_path / "text", tmp_path / "stripped")
     assert "Set strip_accents: false" in stripped["warnings"][0]
-    (problem,) = params.check_data(params.parse({"strip_accents": True}, Where()), {"": tmp_path / "kept"})
+    (problem,) = params.check_data(params.parse({"strip_accents": True}, Hardware()), {"": tmp_path / "kept"})
     assert (problem.key, "is false in" in problem.message) == ("strip_accents", True)
 
 
@@ -96,5 +96,5 @@ def test_text_and_vocabulary_saved_on_windows_give_the_same_records(samples, tmp
 
 def test_text_with_no_words_is_refused(tmp_path):
     (tmp_path / "blank.txt").write_text("\n \n\u200b\n")
-    with pytest.raises(Refused, match="Add text"):
+    with pytest.raises(Invalid, match="Add text"):
         prepared(tmp_path / "blank.txt", tmp_path / "out")

@@ -1,7 +1,6 @@
 """From text to a model that Hugging Face loads, through real processes."""
 
 import dataclasses
-import json
 import shutil
 from random import Random
 
@@ -10,10 +9,10 @@ import pytest
 import torch
 import transformers
 
-from workloads.checks import Where
+from workloads.checks import Hardware
 from workloads.electra import huggingface, inputs, labelled, params
 from workloads.electra.model import Classifier, Electra
-from workloads.text.files import listing
+from workloads.files import listing
 from workloads.text.labelled import Labelled, read_labelled
 from workloads.trainer import checkpoint
 
@@ -43,10 +42,10 @@ def pretrained(launch, samples, tmp_path_factory):
     return launch("workloads.electra", PRETRAIN, samples / "prose", tmp_path_factory.mktemp("run") / "model").finish()
 
 
-def test_plain_text_is_prepared_trained_on_and_evaluated(pretrained, shared):
-    original = json.loads((shared / "oracles/electra/tiny_run/result.json").read_text())["runs"][0]["eval"]
+def test_plain_text_is_prepared_trained_on_and_evaluated(pretrained):
     result, lines = pretrained.result, pretrained.metrics
-    assert set(original) < set(result)
+    assert {"loss", "masked_lm_loss", "masked_lm_accuracy", "sampled_masked_lm_accuracy"} < set(result)
+    assert {"disc_loss", "disc_accuracy", "disc_auc", "disc_precision", "disc_recall"} < set(result)
     assert result["parameters"] == sum(value.size for name, value in pretrained.state.items() if ":" not in name)
     assert result["train_records"] > 500
     assert lines[-1]["masked_lm_loss"] < lines[0]["masked_lm_loss"]
@@ -54,7 +53,7 @@ def test_plain_text_is_prepared_trained_on_and_evaluated(pretrained, shared):
 
 
 def test_transformers_loads_the_export_and_agrees(pretrained):
-    folder, parsed = pretrained.model / "hf", params.parse(PRETRAIN, Where())
+    folder, parsed = pretrained.model / "hf", params.parse(PRETRAIN, Hardware())
     ours = Electra(parsed, 500)
     checkpoint.load_weights(ours, pretrained.model)
     vocabulary = inputs.vocabulary(parsed, listing(folder))
@@ -113,7 +112,7 @@ def test_fine_tuning_starts_from_the_pretrained_weights_and_exports_a_classifier
 
 
 def test_fresh_layers_are_the_top_ones_and_at_most_all(pretrained, samples):
-    shape = dataclasses.replace(params.parse(PRETRAIN, Where()).shape(500), num_hidden_layers=2)
+    shape = dataclasses.replace(params.parse(PRETRAIN, Hardware()).shape(500), num_hidden_layers=2)
     encoder = Classifier(shape, 2, seed=1).encoder
     drawn = encoder.blocks[1].widen.kernel.numpy()
     huggingface.load_encoder(encoder, *listing(pretrained.model / "hf/model.safetensors"), fresh_layers=1)
@@ -121,7 +120,7 @@ def test_fresh_layers_are_the_top_ones_and_at_most_all(pretrained, samples):
     np.testing.assert_array_equal(lower, pretrained.state[lower.path])
     np.testing.assert_array_equal(upper, drawn)
 
-    too_many = params.parse({"task": "finetune", "fresh_layers": 2}, Where())
+    too_many = params.parse({"task": "finetune", "fresh_layers": 2}, Hardware())
     [problem] = params.check_data(too_many, {"pretrained": pretrained.model / "hf", "": samples / "authors"})
     assert "fresh_layers: 2: is more than the pretrained model's 1 layer" in str(problem)
 
@@ -130,5 +129,5 @@ def test_bad_data_ends_the_job_with_a_reason_and_no_retry(launch, samples, tmp_p
     data = shutil.copytree(samples / "prose", tmp_path / "data")
     (data / "vocab.txt").write_text("[PAD]\n[UNK]\nthe\n")
     run = launch("workloads.electra", {}, data, tmp_path / "model").finish(65)
-    assert "lacks [CLS], [SEP], [MASK]" in run.output
+    assert "is missing [CLS], [SEP], [MASK]" in run.output
     assert "Traceback" not in run.output

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from workloads.checks import Refused, Where
+from workloads.checks import Hardware, Invalid
 from workloads.matmul import measure, params
 from workloads.matmul.sides import Side
 
@@ -39,11 +39,11 @@ def test_rounding_to_bfloat16_agrees_but_one_wrong_matrix_does_not():
     exact = Side("cpu", np.asarray, np.matmul)
     rounding = Side("tpu", lambda array: array.astype(ml_dtypes.bfloat16).astype(np.float32), np.matmul)
     assert 1e-4 < measure.compare(exact, rounding, 50, 64, params.Params())["relative_error"] < 0.005
-    with pytest.raises(Refused, match="differs from the CPU's"):
+    with pytest.raises(Invalid, match="differs from the CPU's"):
         measure.compare(exact, Side("tpu", np.asarray, spoiled), 50, 64, params.Params())
 
 
 def test_work_that_would_not_fit_is_refused_and_a_rehearsal_is_small():
-    with pytest.raises(Refused, match="Use 16 or less"):
-        params.parse({"size": [64, 4096]}, Where())
-    assert params.parse(params.cut({}, Where()), Where()).cases()[-1] == (1024, 64)
+    with pytest.raises(Invalid, match="Use 16 or less"):
+        params.parse({"size": [64, 4096]}, Hardware())
+    assert params.parse(params.for_rehearsal({}, Hardware()), Hardware()).cases()[-1] == (1024, 64)

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 
-from workloads.checks import Refused, Where
+from workloads.checks import Hardware, Invalid
 from workloads.mnist import data, params
 
 
@@ -83,11 +83,11 @@ def test_the_forms_that_mnist_comes_in_read_the_same(folder, digits, resave):
 @pytest.mark.parametrize(
     ("name", "damage", "message", "at_preview"),
     [
-        ("t10k-labels-idx1-ubyte.gz", None, "lacks t10k-labels", True),
+        ("t10k-labels-idx1-ubyte.gz", None, "is missing t10k-labels", True),
         ("t10k-labels-idx1-ubyte.gz", lambda plain: b"<html>Forbidden", "not an IDX file", True),
-        ("t10k-images-idx3-ubyte.gz", lambda plain: plain[:-1], "cut short", True),
+        ("t10k-images-idx3-ubyte.gz", lambda plain: plain[:-1], "truncated", True),
         ("t10k-labels-idx1-ubyte.gz", lambda plain: plain[:7] + b"\xe7" + plain[8:-1], "one label for each", True),
-        ("t10k-images-idx3-ubyte.gz", lambda plain: gzip.compress(plain)[:-99], "cut short or corrupt", False),
+        ("t10k-images-idx3-ubyte.gz", lambda plain: gzip.compress(plain)[:-99], "truncated or corrupt", False),
         ("t10k-labels-idx1-ubyte.gz", lambda plain: plain[:-1] + b"\x0a", "1,000 of y_test has the label 10", False),
     ],
 )
@@ -96,7 +96,7 @@ def test_bad_data_is_named(folder, name, damage, message, at_preview):
     (folder / name).unlink()
     if damage:
         (folder / name).write_bytes(damage(plain))
-    with pytest.raises(Refused, match=message):
+    with pytest.raises(Invalid, match=message):
         data.load(folder)
     assert bool(params.check_data(params.Params(), {"": folder})) == at_preview
 
@@ -111,7 +111,7 @@ def test_with_no_data_it_downloads_and_checks_the_sums(shared, samples, tmp_path
         mirrors = [f"http://127.0.0.1:{server.server_port}/{name}" for name in ("gone", "wrong", "whole")]
         try:
             train, test = data.load(tmp_path / "empty", mirrors)
-            with pytest.raises(Refused, match=r"404.*wrong checksum"):
+            with pytest.raises(Invalid, match=r"404.*wrong checksum"):
                 data.load(tmp_path / "empty", mirrors[:2])
         finally:
             server.shutdown()
@@ -132,9 +132,13 @@ def test_streamed_data_is_refused_and_not_replaced_by_a_download(launch, samples
 
 
 def test_spelling_out_the_defaults_changes_nothing():
-    assert params.parse({"epochs": 25, "batch_size": 32, "learning_rate": 0.01}, Where()) == params.Params()
+    assert params.parse({"epochs": 25, "batch_size": 32, "learning_rate": 0.01}, Hardware()) == params.Params()
 
 
 def test_a_rehearsal_is_cut_short_but_never_made_longer():
-    assert params.cut({"learning_rate": 0.5}, Where()) == {"learning_rate": 0.5, "epochs": 3, "checkpoint_seconds": 2}
-    assert params.cut({"epochs": 2}, Where())["epochs"] == 2
+    assert params.for_rehearsal({"learning_rate": 0.5}, Hardware()) == {
+        "learning_rate": 0.5,
+        "epochs": 3,
+        "checkpoint_seconds": 2,
+    }
+    assert params.for_rehearsal({"epochs": 2}, Hardware())["epochs"] == 2

@@ -12,14 +12,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workloads.checks import Refused, Where
+from workloads.checks import Hardware, Invalid
+from workloads.records import example, tfrecord
+from workloads.records.columns import Column
 from workloads.t2t import dataset, params
 from workloads.t2t.__main__ import prepare
 from workloads.t2t.packing import Packer
 from workloads.t2t.settings import SIDES
 from workloads.t2t.vocabulary import before_eos
-from workloads.text import example, tfrecord
-from workloads.text.columns import Column
 from workloads.trainer.job import Job
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ ROOT = Path(__file__).parents[2]
 def load(tmp_path_factory):
     def load(data, **raw):
         job = Job(data_dir=data, model_dir=tmp_path_factory.mktemp("model"))
-        parsed = params.parse(raw, Where())
+        parsed = params.parse(raw, Hardware())
         h, shards = prepare(job, parsed, tmp_path_factory.mktemp("scratch"))
         return dataset.load(shards, h, 2, parsed.eval_steps, job.model_dir / "index.json")
 
@@ -64,9 +64,9 @@ def examples_in(rows, sides):
     for row in range(len(rows["targets"])):
         for segment in range(1, rows[f"{sides[0]}_segment"][row].max() + 1):
             places = {side: np.flatnonzero(rows[f"{side}_segment"][row] == segment) for side in sides}
-            for side, where in places.items():
-                assert rows[f"{side}_position"][row, where].tolist() == (where - where[0]).tolist()
-            found.append(tuple(rows[side][row, where].tolist() for side, where in places.items()))
+            for side, columns in places.items():
+                assert rows[f"{side}_position"][row, columns].tolist() == (columns - columns[0]).tolist()
+            found.append(tuple(rows[side][row, columns].tolist() for side, columns in places.items()))
     return found
 
 
@@ -76,7 +76,7 @@ def texts(data):
 
 
 def refusal(data, **raw):
-    return "\n".join(map(str, params.check_data(params.parse(raw, Where()), {"": data, ".": Path.cwd()})))
+    return "\n".join(map(str, params.check_data(params.parse(raw, Hardware()), {"": data, ".": Path.cwd()})))
 
 
 ids = st.lists(st.integers(1, 99), max_size=14)
@@ -146,27 +146,27 @@ def test_a_wrong_vocabulary_is_named_whether_smaller_or_larger(original):
     assert "2048.subwords: is not the vocabulary of translate_ende_small: it has 1,040 entries" in refusal(
         original, problem="translate_ende_small"
     )
-    assert "would not spell" in refusal(original, problem="sentiment_sst2_small")
+    assert "differently from the records" in refusal(original, problem="sentiment_sst2_small")
     small.write_text("[PAD]\n[UNK]\nthe\n")
-    assert "is not a whole Tensor2Tensor subword vocabulary" in refusal(original, problem="sentiment_sst2_small")
+    assert "is not a valid Tensor2Tensor subword vocabulary" in refusal(original, problem="sentiment_sst2_small")
 
 
 def test_faults_in_a_data_folder_are_named(original, load):
-    assert "is needed, as the data has several" in refusal(original)
+    assert "the data has several problems" in refusal(original)
     assert "matches no shard translate_ende_smal-train-*" in refusal(original, problem="translate_ende_smal")
     assert "whose task is classify" in refusal(original, problem="sentiment_sst2_small", model="transformer")
-    assert "source: en: has no use" in refusal(original, problem="translate_ende_small", source="en", target="de")
+    assert "source: en: does not apply" in refusal(original, problem="translate_ende_small", source="en", target="de")
 
     shard = original / "translate_ende_small-train-00003-of-00004"
     shard.write_bytes(shard.read_bytes()[:-5])
-    assert f"{shard.name}: is cut short" in refusal(original, problem="translate_ende_small")
+    assert f"{shard.name}: is truncated" in refusal(original, problem="translate_ende_small")
     tfrecord.write(shard, [example.encode({"inputs": [5000, 1], "targets": [5, 1]})])
-    with pytest.raises(Refused, match=f"{shard.name}: holds id 5,000"):
+    with pytest.raises(Invalid, match=f"{shard.name}: contains id 5,000"):
         load(original, problem="translate_ende_small")
     tfrecord.write(
         original / "sentiment_sst2_small-dev-00000-of-00001", [example.encode({"inputs": [1], "targets": [2]})]
     )
-    with pytest.raises(Refused, match="label 2, outside 0 to 1"):
+    with pytest.raises(Invalid, match="label 2, outside 0 to 1"):
         load(original, problem="sentiment_sst2_small")
     assert len(load(original, problem="sentiment_sst2_small", num_classes=3).classes) == 3
 
@@ -201,7 +201,11 @@ def test_parallel_text_under_the_usual_names(folder, load, files, raw):
     [
         ({"train.src": "a\nb\nc\n", "train.tgt": "a\nb\n"}, {}, "train.src: has 3 lines but"),
         ({"train.en": EN, "train.de": DE}, {}, "in the languages de, en"),
-        ({"train.en": EN, "train.de": DE, "dev.en": EN}, {"source": "en", "target": "de"}, "has no partner dev.de"),
+        (
+            {"train.en": EN, "train.de": DE, "dev.en": EN},
+            {"source": "en", "target": "de"},
+            "has no matching file dev.de",
+        ),
         ({"train.en": EN, "train.de": DE}, {"source": "ja", "target": "ko"}, "is in none of the names"),
         ({"train.tsv": "a\tb\nc\n"}, {"task": "translate"}, "line 2 has 0 tabs"),
         ({"train.tsv": "0\ta b\n1\tc d\n", "dev.tsv": "1\ta b\n2\te f\n"}, {}, "dev.tsv:2: has the label '2'"),
@@ -211,7 +215,7 @@ def test_parallel_text_under_the_usual_names(folder, load, files, raw):
 )
 def test_bad_plain_files_are_refused_at_preview_and_in_the_job(folder, load, files, raw, message):
     assert message in refusal(folder(**files), **raw)
-    with pytest.raises(Refused, match=message):
+    with pytest.raises(Invalid, match=message):
         load(folder(), **raw)
 
 
@@ -340,21 +344,21 @@ MY_SET = "@registry.register_hparams\ndef my_set():\n  h = transformer.transform
 @pytest.mark.parametrize(
     ("code", "message", "at_preview"),
     [
-        ("from tensor2tensor.layers import modalities", "mine.py:7: .* is beyond", True),
+        ("from tensor2tensor.layers import modalities", "mine.py:7: .* is not supported", True),
         ("\n\ndef broken(:", "mine.py:7: ", True),
         (
             "x = 1\n@registry.register_model\nclass M: pass",
-            "mine.py:8: AttributeError: .*register_model.* beyond",
+            "mine.py:8: AttributeError: .*register_model.* not supported",
             False,
         ),
-        ("x = tf.constant(1)", "mine.py:7: .* beyond", False),
+        ("x = tf.constant(1)", "mine.py:7: .* not supported", False),
         ("import not_installed_here", "mine.py:7: .*`setup`", False),
-        (MINE + "  def hparams(self, defaults, h): pass", "mine.py:10: hparams: is beyond", False),
+        (MINE + "  def hparams(self, defaults, h): pass", "mine.py:10: hparams: is not supported", False),
         (MINE + "  def generate_samples(self, *_):\n    yield 1 / 0", "mine.py:11: ZeroDivisionError", False),
         (MINE + "  def generate_samples(self, *_):\n    yield {'input': 'a'}", 'mine.py:7: .* under "inputs"', False),
         (
             MY_SET + "  h.proximity_bias = True\n  return h",
-            "mine.py:10: hparams.proximity_bias: true: is not impl",
+            "mine.py:10: hparams.proximity_bias: true: is not supported",
             False,
         ),
         (MY_SET + "  h.num_head = 2\n  return h", "mine.py:10: hparams.num_head: .* num_heads", False),
@@ -366,5 +370,5 @@ def test_code_beyond_the_stand_in_is_refused_with_its_line(usr, folder, load, co
     raw = usr(code) | ({"hparams_set": "my_set"} if "my_set" in code else {})
     files = folder(**{"train.txt": EN})
     assert ("mine.py:7" in refusal(files, **raw)) == at_preview
-    with pytest.raises(Refused, match=message):
+    with pytest.raises(Invalid, match=message):
         load(files, **raw)

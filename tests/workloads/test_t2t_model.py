@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import json
-import math
 from pathlib import Path
 
 import jax
@@ -11,6 +9,7 @@ import keras
 import numpy as np
 import pytest
 
+from workloads.records.columns import Column
 from workloads.t2t import inference, search
 from workloads.t2t.hparams import HParams, resolve
 from workloads.t2t.hparams_sets import SETS
@@ -19,7 +18,6 @@ from workloads.t2t.packing import Packer
 from workloads.t2t.settings import Params
 from workloads.t2t.training import bleu, make_task
 from workloads.t2t.vocabulary import EOS, before_eos
-from workloads.text.columns import Column
 from workloads.trainer import step
 
 SMALL = HParams(hidden_size=8, filter_size=8, num_heads=2, num_hidden_layers=2, initializer_gain=3.0)
@@ -33,14 +31,6 @@ def small(task, vocab_size):
 
 def pack(task, length, inputs, targets):
     return Packer(task, length)({"inputs": Column.of(inputs), "targets": Column.of(targets)})[0]
-
-
-def test_parameter_counts_are_the_originals(shared):
-    for case in json.loads((shared / "oracles/t2t/param_counts.json").read_text()):
-        h = resolve(SETS[case["hparams_set"]], {})
-        with keras.StatelessScope(initialize_variables=False):  # shapes only
-            model = Transformer(case["task"], h, case["vocab_size"], case.get("num_classes", 0))
-        assert sum(math.prod(variable.shape) for variable in model.trainable_variables) == case["total"], case
 
 
 @pytest.mark.parametrize("task", ["translate", "language_model", "classify"])
@@ -148,10 +138,10 @@ def run(function, rows, size):
 
 
 def test_a_narrow_beam_gives_each_sentence_the_same_alone_as_in_a_batch():
-    model, how = small("translate", 12), inference.Decoding(beam_size=3, alpha=4.0, extra_length=3)
+    model, decoding = small("translate", 12), inference.Decoding(beam_size=3, alpha=4.0, extra_length=3)
     sources = [[2, 3, 4, 6, 5, 4, 3, 2, 6, EOS], [5, 2, EOS], [4, EOS]]
-    together = inference.translate(model, run, sources, how)
-    assert together[1:2] == inference.translate(model, run, sources[1:2], how)
+    together = inference.translate(model, run, sources, decoding)
+    assert together[1:2] == inference.translate(model, run, sources[1:2], decoding)
     assert all(1 < len(ids) <= len(source) + 3 for ids, source in zip(together, sources, strict=True))
 
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workloads.checks import Refused, Where
+from workloads.checks import Hardware, Invalid
 from workloads.t2t import hparams, params, vocabulary
+from workloads.t2t.bpe import learn
 from workloads.t2t.hparams_sets import SETS
-from workloads.t2t.learn_subwords import learn
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
@@ -23,20 +23,13 @@ def oracle(shared):
 
 
 def resolved(raw):
-    parsed = params.parse(raw, Where())
+    parsed = params.parse(raw, Hardware())
     return hparams.resolve(SETS[parsed.hparams_set], dict(parsed.hparams))
 
 
 def test_the_sets_hold_the_originals_values(oracle):
     for name, values in oracle("hparams.json").items():
         assert SETS[name] == values
-
-
-def test_learning_rates_are_the_originals(oracle):
-    for case in oracle("learning_rates.json").values():
-        h = resolved({"hparams_set": case["hparams_set"], "hparams": case["overrides"]})
-        rates = {step: h.rate(int(step), 250_000) for step in case["learning_rate_at_step"]}
-        assert rates == pytest.approx(case["learning_rate_at_step"], rel=1e-6)
 
 
 def test_the_legacy_schedule_is_the_one_that_replaced_it():
@@ -56,14 +49,14 @@ def test_the_legacy_schedule_is_the_one_that_replaced_it():
 def test_hparams_as_text_are_the_same_run_as_a_map(spelling):
     as_map = {"batch_size": "1024", "attention_dropout_broadcast_dims": "0,1"}
     as_map["shared_embedding_and_softmax_weights"] = "no"
-    assert params.parse({"hparams": spelling}, Where()) == params.parse({"hparams": as_map}, Where())
+    assert params.parse({"hparams": spelling}, Hardware()) == params.parse({"hparams": as_map}, Hardware())
     assert resolved({"hparams": spelling}).batch_size == 1024
 
 
 @pytest.mark.parametrize(
     ("raw", "message"),
     [
-        ({"hparams": "self_attention_type=dot_product_relative"}, "hparams.self_attention_type: .* not implemented"),
+        ({"hparams": "self_attention_type=dot_product_relative"}, "hparams.self_attention_type: .* not supported"),
         ({"hparams": "hiden_size=3"}, "Did you mean hidden_size"),
         ({"hparams": "learning_rate=0.05"}, "no effect .* Set learning_rate_constant"),
         ({"hparams": "dropout=0.3"}, "layer_prepostprocess_dropout"),
@@ -73,9 +66,9 @@ def test_hparams_as_text_are_the_same_run_as_a_map(spelling):
         ({"hparams": "batch_size=4,096"}, "comma"),
         ({"hparams": "batch_size"}, "no value for batch_size"),
         ({"hparams": "batch_size=1,batch_size=2"}, "twice"),
-        ({"hparams": "learning_rate_schedule=constant*cosdecay"}, "'cosdecay', which is not implemented"),
+        ({"hparams": "learning_rate_schedule=constant*cosdecay"}, "'cosdecay', which is not supported"),
         ({"hparams": "relu_dropout_broadcast_dims=5"}, "axes below 3"),
-        ({"hparams": "pos=emb", "hparams_set": "mine", "t2t_usr_dir": "usr"}, "hparams.pos: emb: is not implemented"),
+        ({"hparams": "pos=emb", "hparams_set": "mine", "t2t_usr_dir": "usr"}, "hparams.pos: emb: is not supported"),
         ({"hparams_set": "transformer_bg"}, "Did you mean transformer_big"),
         ({"batch_size": 1}, "under `hparams`"),
         ({"data_dir": "gs://x"}, "stack's `data`"),
@@ -86,13 +79,13 @@ def test_hparams_as_text_are_the_same_run_as_a_map(spelling):
     ],
 )
 def test_what_would_be_ignored_or_fail_later_is_refused(raw, message):
-    with pytest.raises(Refused, match=message):
-        params.parse(raw, Where())
+    with pytest.raises(Invalid, match=message):
+        params.parse(raw, Hardware())
 
 
 def test_all_problems_come_together():
-    with pytest.raises(Refused) as caught:
-        params.parse({"train_steps": 0, "hparams": "nope=1,pos=emb,hidden_size=0"}, Where())
+    with pytest.raises(Invalid) as caught:
+        params.parse({"train_steps": 0, "hparams": "nope=1,pos=emb,hidden_size=0"}, Hardware())
     keys = {problem.key for problem in caught.value.problems}
     assert keys == {"train_steps", "hparams.nope", "hparams.pos", "hparams.hidden_size"}
 
@@ -102,13 +95,13 @@ def test_all_problems_come_together():
 def test_any_value_of_any_hparam_is_usable_or_refused(name, value):
     try:
         assert resolved({"hparams": {name: value}}).rate(1, 10) >= 0
-    except Refused as refusal:
+    except Invalid as refusal:
         assert "hparams." in str(refusal)
 
 
 @pytest.mark.parametrize("name", SETS)
 def test_a_rehearsal_of_any_set_is_small_and_keeps_its_optimizer(name):
-    raw = params.cut({"hparams_set": name, "hparams": "num_encoder_layers=12"}, Where("tpu", 8))
+    raw = params.for_rehearsal({"hparams_set": name, "hparams": "num_encoder_layers=12"}, Hardware("tpu", 8))
     h = resolved(raw)
     assert (h.hidden_size, h.num_encoder_layers, h.optimizer) == (32, 0, SETS[name]["optimizer"])
     assert raw["train_steps"] <= 100

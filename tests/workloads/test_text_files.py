@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workloads.checks import Refused
-from workloads.text import files, labelled, lines
+from workloads import files
+from workloads.checks import Invalid
+from workloads.text import labelled, lines
 
 TEXT = "Grüße\n\nline\u2028separator\n"
 
@@ -73,7 +74,7 @@ def test_lines_and_characters_may_straddle_chunks(saved):
     ids=["cp1252", "cut", "gzip", "gzip sum", "bzip2", "xz", "zstd", "zip", "binary", "endless"],
 )
 def test_unreadable_text_is_named(saved, content, message):
-    with pytest.raises(Refused, match=message):
+    with pytest.raises(Invalid, match=message):
         list(lines.read_lines(saved(content)))
 
 
@@ -114,7 +115,7 @@ def test_pairs_and_unbalanced_quotes_as_in_glue(saved):
 
 def test_columns_that_cannot_be_told_apart_must_be_named(saved):
     path = saved("mood,lang,words\n" + "Happy,en,a b\nsad,de,c d\n" * 10)
-    with pytest.raises(Refused, match=r"Set label_column\. Its columns are mood, lang, words"):
+    with pytest.raises(Invalid, match=r"Set label_column\. Its columns are mood, lang, words"):
         list(labelled.read_labelled(path))
     assert next(labelled.read_labelled(path, "Mood", ["3"])) == ("happy", ("a b",), 2)
 
@@ -134,13 +135,13 @@ def test_columns_that_cannot_be_told_apart_must_be_named(saved):
     ],
 )
 def test_a_bad_table_is_refused_with_its_line(saved, content, message):
-    with pytest.raises(Refused, match=message):
+    with pytest.raises(Invalid, match=message):
         list(labelled.read_labelled(saved(content)))
 
 
 def test_classes_have_a_fixed_order():
     assert labelled.classes(["10", "other", "2", "-1", "2"], "file") == ["-1", "2", "10", "other"]
-    with pytest.raises(Refused, match="two or more"):
+    with pytest.raises(Invalid, match="two or more"):
         labelled.classes(["1", "1"], "file")
 
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workloads.checks import Refused
+from workloads.checks import Invalid
 from workloads.trainer import checkpoint, epochs, jax_step, randomness
-from workloads.trainer.job import replacing
+from workloads.trainer.job import atomic_write
 from workloads.trainer.optimizers import SGD, Adam
 from workloads.trainer.task import Task
 
@@ -81,26 +81,26 @@ SAVED = checkpoint.Checkpoint(10, 1.0, {"batch_size": 32}, {"w": np.ones(3, np.f
     ],
 )
 def test_a_checkpoint_that_does_not_fit_says_why(shapes, fixed, total, message):
-    with pytest.raises(Refused, match=message):
-        checkpoint.check_fits(SAVED, shapes, fixed, total)
+    with pytest.raises(Invalid, match=message):
+        checkpoint.check_compatible(SAVED, shapes, fixed, total)
 
 
 def test_weights_that_are_not_finite_are_never_saved_and_a_cut_file_is_refused(tmp_path):
     checkpoint.save(tmp_path, SAVED)
-    with pytest.raises(Refused, match="NaN"):
+    with pytest.raises(Invalid, match="NaN"):
         checkpoint.save(tmp_path, checkpoint.Checkpoint(11, 1.0, {}, {"w": np.float32([1, np.inf, 1])}))
     assert checkpoint.load(tmp_path).step == 10
     path = tmp_path / checkpoint.NAME
     path.write_bytes(path.read_bytes()[:-4])
-    with pytest.raises(Refused, match="cannot be read"):
+    with pytest.raises(Invalid, match="cannot be read"):
         checkpoint.load(tmp_path)
 
 
 def test_a_failed_write_leaves_the_old_folder(tmp_path):
     def write(text, fail):
-        with replacing(tmp_path / "hf") as unfinished:
-            unfinished.mkdir()
-            (unfinished / text).touch()
+        with atomic_write(tmp_path / "hf") as temporary:
+            temporary.mkdir()
+            (temporary / text).touch()
             if fail:
                 raise OSError
 

@@ -92,6 +92,6 @@ def test_nan_ends_a_longer_run_for_good_and_keeps_the_last_good_checkpoint(toy, 
     assert not (model / "result.json").exists(), "the earlier run's result must not pass for this one's"
 
 
-def test_other_devices_than_promised_is_an_error(toy, tmp_path):
+def test_other_devices_than_requested_is_an_error(toy, tmp_path):
     run = toy(tmp_path / "model", DEVICE_KIND="tpu", devices=8).finish(1)
-    assert "promised 8 tpu device(s), but jax finds 1 cpu" in run.output
+    assert "requires 8 tpu device(s), but jax finds 1 cpu" in run.output

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workloads.checks import Where, batch_problems, read
+from workloads.checks import Hardware, batch_problems, read
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,8 @@ def test_any_json_gives_a_valid_value_or_a_problem(raw):
 
 
 def test_a_batch_must_divide_over_the_devices():
-    assert "Use 96 or 104" in str(batch_problems("batch_size", 100, Where("tpu", 8))[0])
-    assert "Use 8." in str(batch_problems("batch_size", 3, Where("tpu", 8))[0])
+    assert "Use 96 or 104" in str(batch_problems("batch_size", 100, Hardware("tpu", 8))[0])
+    assert "Use 8." in str(batch_problems("batch_size", 3, Hardware("tpu", 8))[0])
 
 
 def test_checking_parameters_loads_no_large_library():

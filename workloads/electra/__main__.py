@@ -3,20 +3,19 @@
 DATA_DIR=examples/samples/prose MODEL_DIR=/tmp/electra PARAMS='{"debug": true}' python -m workloads.electra
 """
 
-import os
 from typing import Any
 
-from ..text.files import listing
+from ..files import job_inputs
 from ..trainer import devices
 from ..trainer.job import Job, main
-from . import inputs, labelled, prepare, records
+from . import labelled, prepare, records
 from .params import parse
 from .settings import Finetune, Pretrain
 
 
 def run(job: Job) -> dict[str, Any]:
-    params = parse(job.params, job.where)
-    files = listing(job.data_dir) + inputs.streamed(os.environ)
+    params = parse(job.params, job.hardware)
+    files = job_inputs(job.data_dir)
     # Keras is loaded only once the data has passed and the back end is chosen.
     if isinstance(params, Pretrain):
         corpus = records.load(params, files, job.model_dir)

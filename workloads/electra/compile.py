@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from ..checks import Where
-from ..text.files import File, listing
+from ..checks import Hardware
+from ..files import File, listing
 from ..text.labelled import read_labelled
-from ..trainer import ahead
+from ..trainer import compile_hook
 from ..trainer.devices import use_precision
 from ..trainer.task import Task, Tensors
 from . import finetune, inputs, labelled, pretrain
@@ -23,22 +23,24 @@ from .records import Corpus
 from .settings import DEFAULT_VOCAB_SIZE, Finetune, Pretrain
 from .vocabulary import SPECIAL, Vocabulary
 
-USUAL_LENGTH = 128
+DEFAULT_LENGTH = 128
 
 
 def compile_step(devices: Sequence[Any], batch_size: int | None) -> dict[str, Any] | None:
-    with ahead.weightless_job() as job:
-        params = parse(job.params, job.where)
+    with compile_hook.shapes_only_job() as job:
+        params = parse(job.params, job.hardware)
         if not isinstance(params, Pretrain | Finetune) or (isinstance(params, Pretrain) and not params.do_train):
             return None
-        size, files, assumed = batch_size or params.train_batch_size, listing(job.data_dir), list[str]()
+        size = batch_size or params.train_batch_size
+        files = listing(job.data_dir)
+        assumed = list[str]()
         use_precision(job, params.precision)
         if isinstance(params, Pretrain):
-            task, batch = _pretraining(params, files, job.where, size, assumed)
+            task, batch = _pretraining(params, files, job.hardware, size, assumed)
         else:
-            task, batch = _finetuning(params, files, job.where, size, assumed)
+            task, batch = _finetuning(params, files, job.hardware, size, assumed)
         return {
-            "step": ahead.traced(task, devices, batch),
+            "step": compile_hook.traced(task, devices, batch),
             **({"steps": task.total_steps} if task.total_steps else {}),
             "batch_size": size,
             "batch_name": "train_batch_size",
@@ -47,23 +49,23 @@ def compile_step(devices: Sequence[Any], batch_size: int | None) -> dict[str, An
 
 
 def _pretraining(
-    params: Pretrain, files: Sequence[File], where: Where, size: int, assumed: list[str]
+    params: Pretrain, files: Sequence[File], hardware: Hardware, size: int, assumed: list[str]
 ) -> tuple[Task, Tensors]:
     length = params.max_seq_length
     with contextlib.suppress(inputs.Missing):
         shards, _ = inputs.corpus(params, files)
-        length = inputs.record_length(params, shards) if shards else length or USUAL_LENGTH
+        length = inputs.record_length(params, shards) if shards else length or DEFAULT_LENGTH
     if not length:
-        length = USUAL_LENGTH
+        length = DEFAULT_LENGTH
         assumed.append(f"records of {length} tokens (max_seq_length)")
     vocabulary, vocab_size = _vocabulary(params, files, assumed)
     unread: Any = types.SimpleNamespace(batches=iter)
-    task = pretrain.make_task(params, Corpus(vocabulary, vocab_size, length, unread, None, {}), where)
+    task = pretrain.make_task(params, Corpus(vocabulary, vocab_size, length, unread, None, {}), hardware)
     return task, dict.fromkeys(inputs.FEATURES, ShapeDtypeStruct((size, length), np.int32))
 
 
 def _finetuning(
-    params: Finetune, files: Sequence[File], where: Where, size: int, assumed: list[str]
+    params: Finetune, files: Sequence[File], hardware: Hardware, size: int, assumed: list[str]
 ) -> tuple[Task, Tensors]:
     try:
         found = inputs.pretrained(params, files)
@@ -72,9 +74,10 @@ def _finetuning(
         assumed.append(f"a pretrained model of size {params.model_size} (model_size)")
     shape = found[1] if found else params.shape(_vocabulary(params, files, assumed)[1])
     count, classes = _labelled(params, files, assumed)
-    model, train = Classifier(shape, classes, params.seed), {"label": np.zeros(count, np.int32)}
-    task = finetune.make_task(dataclasses.replace(params, train_batch_size=size), model, train, where)
-    length = params.max_seq_length or min(USUAL_LENGTH, shape.max_position_embeddings)
+    model = Classifier(shape, classes, params.seed)
+    train = {"label": np.zeros(count, np.int32)}
+    task = finetune.make_task(dataclasses.replace(params, train_batch_size=size), model, train, hardware)
+    length = params.max_seq_length or min(DEFAULT_LENGTH, shape.max_position_embeddings)
     return task, {
         **{name: ShapeDtypeStruct((size, length), np.int8) for name in inputs.FEATURES},
         "input_ids": ShapeDtypeStruct((size, length), np.int32),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from ..checks import Where
+from ..checks import Hardware
 from ..trainer import epochs
 from ..trainer.devices import Devices
 from ..trainer.loop import Trainer
@@ -25,7 +25,7 @@ def score(model: Classifier, batch: Tensors, training: bool = False) -> Tensors:
     return {"loss": errors, "accuracy": ops.equal(ops.argmax(logits, axis=-1), batch["label"])}
 
 
-def make_task(params: Finetune, model: Classifier, train: Arrays, where: Where, **fixed: object) -> Task:
+def make_task(params: Finetune, model: Classifier, train: Arrays, hardware: Hardware, **fixed: object) -> Task:
     total = math.ceil(math.ceil(len(train["label"]) / params.train_batch_size) * params.num_train_epochs)
 
     def loss(batch: Tensors, mean: Mean) -> Tensors:
@@ -40,7 +40,7 @@ def make_task(params: Finetune, model: Classifier, train: Arrays, where: Where, 
         total,
         params.seed,
         training.CLIP_NORM,
-        training.steps_per_dispatch(params, where),
+        training.steps_per_dispatch(params, hardware),
         {"task": "finetune", **fixed, "train_batch_size": params.train_batch_size},
     )
 
@@ -51,8 +51,9 @@ def finetune(devices: Devices, params: Finetune, examples: Examples) -> dict[str
     if examples.weights:
         huggingface.load_encoder(model.encoder, examples.weights, params.fresh_layers)
     fixed = {"vocabulary": examples.vocabulary.checksum, "labels": examples.labels}
-    task = make_task(params, model, examples.train, job.where, **fixed)
-    steps_per_epoch, total = math.ceil(count / params.train_batch_size), task.total_steps
+    task = make_task(params, model, examples.train, job.hardware, **fixed)
+    steps_per_epoch = math.ceil(count / params.train_batch_size)
+    total = task.total_steps
     scorer = functools.partial(score, model)
 
     def evaluate() -> dict[str, float]:

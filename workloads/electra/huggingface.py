@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from ..text.files import File, bad_data, open_binary
-from ..trainer.job import replacing, write_json
+from ..files import File, bad_data, open_binary
+from ..trainer.job import atomic_write, write_json
 from .model import Classifier, Discriminator, Electra, Encoder, Generator
 from .vocabulary import MAX_WORD_CHARACTERS, SPECIAL, Vocabulary
 
@@ -27,18 +27,18 @@ _ARCHITECTURES = {
 def export_pretrained(model: Electra, vocabulary: Vocabulary, folder: Path, name: str | None = None) -> None:
     """The discriminator, with the generator in a folder of its own."""
     main, *others = filter(None, (model.discriminator, model.generator))
-    with replacing(folder) as unfinished:
-        _write(main, vocabulary, unfinished, name)
+    with atomic_write(folder) as temporary:
+        _write(main, vocabulary, temporary, name)
         for generator in others:
-            _write(generator, vocabulary, unfinished / "generator", name)
+            _write(generator, vocabulary, temporary / "generator", name)
 
 
 def export_classifier(
     model: Classifier, vocabulary: Vocabulary, labels: Sequence[str], folder: Path, name: str | None = None
 ) -> None:
     ids = {label: number for number, label in enumerate(labels)}
-    with replacing(folder) as unfinished:
-        _write(model, vocabulary, unfinished, name, id2label=dict(enumerate(labels)), label2id=ids)
+    with atomic_write(folder) as temporary:
+        _write(model, vocabulary, temporary, name, id2label=dict(enumerate(labels)), label2id=ids)
 
 
 def load_encoder(encoder: Encoder, weights: File, fresh_layers: int = 0) -> None:
@@ -47,14 +47,14 @@ def load_encoder(encoder: Encoder, weights: File, fresh_layers: int = 0) -> None
         shutil.copyfileobj(source, copy)
         copy.flush()
         try:
-            saved = {_modern(name): value for name, value in load_file(copy.name).items()}
+            saved = {_canonical_name(name): value for name, value in load_file(copy.name).items()}
         except SafetensorError as error:
-            raise bad_data(weights.location, f"is cut short or corrupt ({error}). Copy it again.") from None
+            raise bad_data(weights.location, f"is truncated or corrupt ({error}). Copy it again.") from None
     fresh = tuple(f"encoder.layer.{len(encoder.blocks) - 1 - number}." for number in range(fresh_layers))
     for name, variable in _encoder_variables(encoder).items():
         if name.startswith(fresh):
             continue
-        value = _turned(variable, saved[name]) if name in saved else None
+        value = _transposed(variable, saved[name]) if name in saved else None
         if value is None or value.shape != tuple(variable.shape):
             message = f"has no {name} of the size that config.json gives. Use the two files of one model."
             raise bad_data(weights.location, message)
@@ -64,7 +64,9 @@ def load_encoder(encoder: Encoder, weights: File, fresh_layers: int = 0) -> None
 def _write(network: Any, vocabulary: Vocabulary, folder: Path, name: str | None, **more: object) -> None:
     folder.mkdir(parents=True)
     named = {f"electra.{key}": value for key, value in _encoder_variables(network.encoder).items()}
-    arrays = {key: _turned(variable, variable.numpy()) for key, variable in (named | _head_variables(network)).items()}
+    arrays = {
+        key: _transposed(variable, variable.numpy()) for key, variable in (named | _head_variables(network)).items()
+    }
     save_file(arrays, folder / "model.safetensors", {"format": "pt"})
     config: dict[str, object] = {"model_type": "electra", "architectures": [_ARCHITECTURES[type(network)]]}
     config |= {"pad_token_id": vocabulary.ids["[PAD]"], **dataclasses.asdict(network.shape)}
@@ -129,10 +131,10 @@ def _weights_and_biases(layers: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _turned(variable: Any, value: np.ndarray) -> np.ndarray:
+def _transposed(variable: Any, value: np.ndarray) -> np.ndarray:
     """PyTorch keeps a dense layer's kernel the other way round."""
     return np.ascontiguousarray(value.T if variable.name == "kernel" else value)
 
 
-def _modern(name: str) -> str:
+def _canonical_name(name: str) -> str:
     return name.removeprefix("electra.").replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")

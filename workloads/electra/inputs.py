@@ -1,4 +1,4 @@
-"""Works out what each input file is, and checks that they fit together. Standard library only.
+"""Works out what each input file is, and checks that they fit together.
 
 A named input is treated as a sub-folder of that name, whether it was copied or is streamed.
 """
@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from ..checks import Problem, Refused, read, refuse
-from ..text import example
-from ..text.files import File, bad_data, listing
+from ..checks import Invalid, Problem, invalid, read
+from ..files import File, bad_data, some_names
+from ..records import example
 from ..text.lines import plain_name, read_lines
 from .settings import Common, Finetune, Pretrain, Shape
 from .vocabulary import SETTINGS_FILE, Casing, Vocabulary, looks_cased, read_pieces
@@ -27,17 +27,8 @@ _TABLE = re.compile(r".*\.(tsv|csv|tab|txt)")
 _HELD_OUT = re.compile(r"(?<![a-z])(dev|eval|val|valid|validation)(?![a-z])")
 
 
-class Missing(Refused):
-    """A part of the data was not found. At preview it may be in an input that is out of reach."""
-
-
-def under(name: str, files: Iterable[File]) -> list[File]:
-    return [dataclasses.replace(file, path=f"{name}/{file.path}") if name else file for file in files]
-
-
-def streamed(environment: Mapping[str, str]) -> list[File]:
-    urls = {key[9:].lower(): url for key, url in environment.items() if re.fullmatch(r"DATA_URL(_\w+)?", key) and url}
-    return [file for name, url in sorted(urls.items()) for file in under(name, listing(url))]
+class Missing(Invalid):
+    """A part of the data was not found. At preview it may be in a remote input."""
 
 
 def corpus(params: Common, files: Sequence[File], held_out: bool = False) -> tuple[list[File], list[File]]:
@@ -73,23 +64,24 @@ def vocabulary(params: Common, files: Sequence[File], required: bool = False) ->
             message = "looks like a SentencePiece vocabulary. Give a WordPiece vocab.txt, or remove it to train one."
             raise bad_data(other.location, message)
         if required:
-            raise _missing("has no vocab.txt. Put the vocabulary that it was made with beside it", files)
+            raise _missing("has no vocab.txt. Add the vocabulary that was used to create it", files)
         return None
     pieces = read_pieces(found.location)
     if params.vocab_size and params.vocab_size < len(pieces):
         message = f"is less than the {len(pieces):,} pieces in {found.location}. Use {len(pieces)}, or remove it."
-        raise refuse("vocab_size", params.vocab_size, message)
-    stored = _beside(found, SETTINGS_FILE, files)
+        raise invalid("vocab_size", params.vocab_size, message)
+    stored = _sibling_named(found, SETTINGS_FILE, files)
     if not stored or "do_lower_case" not in (settings := _json(stored)):
         return Vocabulary(pieces, casing(params, lower=not looks_cased(pieces)))
-    lower, strip = bool(settings["do_lower_case"]), settings.get("strip_accents")
+    lower = bool(settings["do_lower_case"])
+    strip = settings.get("strip_accents")
     made_with = Casing(lower, lower if strip is None else bool(strip))
     if problems := [
         Problem(key, getattr(params, key), f"is {json.dumps(value)} in {stored.location}. Remove it here.")
         for key, value in vars(made_with).items()
         if getattr(params, key) not in (None, value)
     ]:
-        raise Refused(problems)
+        raise Invalid(problems)
     return Vocabulary(pieces, made_with)
 
 
@@ -105,7 +97,7 @@ def record_length(params: Pretrain, shards: Sequence[File]) -> int:
         raise bad_data(shards[0].location, "and every other shard is empty. Write the records again.")
     length = params.max_seq_length or len(example.peek(first.location, 1)[0].get("input_ids", ()))
     if problems := length_problems(length, params.shape(0)):
-        raise Refused(problems)
+        raise Invalid(problems)
     return length
 
 
@@ -120,16 +112,18 @@ def check_records(file: File, length: int, vocab_size: int, found: Mapping[str, 
             raise bad_data(file.location, f"{message} Set max_seq_length to match, or prepare the text again.")
         worst = least if least < 0 else greatest
         if name == "input_ids" and not 0 <= worst < vocab_size:
-            message = f"has the id {worst}, but vocab_size is {vocab_size}. Use the vocabulary that it was made with."
+            message = f"has the id {worst}, but vocab_size is {vocab_size}. Use the matching vocabulary."
             raise bad_data(file.location, message)
         if name != "input_ids" and not 0 <= worst <= 1:
-            raise bad_data(file.location, f"has {worst} in {name}, which holds only 0 and 1. Prepare the text again.")
+            raise bad_data(
+                file.location, f"has {worst} in {name}, which must contain only 0 and 1. Prepare the text again."
+            )
 
 
 def check_first_id(file: File, first_ids: Iterable[int], cls: int) -> None:
     if others := set(first_ids) - {cls}:
         message = f"has a record that begins with the id {min(others)}, but [CLS] is {cls} in vocab.txt."
-        raise bad_data(file.location, f"{message} Use the vocabulary that the records were made with.")
+        raise bad_data(file.location, f"{message} Use the vocabulary that the records were created with.")
 
 
 def length_problems(length: int, shape: Shape) -> list[Problem]:
@@ -145,23 +139,25 @@ def tables(params: Finetune, files: Sequence[File]) -> tuple[File, File | None]:
     found = [file for file in found if not re.match(r"vocab\.|readme|licen[cs]e", file.name, re.IGNORECASE)]
     found = [file for file in found if not file.path.lower().startswith("pretrained/")]
     held_out = [file for file in found if _HELD_OUT.search(file.path.lower())]
-    held_out = _matching("eval_file", params.eval_file, files) if params.eval_file else held_out
+    if params.eval_file:
+        held_out = _matching("eval_file", params.eval_file, files)
     rest = [file for file in found if file not in held_out]
     train = [file for file in rest if "train" in file.path.lower()] or rest or held_out
-    train = _matching("train_file", params.train_file, files) if params.train_file else train
+    if params.train_file:
+        train = _matching("train_file", params.train_file, files)
     if not train:
         raise _missing("has no TSV or CSV file to fine-tune on. Add one", files)
     held_out = [file for file in held_out if file not in train]
     for key, candidates in (("train_file", train), ("eval_file", held_out)):
         if len(candidates) > 1:
-            raise refuse(key, None, f"could be any of {', '.join(file.path for file in candidates[:5])}. Name one.")
+            raise invalid(key, None, f"could be any of {', '.join(file.path for file in candidates[:5])}. Name one.")
     return train[0], held_out[0] if held_out else None
 
 
 def pretrained(params: Finetune, files: Sequence[File]) -> tuple[File, Shape, list[File]] | None:
     """The weights to start from, their shape, and the files beside them."""
     weights = _shallowest(file for file in files if file.name == "model.safetensors")
-    config = weights and _beside(weights, "config.json", files)
+    config = weights and _sibling_named(weights, "config.json", files)
     if not weights or not config:
         if params.from_scratch:
             return None
@@ -183,12 +179,12 @@ def pretrained(params: Finetune, files: Sequence[File]) -> tuple[File, Shape, li
         message = f"is more than the pretrained model's {shape.num_hidden_layers} layer(s). Lower it."
         problems.append(Problem("fresh_layers", params.fresh_layers, message))
     problems += [
-        Problem(key, value, f"is {getattr(shape, key)} in the pretrained model, which decides the shape. Remove it.")
+        Problem(key, value, f"is {getattr(shape, key)} in the pretrained model, which sets the shape. Remove it.")
         for key, value in asked.items()
         if getattr(shape, key) != value
     ]
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
     return weights, dataclasses.replace(shape, **dropout), _siblings(weights, files)
 
 
@@ -205,16 +201,13 @@ def _matching(key: str, pattern: str, files: Sequence[File]) -> list[File]:
     for glob in [form.format(tail) for tail in tails for form in ("{}", "{}/*")] + [f"*/{tails[0]}"]:
         if found := [file for file in files if fnmatch.fnmatchcase(file.path, glob)]:
             return found
-    raise Missing([Problem(key, pattern, f"matches nothing. Give a path inside the data, which has {_some(files)}.")])
+    raise Missing(
+        [Problem(key, pattern, f"matches nothing. Give a path inside the data, which has {some_names(files)}.")]
+    )
 
 
 def _missing(message: str, files: Sequence[File]) -> Missing:
-    return Missing([Problem("data", None, f"{message}. It has {_some(files)}.")])
-
-
-def _some(files: Sequence[File]) -> str:
-    more = f" and {len(files) - 4:,} more" if len(files) > 4 else ""
-    return ", ".join(file.path for file in files[:4]) + more or "no files"
+    return Missing([Problem("data", None, f"{message}. It has {some_names(files)}.")])
 
 
 def _shallowest(files: Iterable[File]) -> File | None:
@@ -225,7 +218,7 @@ def _siblings(file: File, files: Sequence[File]) -> list[File]:
     return [other for other in files if other.path.rpartition("/")[0] == file.path.rpartition("/")[0]]
 
 
-def _beside(file: File, name: str, files: Sequence[File]) -> File | None:
+def _sibling_named(file: File, name: str, files: Sequence[File]) -> File | None:
     return next((other for other in _siblings(file, files) if other.name == name), None)
 
 

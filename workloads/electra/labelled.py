@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 
-from ..text.files import File, bad_data
+from ..files import File, bad_data
 from ..text.labelled import Labelled, classes, read_labelled
 from ..trainer.task import Arrays
 from . import inputs, packing, wordpiece
@@ -39,7 +39,7 @@ def load(params: Finetune, files: Sequence[File]) -> Examples:
     labels = classes((row.label for row in train), train_file.location)
     if eval_file:
         held_out = _shuffled(eval_file, params)
-        _check_alike(held_out, train, labels, eval_file)
+        _check_consistent(held_out, train, labels, eval_file)
     else:
         count = max(1, round(len(train) * HELD_OUT_SHARE))
         held_out, train = train[:count], train[count:]
@@ -66,7 +66,8 @@ def load(params: Finetune, files: Sequence[File]) -> Examples:
 
 
 def encode(rows: Sequence[Labelled], labels: Sequence[str], vocabulary: Vocabulary, length: int) -> Arrays:
-    tokenizer, numbers = Tokenizer(vocabulary), {label: number for number, label in enumerate(labels)}
+    tokenizer = Tokenizer(vocabulary)
+    numbers = {label: number for number, label in enumerate(labels)}
     arrays: Arrays = {
         name: np.zeros((len(rows), length), np.int32 if name == "input_ids" else np.int8) for name in inputs.FEATURES
     }
@@ -90,10 +91,12 @@ def _shuffled(file: File, params: Finetune) -> list[Labelled]:
     return found
 
 
-def _check_alike(held_out: Sequence[Labelled], train: Sequence[Labelled], labels: Sequence[str], file: File) -> None:
+def _check_consistent(
+    held_out: Sequence[Labelled], train: Sequence[Labelled], labels: Sequence[str], file: File
+) -> None:
     known = set(labels)
-    if strange := min((row for row in held_out if row.label not in known), key=lambda row: row.line, default=None):
-        message = f"line {strange.line:,} has the label {strange.label!r}, which no training row has."
+    if unknown := min((row for row in held_out if row.label not in known), key=lambda row: row.line, default=None):
+        message = f"line {unknown.line:,} has the label {unknown.label!r}, which no training row has."
         raise bad_data(file.location, f"{message} Use one of {', '.join(labels[:10])}.")
     if len(held_out[0].texts) != len(train[0].texts):
         message = f"has {len(held_out[0].texts)} text column(s), and the training file has {len(train[0].texts)}."

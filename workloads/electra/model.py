@@ -8,14 +8,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..text.attention import Attention, attention_bias
-from ..text.dense import Dense, token_logits
+from ..layers.attention import Attention, attention_bias
+from ..layers.dense import Dense, token_logits
 from ..trainer.randomness import dropout
 from ..trainer.task import Tensor, Tensors
 from .settings import Pretrain, Shape
 
 
-class Part(keras.layers.Layer):
+class BaseLayer(keras.layers.Layer):
     """A layer that is built as it is made. Its weights are drawn by NumPy, so a seed gives one model everywhere."""
 
     def __init__(self, name: str, shape: Shape, random: np.random.Generator) -> None:
@@ -59,7 +59,7 @@ def gelu(x: Tensor) -> Tensor:
     return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
 
 
-class Embeddings(Part):
+class Embeddings(BaseLayer):
     def __init__(self, name: str, shape: Shape, random: np.random.Generator) -> None:
         super().__init__(name, shape, random)
         width = shape.embedding_size
@@ -74,7 +74,7 @@ class Embeddings(Part):
         return self.drop(self.norm(x), training)
 
 
-class Block(Part):
+class Block(BaseLayer):
     def __init__(self, name: str, shape: Shape, random: np.random.Generator) -> None:
         super().__init__(name, shape, random)
         hidden, heads, rate = shape.hidden_size, shape.num_attention_heads, shape.attention_probs_dropout_prob
@@ -89,7 +89,7 @@ class Block(Part):
         return self.norm(x + self.drop(self.narrow(self.activate(self.widen(x))), training))
 
 
-class Encoder(Part):
+class Encoder(BaseLayer):
     def __init__(self, name: str, shape: Shape, random: np.random.Generator, shared: Embeddings | None = None) -> None:
         super().__init__(name, shape, random)
         self.embeddings = shared or Embeddings(f"{name}.embeddings", shape, random)
@@ -108,7 +108,7 @@ class Encoder(Part):
         return x
 
 
-class Generator(Part):
+class Generator(BaseLayer):
     """Predicts tokens. The word embeddings are also its softmax matrix."""
 
     def __init__(self, encoder: Encoder) -> None:
@@ -125,7 +125,7 @@ class Generator(Part):
         return token_logits(x, self.encoder.embeddings.words.value) + self.bias.value
 
 
-class Discriminator(Part):
+class Discriminator(BaseLayer):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__("discriminator_head", encoder.shape, encoder.random)
         self.encoder = encoder
@@ -137,7 +137,7 @@ class Discriminator(Part):
         return ops.cast(self.out(self.activate(self.dense(self.encoder(batch, training=training)))), "float32")[..., 0]
 
 
-class Classifier(Part):
+class Classifier(BaseLayer):
     """The head is the one in Hugging Face's ElectraForSequenceClassification."""
 
     def __init__(self, shape: Shape, classes: int, seed: int) -> None:
@@ -151,7 +151,7 @@ class Classifier(Part):
         return ops.cast(self.out(self.drop(gelu(self.dense(first)), training)), "float32")
 
 
-class Electra(Part):
+class Electra(BaseLayer):
     """What is pretrained. The original's ablations leave out one network, or give both the same encoder."""
 
     def __init__(self, params: Pretrain, vocab_size: int) -> None:

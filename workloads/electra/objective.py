@@ -55,7 +55,7 @@ def _draw(odds: Tensor) -> Tensor:
     return ops.sum(ops.cast(running < uniform((*odds.shape[:2], 1)) * running[..., -1:], "int32"), axis=-1)
 
 
-def play(model: Electra, params: Pretrain, vocabulary: Vocabulary, batch: Tensors, training: bool) -> Tensors:
+def forward(model: Electra, params: Pretrain, vocabulary: Vocabulary, batch: Tensors, training: bool) -> Tensors:
     """One round, scored for each prediction (`lm_`) and for each token (`disc_`)."""
     masking = mask(batch, params, vocabulary)
     if model.generator:
@@ -83,7 +83,7 @@ def play(model: Electra, params: Pretrain, vocabulary: Vocabulary, batch: Tensor
 
 
 def loss(model: Electra, params: Pretrain, vocabulary: Vocabulary, batch: Tensors, mean: Mean) -> Tensors:
-    scores = play(model, params, vocabulary, batch, training=True)
+    scores = forward(model, params, vocabulary, batch, training=True)
     metrics = {"masked_lm_loss": mean(scores["lm_loss"], scores["lm_weight"])}
     total = params.gen_weight * metrics["masked_lm_loss"]
     if model.discriminator:

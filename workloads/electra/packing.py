@@ -23,7 +23,8 @@ def pack(lines: Iterable[list[int] | None], length: int, random: Random) -> Iter
 
 
 def features(segments: Segments, length: int, cls: int, sep: int) -> dict[str, list[int]]:
-    first, second = [cls, *segments[0], sep], [*segments[1], sep] if segments[1] else []
+    first = [cls, *segments[0], sep]
+    second = [*segments[1], sep] if segments[1] else []
     padding = [0] * (length - len(first) - len(second))
     return {
         "input_ids": first + second + padding,

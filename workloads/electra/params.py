@@ -5,9 +5,9 @@ import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from ..checks import Problem, Refused, Where, batch_problems, coerce, read, warmup_warnings
-from ..text.files import listing
-from . import inputs, preview
+from ..checks import Hardware, Invalid, Problem, batch_problems, coerce, read, warmup_warnings
+from ..files import local_inputs
+from . import data_check, inputs
 from .settings import DEFAULT_VOCAB_SIZE, Common, Finetune, Prepare, Pretrain, Shape, Training
 
 NEEDS_DATA = True
@@ -17,14 +17,14 @@ _TASKS: dict[str, type[Common]] = {"prepare": Prepare, "pretrain": Pretrain, "fi
 _OVERRIDES = "model_hparam_overrides"
 _DEBUG = {"train_batch_size": 8, "num_train_steps": 20, "eval_batch_size": 4, "num_eval_steps": 2}
 
-# The original's settings that have no counterpart. They are accepted while they are unset or false.
-_RESULTS = "is decided by the stack: results go to its bucket. Remove it."
-_ELECTRIC = "belongs to the Electric objective, which is not built. Remove it."
-_GONE = {
-    "tpu_zone": "is decided by the stack. Remove it, and set gcp:zone.",
-    "gcp_project": "is decided by the stack. Remove it, and set gcp:project.",
+# The original's settings that are not supported. They are accepted while they are unset or false.
+_RESULTS = "is set by the stack: results go to its bucket. Remove it."
+_ELECTRIC = "belongs to the Electric objective, which is not supported. Remove it."
+_UNSUPPORTED = {
+    "tpu_zone": "is set by the stack. Remove it, and set gcp:zone.",
+    "gcp_project": "is set by the stack. Remove it, and set gcp:project.",
     "tpu_job_name": "has no meaning on a TPU VM. Remove it.",
-    "data_dir": "is decided by the stack. Remove it, and set tpustack:data.",
+    "data_dir": "is set by the stack. Remove it, and set tpustack:data.",
     "model_dir": _RESULTS,
     "results_txt": _RESULTS,
     "results_pkl": _RESULTS,
@@ -33,45 +33,45 @@ _GONE = {
 }
 
 
-def parse(raw: Mapping[str, object], where: Where) -> Common:
+def parse(raw: Mapping[str, object], hardware: Hardware) -> Common:
     values = _flattened(raw)
     common, problems = read(Common, {"task": values.get("task", "pretrain")})
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
     kind = _TASKS[common.task]
-    problems += _remove_foreign(values, common.task)
+    problems += _remove_inapplicable(values, common.task)
     overrides = _overrides(values.pop(_OVERRIDES, None), problems)
     if _is_true(values.get("debug")):
-        values = {**_DEBUG, "train_batch_size": _round_up(8, where.device_count), **values}
+        values = {**_DEBUG, "train_batch_size": _round_up(8, hardware.device_count), **values}
     params, unread = read(kind, values)
     problems += unread
     if isinstance(params, Training):
         params = dataclasses.replace(params, model_hparam_overrides=overrides)
         refused = {problem.key for problem in problems}
-        found = _machine_problems(params, where) + _model_problems(params, values)
+        found = _machine_problems(params, hardware) + _model_problems(params, values)
         problems += [problem for problem in found if problem.key not in refused]
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
     return params
 
 
-def warnings(params: Common, where: Where, input_names: Collection[str]) -> list[Problem]:
+def warnings(params: Common, hardware: Hardware, input_names: Collection[str]) -> list[Problem]:
     if not (isinstance(params, Pretrain) and params.do_train) or params.debug:
         return []
     if "pretrained" in input_names:
         return [Problem("task", "pretrain", "does not start from data.pretrained. Did you mean task: finetune?")]
-    if where.device_kind == "cpu" and params.num_train_steps == Pretrain.num_train_steps:
+    if hardware.device_kind == "cpu" and params.num_train_steps == Pretrain.num_train_steps:
         return [Problem("task", "pretrain", "is a million steps, and this is a CPU. Did you mean task: prepare?")]
     return warmup_warnings("num_train_steps", params.num_train_steps, "num_warmup_steps", params.num_warmup_steps)
 
 
-def cut(raw: Mapping[str, object], where: Where) -> dict[str, object]:
+def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
     """The vocabulary and the sequence length stay as they are, since they must match the data."""
-    params, values = parse(raw, where), _flattened(raw)
+    params, values = parse(raw, hardware), _flattened(raw)
     if isinstance(params, Prepare):
         values["max_text_mb"] = min(params.max_text_mb or 5, 5)
     if isinstance(params, Pretrain | Finetune):
-        batch = min(params.train_batch_size, _round_up(16, where.device_count))
+        batch = min(params.train_batch_size, _round_up(16, hardware.device_count))
         values |= {"train_batch_size": batch, "eval_batch_size": batch, "iterations_per_loop": 1}
         values["checkpoint_seconds"] = min(params.checkpoint_seconds, 2)
         shape = params.shape(DEFAULT_VOCAB_SIZE)
@@ -90,9 +90,9 @@ def cut(raw: Mapping[str, object], where: Where) -> dict[str, object]:
 
 
 def check_data(params: Common, folders: Mapping[str, Path]) -> list[Problem]:
-    local = {name: folder for name, folder in folders.items() if name != "."}
-    files = [file for name, folder in local.items() for file in inputs.under(name, listing(folder))]
-    return preview.problems_in(params, files, complete="" in local) if local else []
+    if folders.keys() <= {"."}:
+        return []
+    return data_check.problems_in(params, local_inputs(folders), complete="" in folders)
 
 
 def _flattened(raw: Mapping[str, object]) -> dict[str, object]:
@@ -101,9 +101,9 @@ def _flattened(raw: Mapping[str, object]) -> dict[str, object]:
     try:
         pasted = _as_map(values.pop("hparams", None))
     except ValueError as error:
-        raise Refused([Problem("hparams", raw["hparams"], str(error))]) from None
+        raise Invalid([Problem("hparams", raw["hparams"], str(error))]) from None
     if twice := [key for key in pasted if key in values]:
-        raise Refused(Problem(key, values[key], "is also set in hparams. Keep one.") for key in twice)
+        raise Invalid(Problem(key, values[key], "is also set in hparams. Keep one.") for key in twice)
     return values | pasted
 
 
@@ -118,14 +118,14 @@ def _as_map(value: object) -> dict[str, object]:
     return dict(value or {})
 
 
-def _remove_foreign(values: dict[str, object], task: str) -> list[Problem]:
+def _remove_inapplicable(values: dict[str, object], task: str) -> list[Problem]:
     """Take out the names that are known, but not to this task."""
     problems = []
     for key, value in list(values.items()):
         owners = [name for name, kind in _TASKS.items() if key in kind.__dataclass_fields__]
-        if key in _GONE:
+        if key in _UNSUPPORTED:
             if str(value).lower() not in ("none", "null", "false", ""):
-                problems.append(Problem(key, value, _GONE[key]))
+                problems.append(Problem(key, value, _UNSUPPORTED[key]))
         elif owners and task not in owners:
             problems.append(Problem(key, value, f"is for task {' or '.join(owners)}, not {task}. Remove it."))
         else:
@@ -142,7 +142,7 @@ def _overrides(value: object, problems: list[Problem]) -> tuple[tuple[str, objec
         return ()
     shape, found = read(Shape, given)
     found += [
-        Problem(key, given[key], f"is a parameter of its own. Move it out of {_OVERRIDES}.")
+        Problem(key, given[key], f"is a top-level parameter. Move it out of {_OVERRIDES}.")
         for key in ("vocab_size", "embedding_size")
         if key in given
     ]
@@ -150,20 +150,20 @@ def _overrides(value: object, problems: list[Problem]) -> tuple[tuple[str, objec
     return () if found else tuple((key, getattr(shape, key)) for key in sorted(given))
 
 
-def _machine_problems(params: Training, where: Where) -> list[Problem]:
+def _machine_problems(params: Training, hardware: Hardware) -> list[Problem]:
     assert isinstance(params, Pretrain | Finetune)
-    problems = batch_problems("train_batch_size", params.train_batch_size, where)
-    if where.rehearsal:
+    problems = batch_problems("train_batch_size", params.train_batch_size, hardware)
+    if hardware.rehearsal:
         return problems
-    on_tpu = where.device_kind == "tpu"
-    machine = f"the stack's accelerator has {where.device_count} {where.device_kind.upper()} device(s)"
+    on_tpu = hardware.device_kind == "tpu"
+    machine = f"the stack's accelerator has {hardware.device_count} {hardware.device_kind.upper()} device(s)"
     for key, value, agrees in (
         ("use_tpu", params.use_tpu, params.use_tpu == on_tpu),
-        ("num_tpu_cores", params.num_tpu_cores, params.num_tpu_cores == (where.device_count if on_tpu else 1)),
+        ("num_tpu_cores", params.num_tpu_cores, params.num_tpu_cores == (hardware.device_count if on_tpu else 1)),
         ("tpu_name", params.tpu_name, on_tpu),
     ):
         if value is not None and not agrees:
-            problems.append(Problem(key, value, f"disagrees: {machine}. Remove it, or change the accelerator."))
+            problems.append(Problem(key, value, f"does not match: {machine}. Remove it, or change the accelerator."))
     return problems
 
 

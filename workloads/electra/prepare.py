@@ -7,21 +7,21 @@ import functools
 import itertools
 import math
 import multiprocessing
-import os
 import time
 import unicodedata
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
-from ..checks import refuse
-from ..text import example, tfrecord
-from ..text.files import File
+from ..checks import invalid
+from ..files import File
+from ..progress import Progress
+from ..records import decoders, example, stream, tfrecord
 from ..text.lines import read_lines
-from ..trainer.job import replacing
+from ..trainer.job import atomic_write
 from . import inputs, packing, wordpiece
 from .settings import DEFAULT_VOCAB_SIZE, Common, Prepare
 from .tokenizer import Tokenizer, words
@@ -31,7 +31,6 @@ CHUNK_CHARACTERS = 250_000
 SHARD_TEXT_BYTES = 32 << 20
 VOCABULARY_TEXT_BYTES = 500 << 20
 HIGH_UNKNOWN_SHARE = 0.01
-PROGRESS_SECONDS = 15
 
 _Out = TypeVar("_Out")
 
@@ -60,14 +59,15 @@ def run(params: Common, files: Sequence[File], folder: Path) -> dict[str, Any]:
 
 
 def write_records(params: Prepare, text: Sequence[File], vocabulary: Vocabulary, folder: Path) -> dict[str, Any]:
-    size, length = sum(file.size for file in text), params.max_seq_length or 128
+    size = sum(file.size for file in text)
+    length = params.max_seq_length or 128
     shards = params.num_out_files or min(1000, math.ceil(size / SHARD_TEXT_BYTES) or 1)
     print(f"Tokenizing {len(text):,} text file(s) of {size / 1e6:,.1f} MB, with {vocabulary.casing}")
     tally: Counter[str] = Counter()
     started = time.monotonic()
-    with replacing(folder) as unfinished:
-        unfinished.mkdir()
-        paths = [unfinished / f"pretrain_data.tfrecord-{number}-of-{shards}" for number in range(shards)]
+    with atomic_write(folder) as temporary:
+        temporary.mkdir()
+        paths = [temporary / f"pretrain_data.tfrecord-{number}-of-{shards}" for number in range(shards)]
         for path in paths:
             path.touch()
         encoder = _Encoder(vocabulary, length, params.blanks_separate_docs)
@@ -76,7 +76,7 @@ def write_records(params: Prepare, text: Sequence[File], vocabulary: Vocabulary,
                 file.write(data)
             tally.update(counts)
         if not tally["records"]:
-            raise refuse("data", text[0].location, "holds no words, and nor does any file beside it. Give plain text.")
+            raise invalid("data", text[0].location, "has no words, and neither do the other files. Give plain text.")
     unknown = tally["unknown"] / tally["tokens"]
     print(f"Wrote {tally['records']:,} records of length {length}; {unknown:.2%} of the tokens are unknown")
     return {
@@ -104,7 +104,8 @@ def _warnings(tally: Counter[str], vocabulary: Vocabulary) -> list[str]:
 
 
 def _train_vocabulary(params: Prepare, text: Sequence[File]) -> Vocabulary:
-    casing, size = inputs.casing(params), params.vocab_size or DEFAULT_VOCAB_SIZE
+    casing = inputs.casing(params)
+    size = params.vocab_size or DEFAULT_VOCAB_SIZE
     print(f"There is no vocab.txt, so training a vocabulary of up to {size:,} pieces")
     stride = 1 if params.max_text_mb else math.ceil(sum(file.size for file in text) / VOCABULARY_TEXT_BYTES)
     sample = itertools.islice(_chunks(params, text), 0, None, stride)
@@ -146,8 +147,9 @@ def _chunks(params: Prepare, text: Sequence[File]) -> Iterator[_Chunk]:
     limit = (params.max_text_mb or math.inf) * 1e6
     lines: list[str] = []
     size = done = 0
-    shown = time.monotonic()
-    for line in (line.strip() for file in files for line in itertools.chain(read_lines(file.location), [""])):
+    progress = Progress()
+    documents = (itertools.chain(read_lines(file.location), [""]) for file in files)
+    for line in map(str.strip, itertools.chain.from_iterable(documents)):
         lines.append(line)
         size += len(line) + 1
         if size >= CHUNK_CHARACTERS * (2 if line else 1) or done + size >= limit:
@@ -157,9 +159,7 @@ def _chunks(params: Prepare, text: Sequence[File]) -> Iterator[_Chunk]:
             if done >= limit:
                 print(f"Leaving out any text past max_text_mb, {params.max_text_mb:g}")
                 return
-            if time.monotonic() - shown > PROGRESS_SECONDS:
-                shown = time.monotonic()
-                print(f"Read {done / 1e6:,.0f} million characters")
+            progress.report(f"Read {done / 1e6:,.0f} million characters")
     yield _Chunk(lines, random)
 
 
@@ -167,21 +167,15 @@ def _in_parallel(work: Callable[[_Chunk], _Out], chunks: Iterable[_Chunk], param
     """`map` over processes, reading only a little ahead of them."""
     chunks = iter(chunks)
     head = list(itertools.islice(chunks, 4))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    processes = params.num_processes or cores
+    processes = params.num_processes or decoders.usable_cores()
     if processes == 1 or len(head) < 4:
         yield from map(work, itertools.chain(head, chunks))
         return
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _adopt, (work,)) as pool:
-        pending: deque[Future[_Out]] = deque()
-        for chunk in itertools.chain(head, chunks):
-            pending.append(pool.submit(_work_on, chunk))
-            if len(pending) > 2 * processes:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _init_worker, (work,)) as pool:
+        yield from stream.prefetch(pool, _work_on, itertools.chain(head, chunks), 2 * processes)
 
 
-def _adopt(work: Callable[[_Chunk], Any]) -> None:
+def _init_worker(work: Callable[[_Chunk], Any]) -> None:
     """A process gets the vocabulary once, and keeps what its tokenizer has remembered."""
     global _work
     _work = work

@@ -4,10 +4,10 @@ import dataclasses
 import functools
 import itertools
 import math
-import time
 from typing import Any
 
-from ..checks import Where, refuse
+from ..checks import Hardware, invalid
+from ..progress import Progress
 from ..trainer import checkpoint
 from ..trainer.devices import Devices
 from ..trainer.loop import Trainer
@@ -18,7 +18,7 @@ from .records import Corpus
 from .settings import Pretrain
 
 
-def make_task(params: Pretrain, corpus: Corpus, where: Where) -> Task:
+def make_task(params: Pretrain, corpus: Corpus, hardware: Hardware) -> Task:
     model = Electra(params, corpus.vocab_size)
     return Task(
         model,
@@ -29,17 +29,17 @@ def make_task(params: Pretrain, corpus: Corpus, where: Where) -> Task:
         params.num_train_steps,
         params.seed,
         training.CLIP_NORM,
-        training.steps_per_dispatch(params, where),
+        training.steps_per_dispatch(params, hardware),
         {"task": "pretrain", "vocabulary": corpus.vocabulary.checksum, "heads": model.shape.num_attention_heads},
     )
 
 
 def pretrain(devices: Devices, params: Pretrain, corpus: Corpus) -> dict[str, Any]:
     job = devices.job
-    task = make_task(params, corpus, job.where)
+    task = make_task(params, corpus, job.hardware)
     if not params.do_train:
         if not (job.model_dir / checkpoint.NAME).exists():
-            raise refuse("do_train", False, "needs a checkpoint to evaluate. Name its run with resumeFrom.")
+            raise invalid("do_train", False, "needs a checkpoint to evaluate. Name its run with resumeFrom.")
         task = dataclasses.replace(task, total_steps=checkpoint.load(job.model_dir, slots=False).step)
     parameters = sum(math.prod(variable.shape) for variable in task.model.trainable_variables)
     print(f"The model has {parameters:,} parameters")
@@ -60,15 +60,13 @@ def pretrain(devices: Devices, params: Pretrain, corpus: Corpus) -> dict[str, An
 
 def _evaluate(trainer: Trainer, params: Pretrain, corpus: Corpus) -> dict[str, Any]:
     """Like the original, go round the records as often as it takes, with fresh masks."""
-    play = functools.partial(objective.play, trainer.task.model, params, corpus.vocabulary, training=False)
+    forward = functools.partial(objective.forward, trainer.task.model, params, corpus.vocabulary, training=False)
     tally = evaluation.Tally(params.gen_weight, params.disc_weight)
     batches = (corpus.held_out or corpus.train).batches(params.eval_batch_size, params.seed + 1 & 0xFFFFFFFF)
-    shown = -math.inf
+    progress = Progress()
     for number, batch in enumerate(itertools.islice(batches, params.num_eval_steps)):
-        if time.monotonic() - shown > 30:
-            shown = time.monotonic()
-            print(f"Evaluating batch {number + 1:,} of {params.num_eval_steps:,}")
-        scores = trainer.predict(play, batch, params.eval_batch_size, draw=-1 - number)  # not any training step's
+        progress.report(f"Evaluating batch {number + 1:,} of {params.num_eval_steps:,}")
+        scores = trainer.predict(forward, batch, params.eval_batch_size, draw=-1 - number)  # not any training step's
         tally.add(scores, batch["input_mask"])
     metrics = tally.metrics()
     print("Evaluation:", ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))

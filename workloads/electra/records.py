@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Problem, Refused
-from ..text import stream
-from ..text.columns import Column
-from ..text.files import File, listing
+from ..checks import Invalid, Problem
+from ..files import File, listing
+from ..records import stream
+from ..records.columns import Column
 from . import inputs, prepare
 from .settings import Pretrain
 from .vocabulary import Vocabulary
@@ -39,11 +39,12 @@ def load(params: Pretrain, files: Sequence[File], model_dir: Path) -> Corpus:
         report = {key: prepared[key] for key in ("unknown_share", "warnings")}
         shards = listing(scratch / "pretrain_tfrecords")
     elif unused := [key for key in _TEXT_ONLY if getattr(params, key) != getattr(Pretrain, key)]:
-        raise Refused(Problem(key, None, "is for plain text, but the data is records. Remove it.") for key in unused)
+        raise Invalid(Problem(key, None, "is for plain text, but the data is records. Remove it.") for key in unused)
     made_here = listing(scratch) if report and not params.vocab_file else []
     vocabulary = inputs.vocabulary(params, made_here or files, required=True)
     assert vocabulary
-    length, vocab_size = inputs.record_length(params, shards), params.vocab_size or len(vocabulary.pieces)
+    length = inputs.record_length(params, shards)
+    vocab_size = params.vocab_size or len(vocabulary.pieces)
 
     def to_rows(columns: dict[str, Column], file: File) -> tuple[stream.Rows, dict[str, int]]:
         return checked_rows(columns, file, length, vocab_size, vocabulary.ids["[CLS]"]), {}

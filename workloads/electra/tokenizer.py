@@ -20,7 +20,7 @@ _HAN = (
     (0x2A700, 0x2CEAF),
     (0x2F800, 0x2FA1F),
 )
-_REMEMBERED_WORDS = 1 << 18
+_CACHED_WORDS = 1 << 18
 
 
 class _Table(dict[int, str]):
@@ -68,7 +68,7 @@ class Tokenizer:
         self.unknown = self.ids["[UNK]"]
         self._continuations = {piece[2:]: number for piece, number in self.ids.items() if piece.startswith("##")}
         self._longest = max(map(len, self.ids))
-        self._pieces = functools.lru_cache(_REMEMBERED_WORDS)(self._split)
+        self._pieces = functools.lru_cache(_CACHED_WORDS)(self._split)
 
     def encode(self, text: str) -> list[int]:
         return list(chain.from_iterable(map(self._pieces, words(text, self.casing))))

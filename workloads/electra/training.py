@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..checks import Where
+from ..checks import Hardware
 from ..trainer.optimizers import Adam
 from ..trainer.task import Cadence
 from .settings import Training
@@ -15,8 +15,8 @@ def optimizer(params: Training, rate_factor: Callable[[str], float] | None = Non
     return Adam(epsilon=1e-6, weight_decay=params.weight_decay_rate, bias_correction=False, rate_factor=rate_factor)
 
 
-def steps_per_dispatch(params: Training, where: Where) -> int:
-    return params.iterations_per_loop or (20 if where.device_kind == "tpu" else 1)
+def steps_per_dispatch(params: Training, hardware: Hardware) -> int:
+    return params.iterations_per_loop or (20 if hardware.device_kind == "tpu" else 1)
 
 
 def cadence(params: Training, total_steps: int, evaluate_steps: int | None = None) -> Cadence:

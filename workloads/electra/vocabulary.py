@@ -1,4 +1,4 @@
-"""A WordPiece vocabulary, and how text is normalised for it. Standard library only."""
+"""A WordPiece vocabulary, and how text is normalised for it."""
 
 import functools
 import hashlib
@@ -6,9 +6,9 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..text.files import Location, bad_data
+from ..files import Location, bad_data
 from ..text.lines import read_lines
-from ..trainer.job import replacing, write_json
+from ..trainer.job import atomic_write, write_json
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 MAX_PIECES = 2_000_000
@@ -38,8 +38,8 @@ class Vocabulary:
 
     def write(self, folder: Path, **more_settings: object) -> None:
         """The settings are stored under Hugging Face's names, so one file serves both."""
-        with replacing(folder / "vocab.txt") as unfinished:
-            unfinished.write_text("".join(f"{piece}\n" for piece in self.pieces), encoding="utf-8")
+        with atomic_write(folder / "vocab.txt") as temporary:
+            temporary.write_text("".join(f"{piece}\n" for piece in self.pieces), encoding="utf-8")
         write_json(folder / SETTINGS_FILE, {"format": 1, **vars(self.casing), **more_settings})
 
 
@@ -50,13 +50,13 @@ def read_pieces(location: Location) -> tuple[str, ...]:
         raise bad_data(location, f"has over {MAX_PIECES:,} lines. Give a vocabulary, with one piece on each line.")
     while pieces and not pieces[-1]:
         pieces.pop()
-    remedy = "Give a WordPiece vocab.txt, or remove it and one is trained from the text."
+    remedy = "Give a WordPiece vocab.txt, or remove the file to train one from the text."
     if sum(piece.startswith("▁") for piece in pieces) > max(1, sum(piece.startswith("##") for piece in pieces)):
         raise bad_data(location, f"is a SentencePiece vocabulary: it marks words with ▁, not pieces with ##. {remedy}")
     if sum(len(piece.split()) > 1 for piece in pieces) > len(pieces) / 2:
         raise bad_data(location, f"has more than a piece on most lines, such as a count or a score. {remedy}")
     if missing := [token for token in SPECIAL if token not in pieces]:
-        raise bad_data(location, f"lacks {', '.join(missing)}. Each needs a line of its own. {remedy}")
+        raise bad_data(location, f"is missing {', '.join(missing)}. Each needs a line of its own. {remedy}")
     if "" in pieces[: max(map(pieces.index, SPECIAL))] or pieces.count("") > len(pieces) / 4:
         message = (
             f"has an empty line at line {pieces.index('') + 1:,}, which shifts every later id. Remove empty lines."

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from ..checks import refuse
+from ..checks import invalid
 from .vocabulary import MAX_WORD_CHARACTERS, SPECIAL
 
 MAX_DISTINCT_WORDS = 1_000_000
@@ -23,7 +23,7 @@ def train(counts: Iterable[Counter[str]], size: int) -> tuple[str, ...]:
         if len(alphabet) + 2 <= (size - len(SPECIAL)) // 2:
             alphabet |= {letter, letter[-1]}
     if not alphabet:
-        raise refuse("data", None, f"gives no vocabulary of {size} pieces. Add text, or raise vocab_size.")
+        raise invalid("data", None, f"gives no vocabulary of {size} pieces. Add text, or raise vocab_size.")
 
     # The trainer breaks ties by id, and numbers characters in hash order unless it is given them beforehand.
     trainer = trainers.WordPieceTrainer(

@@ -13,9 +13,9 @@ from .params import parse
 
 
 def run(job: Job) -> dict[str, Any]:
-    params = parse(job.params, job.where)
+    params = parse(job.params, job.hardware)
     devices.start(job, "float32")
-    host, accelerator = sides.of(job.where)
+    host, accelerator = sides.of(job.hardware)
     cases, rows = params.cases(), []
     print(measure.HEADING)
     with (job.model_dir / "metrics.jsonl").open("w", buffering=1) as metrics:
@@ -23,7 +23,7 @@ def run(job: Job) -> dict[str, Any]:
             rows.append(measure.compare(host, accelerator, batch, size, params))
             print(measure.line(rows[-1]))
             print(json.dumps({"step": step, "total_steps": len(cases), **rows[-1]}), file=metrics)
-    result = measure.summary(rows, both_cpu=job.where.device_kind == "cpu")
+    result = measure.summary(rows, both_cpu=job.hardware.device_kind == "cpu")
     print(result["verdict"])
     return {"device": accelerator.name, **result}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import refuse
+from ..checks import invalid
 from .params import Params
 from .sides import Side
 
@@ -27,8 +27,8 @@ def compare(host: Side, accelerator: Side, batch: int, size: int, params: Params
     seconds, found = _timed_in_place(accelerator, operands, params.repeats)
     error = float(np.sqrt(np.max(np.square(found - expected).sum((1, 2)) / np.square(expected).sum((1, 2)))))
     if not error <= TOLERANCE:
-        message = f"differs from the CPU's by {error:.2g} at {batch} x {size} x {size}; rounding explains {TOLERANCE}."
-        raise refuse("result", None, f"{message} Try another machine or runtime version.")
+        message = f"differs from the CPU's by {error:.2g} at {batch} x {size} x {size}, over the limit of {TOLERANCE}."
+        raise invalid("result", None, f"{message} Try another machine or runtime version.")
     del expected, found
     copying = _median(lambda: np.asarray(accelerator.multiply(*map(accelerator.place, operands))), params.repeats)
     teraflop = 2 * batch * size**3 / 1e12
@@ -56,22 +56,22 @@ def summary(rows: Sequence[Row], both_cpu: bool) -> dict[str, Any]:
     """`rows` rise in size, and within a size in batch."""
     crossings, sentences = [], []
     for size, group in itertools.groupby(rows, lambda row: row["size"]):
-        mine = list(group)
-        ahead = list(itertools.takewhile(lambda row: row["speedup"] > 1, reversed(mine)))
+        cases = list(group)
+        ahead = list(itertools.takewhile(lambda row: row["speedup"] > 1, reversed(cases)))
         crossings.append({"size": size, "batch": ahead[-1]["batch"] if ahead else None})
         if not ahead:
-            sentences.append(f"The CPU is still ahead at {_work(mine[-1])}.")
-        elif len(ahead) == len(mine):
-            sentences.append(f"The accelerator is ahead all the way from {_work(mine[0])}.")
+            sentences.append(f"The CPU is still ahead at {_work(cases[-1])}.")
+        elif len(ahead) == len(cases):
+            sentences.append(f"The accelerator is ahead all the way from {_work(cases[0])}.")
         else:
-            sentences.append(f"The lines cross between {_work(mine[-len(ahead) - 1])} and {_work(ahead[-1])}.")
+            sentences.append(f"The lines cross between {_work(cases[-len(ahead) - 1])} and {_work(ahead[-1])}.")
     last = rows[-1]
     sentences.append(
         f"At {_work(last)}, one device runs at {last['speedup']:.1f} times the CPU's speed, "
         f"or {last['speedup_with_copies']:.1f} times counting the copies there and back."
     )
     if both_cpu:
-        crossings, sentences = [], ["Both sides were in fact the CPU, so these figures say nothing of an accelerator."]
+        crossings, sentences = [], ["Both sides were in fact the CPU, so these figures do not describe an accelerator."]
     return {**last, "both_cpu": both_cpu, "crossings": crossings, "verdict": " ".join(sentences), "cases": rows}
 
 

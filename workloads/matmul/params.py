@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..checks import Problem, Refused, Where, read
+from ..checks import Hardware, Invalid, Problem, read
 
 NEEDS_DATA = False
 SAMPLE = None
@@ -26,7 +26,7 @@ class Params:
         return [(batch, size) for size in sorted(set(self.size)) for batch in batches]
 
 
-def parse(raw: Mapping[str, object], where: Where) -> Params:
+def parse(raw: Mapping[str, object], hardware: Hardware) -> Params:
     params, problems = read(Params, raw)
     if not params.size:
         problems.append(Problem("size", [], "is empty. Give a number, or a list of them."))
@@ -34,12 +34,12 @@ def parse(raw: Mapping[str, object], where: Where) -> Params:
         message = f"needs over 1 GiB for each operand at size {max(params.size)}. Use {most} or less."
         problems.append(Problem("batch", params.batch, message))
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
     return params
 
 
-def cut(raw: Mapping[str, object], where: Where) -> dict[str, object]:
-    params = parse(raw, where)
+def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+    params = parse(raw, hardware)
     sizes = sorted({min(size, 1024) for size in params.size})
     batch = min(params.batch, _REHEARSAL_NUMBERS // sizes[-1] ** 2)
     return {**raw, "batch": batch, "size": sizes, "repeats": min(params.repeats, 5)}

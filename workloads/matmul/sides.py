@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Where
+from ..checks import Hardware
 
 
 class Side(NamedTuple):
@@ -16,16 +16,17 @@ class Side(NamedTuple):
     multiply: Callable[[Any, Any], Any]
 
 
-def of(where: Where) -> tuple[Side, Side]:
+def of(hardware: Hardware) -> tuple[Side, Side]:
     """The host's CPU, and the first of this host's accelerator devices."""
-    side = _jax if where.framework == "jax" else _tensorflow
-    return side("cpu"), side(where.device_kind)
+    side = _jax if hardware.framework == "jax" else _tensorflow
+    return side("cpu"), side(hardware.device_kind)
 
 
 def _jax(kind: str) -> Side:
     import jax
 
-    device, product = jax.local_devices(backend=kind)[0], jax.jit(jax.numpy.matmul)
+    device = jax.local_devices(backend=kind)[0]
+    product = jax.jit(jax.numpy.matmul)
     return Side(
         device.device_kind,
         lambda array: jax.device_put(array, device).block_until_ready(),

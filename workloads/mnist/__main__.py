@@ -6,7 +6,7 @@ DATA_DIR=examples/samples/mnist MODEL_DIR=/tmp/mnist PARAMS='{"epochs": 3}' pyth
 import os
 from typing import Any
 
-from ..checks import refuse
+from ..checks import invalid
 from ..trainer import devices
 from ..trainer.job import Job, main
 from . import data
@@ -14,9 +14,9 @@ from .params import parse
 
 
 def run(job: Job) -> dict[str, Any]:
-    params = parse(job.params, job.where)
+    params = parse(job.params, job.hardware)
     if any(name.startswith("DATA_URL") and url for name, url in os.environ.items()):
-        raise refuse("data", None, "is streamed, but mnist holds its data in memory. Remove `mode: stream`.")
+        raise invalid("data", None, "is streamed, but mnist keeps its data in memory. Remove `mode: stream`.")
     train, test = data.load(job.data_dir)
     started = devices.start(job)
 

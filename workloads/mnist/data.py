@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..checks import Refused, refuse
+from ..checks import Invalid, invalid
 from ..trainer.task import Arrays
 from . import files
 
@@ -57,7 +57,7 @@ def _images(name: str, path: Path) -> np.ndarray:
     pixels = _array(name, path)
     if not (pixels.min() >= 0 and pixels.max() <= 255):
         message = f"{name} has pixels from {pixels.min():g} to {pixels.max():g}. Give 0 to 255, or 0 to 1."
-        raise refuse("data", str(path), message)
+        raise invalid("data", str(path), message)
     if pixels.dtype != np.uint8 or pixels.max() <= 1:
         pixels = np.rint(pixels * (255 if pixels.max() <= 1 else 1)).astype(np.uint8)
     return pixels.reshape(-1, files.SIDE, files.SIDE)
@@ -67,7 +67,7 @@ def _labels(name: str, path: Path) -> np.ndarray:
     labels = _array(name, path).ravel()
     if len(wrong := np.flatnonzero(~np.isin(labels, range(CLASSES)))):
         message = f"example {wrong[0] + 1:,} of {name} has the label {labels[wrong[0]]:g}. Labels are 0 to 9."
-        raise refuse("data", str(path), message)
+        raise invalid("data", str(path), message)
     return labels.astype(np.int32)
 
 
@@ -82,6 +82,6 @@ def _download(name: str, folder: Path, mirrors: Sequence[str]) -> None:
             if hashlib.sha256(files.read_idx(path)[1]).hexdigest() == _SHA256[name]:
                 return
             failures.append(f"{url}: wrong checksum")
-        except (OSError, HTTPException, Refused) as error:
+        except (OSError, HTTPException, Invalid) as error:
             failures.append(f"{url}: {error}")
-    raise refuse("data", None, f"MNIST could not be downloaded ({'; '.join(failures)}). Set `data` to a copy.")
+    raise invalid("data", None, f"MNIST could not be downloaded ({'; '.join(failures)}). Set `data` to a copy.")

@@ -1,4 +1,4 @@
-"""Finds MNIST's four arrays in a folder and checks their headers, with the standard library alone."""
+"""Finds MNIST's four arrays in a folder and checks their headers."""
 
 import ast
 import contextlib
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from ..checks import Problem, Refused, refuse
+from ..checks import Invalid, Problem, invalid
 
 SIDE = 28
 MAX_EXAMPLES = 2_000_000
@@ -37,14 +37,15 @@ def find(data: Path) -> dict[str, Path]:
         shapes = {name: _idx_shape(path) for name, path in found.items()}
     elif archives := [path for path in archives if path.stem.lower() == "mnist"] or archives:
         if len(archives) > 1:
-            raise refuse("data", str(data), f"has both {archives[0]} and {archives[1]}. Name the one to use.")
-        found, shapes = dict.fromkeys(IDX_NAMES, archives[0]), _npz_shapes(archives[0])
+            raise invalid("data", str(data), f"has both {archives[0]} and {archives[1]}. Name the one to use.")
+        found = dict.fromkeys(IDX_NAMES, archives[0])
+        shapes = _npz_shapes(archives[0])
     else:
         missing = ", ".join(file for name, file in IDX_NAMES.items() if name not in found)
-        message = f"lacks {missing}. Give a folder with the four IDX files (gzipped or not), or mnist.npz."
-        raise refuse("data", str(data), message)
+        message = f"is missing {missing}. Give a folder with the four IDX files (gzipped or not), or mnist.npz."
+        raise invalid("data", str(data), message)
     if problems := _shape_problems(found, shapes):
-        raise Refused(problems)
+        raise Invalid(problems)
     return found
 
 
@@ -61,7 +62,7 @@ def readable(path: Path) -> Iterator[None]:
     try:
         yield
     except _UNREADABLE as error:
-        raise refuse("data", str(path), f"is cut short or corrupt ({error}). Download it again.") from None
+        raise invalid("data", str(path), f"is truncated or corrupt ({error}). Download it again.") from None
 
 
 def _is_visible_file(path: Path, folder: Path) -> bool:
@@ -77,7 +78,7 @@ def _idx_files(paths: list[Path]) -> dict[str, Path]:
             name = f"{'x' if kind == 'images' else 'y'}_{'train' if part == 'train' else 'test'}"
             first = found.setdefault(name, path)
             if _data_set(first) != _data_set(path):
-                raise refuse("data", str(path), f"and {first} could both be {name}. Give a folder with one set.")
+                raise invalid("data", str(path), f"and {first} could both be {name}. Give a folder with one set.")
     return found
 
 
@@ -99,7 +100,7 @@ def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
 def _idx_header(file: IO[bytes] | gzip.GzipFile, path: Path) -> tuple[int, ...]:
     magic = file.read(4)
     if magic not in (b"\0\0\x08\x01", b"\0\0\x08\x03"):
-        raise refuse("data", str(path), f"is not an IDX file of bytes: it begins {magic!r}. Download it again.")
+        raise invalid("data", str(path), f"is not an IDX file of bytes: it begins {magic!r}. Download it again.")
     return struct.unpack(f">{magic[3]}I", file.read(4 * magic[3]))
 
 
@@ -113,8 +114,8 @@ def _idx_shape(path: Path) -> tuple[int, ...]:
 
 def _check_size(path: Path, shape: tuple[int, ...], size: int) -> None:
     if size != math.prod(shape):
-        state = "cut short" if size < math.prod(shape) else "too long"
-        raise refuse("data", str(path), f"is {state} for the {shape[0]:,} examples it declares. Download it again.")
+        state = "truncated" if size < math.prod(shape) else "too long"
+        raise invalid("data", str(path), f"is {state} for the {shape[0]:,} examples it declares. Download it again.")
 
 
 def _npz_shapes(path: Path) -> dict[str, tuple[int, ...]]:
@@ -127,7 +128,7 @@ def _npz_shapes(path: Path) -> dict[str, tuple[int, ...]]:
                 if (name := member.lower().removesuffix(".npy")) in IDX_NAMES:
                     shapes[name] = ast.literal_eval(file.read(length).decode())["shape"]
     if missing := [name for name in IDX_NAMES if name not in shapes]:
-        raise refuse("data", str(path), f"lacks {', '.join(missing)}. Save all of {', '.join(IDX_NAMES)} in it.")
+        raise invalid("data", str(path), f"is missing {', '.join(missing)}. Save all of {', '.join(IDX_NAMES)} in it.")
     return shapes
 
 

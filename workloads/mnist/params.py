@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..checks import Problem, Refused, Where, batch_problems, read
+from ..checks import Hardware, Invalid, Problem, batch_problems, read
 from . import files
 
 NEEDS_DATA = False
@@ -18,7 +18,7 @@ _REHEARSAL_EPOCHS = {"mlp": 3, "cnn": 1}
 
 @dataclass(frozen=True)
 class Params:
-    """None stands for the model's own default; `recipe` fills it in."""
+    """None means the model's default, which `recipe` fills in."""
 
     model: Literal["mlp", "cnn"] = "mlp"
     epochs: int | None = field(default=None, metadata={"min": 1, "max": 10_000})
@@ -33,20 +33,20 @@ class Params:
         return self.epochs or epochs, self.batch_size or batch_size, self.learning_rate or rate
 
 
-def parse(raw: Mapping[str, object], where: Where) -> Params:
+def parse(raw: Mapping[str, object], hardware: Hardware) -> Params:
     params, problems = read(Params, raw)
     if not any(problem.key == "batch_size" for problem in problems):
-        problems += batch_problems("batch_size", params.recipe()[1], where)
+        problems += batch_problems("batch_size", params.recipe()[1], hardware)
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
     # Spelling out a default must not make this another run.
     defaults = zip(("epochs", "batch_size", "learning_rate"), _RECIPES[params.model], strict=True)
     unset: dict[str, Any] = {key: None for key, value in defaults if getattr(params, key) == value}
     return replace(params, **unset)
 
 
-def cut(raw: Mapping[str, object], where: Where) -> dict[str, object]:
-    params = parse(raw, where)
+def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+    params = parse(raw, hardware)
     epochs = min(params.recipe()[0], _REHEARSAL_EPOCHS[params.model])
     return {**raw, "epochs": epochs, "checkpoint_seconds": min(params.checkpoint_seconds, 2)}
 
@@ -60,6 +60,6 @@ def check_data(params: Params, folders: Mapping[str, Path]) -> list[Problem]:
     if "" in folders:
         try:
             files.find(folders[""])
-        except Refused as refusal:
-            problems += refusal.problems
+        except Invalid as error:
+            problems += error.problems
     return problems

@@ -8,11 +8,11 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from ..checks import Where
+from ..checks import Hardware
 from ..trainer import randomness
 from ..trainer.devices import Devices
 from ..trainer.epochs import batches
-from ..trainer.job import replacing
+from ..trainer.job import atomic_write
 from ..trainer.loop import Trainer
 from ..trainer.optimizers import SGD, Adam
 from ..trainer.task import Arrays, Cadence, Mean, Task, Tensor, Tensors
@@ -62,7 +62,7 @@ def _in_float32(model: keras.Model) -> keras.Model:
     return plain
 
 
-def make_task(params: Params, train: Arrays, where: Where) -> Task:
+def make_task(params: Params, train: Arrays, hardware: Hardware) -> Task:
     epochs, batch_size, rate = params.recipe()
     steps_per_epoch = math.ceil(len(train["label"]) / batch_size)
     total = epochs * steps_per_epoch
@@ -79,7 +79,7 @@ def make_task(params: Params, train: Arrays, where: Where) -> Task:
         return {"loss": mean(errors, batch["weight"]), "accuracy": mean(right, batch["weight"])}
 
     classic = params.model == "mlp"
-    loops = classic or where.device_kind != "cpu"  # on a CPU, XLA's convolutions are far slower inside a loop
+    loops = classic or hardware.device_kind != "cpu"  # on a CPU, XLA's convolutions are far slower inside a loop
     return Task(
         model,
         loss,
@@ -94,7 +94,7 @@ def make_task(params: Params, train: Arrays, where: Where) -> Task:
 
 
 def train_and_test(devices: Devices, params: Params, train: Arrays, test: Arrays) -> dict[str, Any]:
-    task = make_task(params, train, devices.job.where)
+    task = make_task(params, train, devices.job.hardware)
     trainer = Trainer(devices, task)
 
     def score(batch: Tensors) -> Tensors:
@@ -113,8 +113,8 @@ def train_and_test(devices: Devices, params: Params, train: Arrays, test: Arrays
     trainer.fit(cadence, evaluate)
     result = evaluate()
     if devices.job.is_chief:
-        with replacing(devices.job.model_dir / "model.keras") as unfinished:
-            _in_float32(task.model).save(unfinished)
+        with atomic_write(devices.job.model_dir / "model.keras") as temporary:
+            _in_float32(task.model).save(temporary)
     print(f"Test accuracy {result['test_accuracy']:.2%} on {len(test['label']):,} digits")
     return {
         **result,

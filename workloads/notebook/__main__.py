@@ -35,7 +35,8 @@ def free_port(usual: int) -> int:
 
 class Lab:
     def __init__(self, folder: Path) -> None:
-        self.port, self.token = free_port(LAB_PORT), secrets.token_hex(24)
+        self.port = free_port(LAB_PORT)
+        self.token = secrets.token_hex(24)
         options = {
             "ip": "127.0.0.1",
             "port": self.port,
@@ -67,7 +68,8 @@ class Lab:
     def idle_seconds(self) -> float | None:
         """None while it does not answer. A cell that is running counts as use; a tab that is merely open does not."""
         try:
-            kernels, terminals = self.ask("kernels"), self.ask("terminals")
+            kernels = self.ask("kernels")
+            terminals = self.ask("terminals")
         except OSError:
             return None
         if any(kernel["execution_state"] == "busy" for kernel in kernels):
@@ -98,9 +100,11 @@ def last_saved(folder: Path) -> float:
 
 
 def run(job: Job) -> dict[str, float]:
-    limit, started = params.parse(job.params, job.where).idle_minutes * 60, time.time()
+    limit = params.parse(job.params, job.hardware).idle_minutes * 60
+    started = time.time()
     lab, board_port = Lab(job.model_dir), free_port(BOARD_PORT)
-    board, address = start_board(job.model_dir, board_port), Path.home() / "notebook-address"
+    board = start_board(job.model_dir, board_port)
+    address = Path.home() / "notebook-address"
     try:
         while lab.idle_seconds() is None:
             lab.check_alive()

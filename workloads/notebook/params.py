@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..checks import Problem, Refused, Where, read
+from ..checks import Hardware, Invalid, Problem, read
 
 NEEDS_DATA = False
 SAMPLE = None
@@ -16,15 +16,15 @@ class Params:
     session: int = field(default=1, metadata={"min": 1})  # a run that has succeeded is final, so this starts another
 
 
-def parse(raw: Mapping[str, object], where: Where) -> Params:
+def parse(raw: Mapping[str, object], hardware: Hardware) -> Params:
     params, problems = read(Params, raw)
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
     return params
 
 
-def cut(raw: Mapping[str, object], where: Where) -> dict[str, object]:
-    return {**raw, "idle_minutes": min(parse(raw, where).idle_minutes, 0.2)}
+def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+    return {**raw, "idle_minutes": min(parse(raw, hardware).idle_minutes, 0.2)}
 
 
 def check_data(params: Params, folders: Mapping[str, Path]) -> list[Problem]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from ..text.files import File, listing
-from ..trainer import ahead
+from ..files import File, listing
+from ..trainer import compile_hook
 from ..trainer.devices import use_precision
 from . import dataset, hparams, sources, training, usr_dir
 from .hparams import HParams
@@ -20,8 +20,8 @@ from .problem_classes import Text2ClassProblem, Text2TextProblem
 from .settings import SIDES, Params, Task
 from .shards import Shards
 
-USUAL_VOCAB_SIZE = 2**15
-USUAL_PACKED_LENGTH = 256  # of the original's *_packed problems
+DEFAULT_VOCAB_SIZE = 2**15
+DEFAULT_PACKED_LENGTH = 256  # of the original's *_packed problems
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,15 @@ class Sizes:
 
 
 def compile_step(devices: Sequence[Any], batch_size: int | None) -> dict[str, Any] | None:
-    with ahead.weightless_job() as job:
-        params = parse(job.params, job.where)
+    with compile_hook.shapes_only_job() as job:
+        params = parse(job.params, job.hardware)
         if params.datagen_only:
             return None
         h, problem = _hparams_and_problem(params)
         known = _of_problem(problem) if problem else _of_data(params, h, listing(job.data_dir))
         task = known.task or sources.task_by_name(params)
-        vocab_size, length = known.vocab_size or _likely_vocab_size(params), known.length or _likely_length(params, h)
+        vocab_size = known.vocab_size or _likely_vocab_size(params)
+        length = known.length or _likely_length(params, h)
         classes = (known.classes or 2) if task == "classify" else 0
         guesses = {
             f"the task {task} (task)": not known.task,
@@ -50,15 +51,14 @@ def compile_step(devices: Sequence[Any], batch_size: int | None) -> dict[str, An
             f"rows of {length:,} tokens": not known.length,
             f"{classes} classes": classes and not known.classes,
         }
-        chosen = h.activation_dtype == "bfloat16" or "activation_dtype" in dict(params.hparams)
-        use_precision(job, h.activation_dtype if chosen else "auto")
+        use_precision(job, params.precision(h))
         model = Transformer(task, h, vocab_size, classes)
-        whole = training.make_task(params, model, ahead.UNREAD, job.where.device_kind)
+        training_task = training.make_task(params, model, compile_hook.UNUSED, job.hardware.device_kind)
         size = batch_size or h.batch_size
         names = {"targets", *(side + suffix for side in SIDES[task] for suffix in ("", "_segment", "_position"))}
         rows = ShapeDtypeStruct((max(1, size // length) * len(devices), length), np.int32)
         return {
-            "step": ahead.traced(whole, devices, dict.fromkeys(sorted(names), rows)),
+            "step": compile_hook.traced(training_task, devices, dict.fromkeys(sorted(names), rows)),
             "steps": params.train_steps,
             "batch_size": size,
             "batch_name": "hparams.batch_size",
@@ -75,25 +75,23 @@ def _hparams_and_problem(params: Params) -> tuple[HParams, Text2TextProblem | No
 
 
 def _of_problem(problem: Text2TextProblem) -> Sizes:
-    if isinstance(problem, Text2ClassProblem):
-        return Sizes("classify", problem.approx_vocab_size, problem.packed_length, problem.num_classes)
-    task: Task = "translate" if problem.has_inputs else "language_model"
-    return Sizes(task, problem.approx_vocab_size, problem.packed_length, None)
+    classes = problem.num_classes if isinstance(problem, Text2ClassProblem) else None
+    return Sizes(usr_dir.task_of(problem), problem.approx_vocab_size, problem.packed_length, classes)
 
 
 def _of_data(params: Params, h: HParams, files: Sequence[File]) -> Sizes:
     source = sources.find(params, files) if files else None
     if isinstance(source, Shards):
         return Sizes(source.task, len(source.vocabulary.entries), dataset.row_length(source, h), len(source.classes))
-    task = source.task if source else params.asked_task
+    task = source.task if source else params.requested_task
     return Sizes(task, params.approx_vocab_size, params.packed_length, params.num_classes)
 
 
 def _likely_vocab_size(params: Params) -> int:
     """The original's problems are named for it, like translate_ende_wmt8k."""
     named = re.search(r"(?<!\d)(8|16|32|64)k(?![a-z])", params.problem or "")
-    return int(named[1]) * 1024 if named else USUAL_VOCAB_SIZE
+    return int(named[1]) * 1024 if named else DEFAULT_VOCAB_SIZE
 
 
 def _likely_length(params: Params, h: HParams) -> int:
-    return USUAL_PACKED_LENGTH if "_packed" in (params.problem or "") else h.max_length or h.batch_size
+    return DEFAULT_PACKED_LENGTH if "_packed" in (params.problem or "") else h.max_length or h.batch_size

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..checks import refuse
-from ..text import decoders, stream, tfrecord
-from ..text.columns import Column
-from ..text.files import File, bad_data
+from ..checks import invalid
+from ..files import File, bad_data
+from ..records import decoders, stream, tfrecord
+from ..records.columns import Column
+from ..records.stream import RecordSet, Rows
 from ..text.labelled import MAX_CLASSES
-from ..text.stream import RecordSet, Rows
 from .hparams import HParams
 from .packing import Examples, Packer, unpack
 from .settings import SIDES
@@ -50,10 +50,11 @@ def load(shards: Shards, h: HParams, devices: int, eval_steps: int, cache: Path)
     train = stream.scan(shards.train, functools.partial(_to_rows, shards, packer), cache, recipe)
     if not train.rows:
         message = "leaves no training example. Raise it, or cut long texts with max_input_seq_length."
-        raise refuse("hparams.max_length", length, message)
+        raise invalid("hparams.max_length", length, message)
 
     labels = [int(key.removeprefix("class ")) for key in train.tally if key.startswith("class ")]
-    classes = shards.classes or tuple(map(str, range(max(*labels, 1) + 1) if labels else ()))
+    class_count = max(*labels, 1) + 1 if labels else 0
+    classes = shards.classes or tuple(map(str, range(class_count)))
     dev = _first(dataclasses.replace(shards, classes=classes), eval_steps * batch_rows * length)
     # A classifier is scored on every dev example, so there long ones are cut.
     cut_at = min(packer.max_input_length or length, length) if classes else packer.max_input_length
@@ -61,7 +62,7 @@ def load(shards: Shards, h: HParams, devices: int, eval_steps: int, cache: Path)
     dev_rows, dev_counts = dev_packer({name: Column.of(lists) for name, lists in dev.items()})
     if eval_steps and not dev_counts["predictions"]:
         message = f"finds no dev example of at most {length:,} tokens. Add some, or set eval_steps: 0."
-        raise refuse("eval_steps", eval_steps, message)
+        raise invalid("eval_steps", eval_steps, message)
     data = Dataset(shards, length, batch_rows, train, classes, dev, dev_rows, dev_counts)
     _report(data, devices)
     return data
@@ -83,21 +84,25 @@ def _examples(shards: Shards, features: dict[str, Column], file: File) -> Exampl
 
     size = len(shards.vocabulary.entries)
     for name in SIDES[shards.task]:
-        if (stray := _outside(examples[name], size)) is not None:
-            message = f"holds id {stray:,}, but {shards.vocab_name} has {size:,} entries. Use its own vocabulary."
+        if (outlier := _outside(examples[name], size)) is not None:
+            message = (
+                f"contains id {outlier:,}, but {shards.vocab_name} has {size:,} entries. Use the matching vocabulary."
+            )
             raise bad_data(file.location, message)
     if shards.task == "classify":
         count = len(shards.classes) or MAX_CLASSES
         if (examples["targets"].lengths != 1).any():
             raise bad_data(file.location, "has a record without exactly one label. Generate it again.")
-        if (stray := _outside(examples["targets"], count)) is not None:
-            raise bad_data(file.location, f"holds the label {stray:,}, outside 0 to {count - 1:,}. Check num_classes.")
+        if (outlier := _outside(examples["targets"], count)) is not None:
+            raise bad_data(
+                file.location, f"contains the label {outlier:,}, outside 0 to {count - 1:,}. Check num_classes."
+            )
     return {"inputs": examples["targets"], "targets": examples["inputs"]} if shards.reverse else examples
 
 
 def _outside(column: Column, size: int) -> int | None:
-    strays = column.values[(column.values < 0) | (column.values >= size)]
-    return int(strays[0]) if len(strays) else None
+    outliers = column.values[(column.values < 0) | (column.values >= size)]
+    return int(outliers[0]) if len(outliers) else None
 
 
 def _to_rows(shards: Shards, packer: Packer, features: dict[str, Column], file: File) -> tuple[Rows, Counter[str]]:
@@ -110,13 +115,14 @@ def _to_rows(shards: Shards, packer: Packer, features: dict[str, Column], file: 
 
 def _blocks(shards: Shards, files: Sequence[File]) -> Iterator[Examples]:
     for file in files:
-        for _, _, decoded in tfrecord.blocks(file.location, decoders.here):
+        for _, _, decoded in tfrecord.blocks(file.location, decoders.decode):
             yield _examples(shards, decoded.features, file)
 
 
 def row_length(shards: Shards, h: HParams) -> int:
     """Attention costs more for each token in a longer row, so rows are halved while every example still fits."""
-    length, files = shards.packed_length or h.max_length or h.batch_size, [*shards.train, *shards.dev]
+    length = shards.packed_length or h.max_length or h.batch_size
+    files = [*shards.train, *shards.dev]
     if shards.packed_length or sum(file.size for file in files) > MEASURED_BYTES:
         return length
     longest = max(int(column.lengths.max(initial=0)) for block in _blocks(shards, files) for column in block.values())
@@ -140,20 +146,23 @@ def _first(shards: Shards, tokens: int) -> dict[str, list[list[int]]]:
 
 
 def _report(data: Dataset, devices: int) -> None:
-    shards, tally, size = data.shards, data.train.tally, len(data.shards.vocabulary.entries)
+    shards = data.shards
+    tally = data.train.tally
+    size = len(data.shards.vocabulary.entries)
     classes = f", {len(data.classes):,} classes" if data.classes else ""
     print(f"Problem {shards.problem}: {shards.task}, {size:,} ids in {shards.vocab_name}{classes}")
     for name, counts in (("Training", tally), ("Dev", data.dev_counts)):
         print(f"{name} examples: {counts['examples']:,}; {counts['dropped']:,} dropped, {counts['cut']:,} cut")
+    per_batch = data.batch_rows * (tally["examples"] - tally["dropped"]) / data.train.rows
     print(
         f"Global batch: {data.batch_rows * data.length:,} tokens, as {data.batch_rows:,} rows of {data.length:,} over "
-        f"{devices} device(s); about {data.batch_rows * (tally['examples'] - tally['dropped']) / data.train.rows:,.0f} "
-        f"examples, {data.padding:.1%} padding"
+        f"{devices} device(s); about {per_batch:,.0f} examples, {data.padding:.1%} padding"
     )
     if tally["dropped"] > WARN_SHARE * tally["examples"]:
         print(
-            f"Warning: {tally['dropped'] / tally['examples']:.0%} of the examples are dropped, being empty or over "
-            f"{data.length:,} tokens. Raise max_length, or cut them: max_input_seq_length, max_target_seq_length."
+            f"Warning: {tally['dropped'] / tally['examples']:.0%} of the examples are dropped, because they are "
+            f"empty or over {data.length:,} tokens. "
+            "Raise max_length, or set max_input_seq_length and max_target_seq_length."
         )
     if absent := missing(shards.train):
         print(f"Warning: {absent:,} of the {absent + len(shards.train):,} training shards are not in the data.")

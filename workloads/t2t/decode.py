@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..checks import Refused, read, refuse
+from ..checks import Invalid, invalid, read
 from ..text.lines import read_lines
-from .saved import Saved
+from .info import ModelInfo
 from .settings import Params
 from .vocabulary import EOS
 
@@ -25,49 +25,49 @@ from .vocabulary import EOS
 def main() -> int:
     arguments = _arguments()
     try:
-        saved = Saved.read(arguments.model_dir)
+        info = ModelInfo.read(arguments.model_dir)
         lines = _lines(arguments.file)
         with contextlib.redirect_stdout(sys.stderr):  # progress, which must not mix with the results
-            results = decode(arguments, saved, lines) if lines else []
-    except Refused as refusal:
-        print(refusal, file=sys.stderr)
+            results = decode(arguments, info, lines) if lines else []
+    except Invalid as error:
+        print(error, file=sys.stderr)
         return 2
     sys.stdout.buffer.writelines((" ".join(result.splitlines()) + "\n").encode() for result in results)
     return 0
 
 
-def decode(arguments: argparse.Namespace, saved: Saved, lines: Sequence[str]) -> list[str]:
+def decode(arguments: argparse.Namespace, info: ModelInfo, lines: Sequence[str]) -> list[str]:
     """One result for each line."""
     backend = os.environ.setdefault("KERAS_BACKEND", "jax")
-    if lacking := [name for name in ("keras", backend, "safetensors") if not importlib.util.find_spec(name)]:
-        raise refuse("decode", None, f"needs more packages. Run: pip install {' '.join(lacking)}")
+    if missing := [name for name in ("keras", backend, "safetensors") if not importlib.util.find_spec(name)]:
+        raise invalid("decode", None, f"needs more packages. Run: pip install {' '.join(missing)}")
     if backend == "jax":  # Keras imports any TensorFlow that it finds, which takes many seconds
         sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
     from ..trainer.checkpoint import load_weights
     from . import inference
     from .model import Transformer
 
-    vocab = saved.vocabulary(arguments.model_dir)
-    model = Transformer(saved.task, saved.hparams, len(vocab.entries), len(saved.classes))
+    vocab = info.vocabulary(arguments.model_dir)
+    model = Transformer(info.task, info.hparams, len(vocab.entries), len(info.classes))
     load_weights(model, arguments.checkpoint or arguments.model_dir)
     run = _runner(model)
-    how = inference.Decoding(
+    decoding = inference.Decoding(
         arguments.beam_size, arguments.alpha, arguments.extra_length, arguments.temperature, arguments.seed
     )
-    if saved.task == "language_model":
-        prompts = [vocab.encode(line)[-saved.length :] for line in lines]
-        return [vocab.decode(ids) for ids in inference.generate(model, run, prompts, how)]
+    if info.task == "language_model":
+        prompts = [vocab.encode(line)[-info.length :] for line in lines]
+        return [vocab.decode(ids) for ids in inference.generate(model, run, prompts, decoding)]
 
-    texts = [[saved.inputs_prefix + line] if saved.task == "translate" else line.split("\t") for line in lines]
+    texts = [[info.inputs_prefix + line] if info.task == "translate" else line.split("\t") for line in lines]
     encoded = [[number for text in parts for number in (*vocab.encode(text), EOS)] for parts in texts]
-    length = saved.hparams.max_input_seq_length or max(saved.length, saved.hparams.max_length)
+    length = info.hparams.max_input_seq_length or max(info.length, info.hparams.max_length)
     if long := sum(len(ids) > length for ids in encoded):
         print(f"Warning: {long:,} line(s) are cut to the model's {length:,} tokens.")
-    sources = [inference.fit(ids, length) for ids in encoded]
-    if saved.task == "translate":
-        results = [vocab.decode(ids) for ids in inference.translate(model, run, sources, how)]
+    sources = [inference.truncate(ids, length) for ids in encoded]
+    if info.task == "translate":
+        results = [vocab.decode(ids) for ids in inference.translate(model, run, sources, decoding)]
     else:
-        results = [f"{saved.classes[p.argmax()]}\t{p.max():.4f}" for p in inference.classify(model, run, sources)]
+        results = [f"{info.classes[p.argmax()]}\t{p.max():.4f}" for p in inference.classify(model, run, sources)]
     return [result if line else "" for line, result in zip(lines, results, strict=True)]
 
 
@@ -102,7 +102,7 @@ def _runner(model: Any) -> Callable[..., Any]:
 def _lines(file: Path | None) -> list[str]:
     with _as_file(file) as path:
         if not path.is_file():
-            raise refuse("file", str(path), "is not a file. Give a text file, or pipe the text in.")
+            raise invalid("file", str(path), "is not a file. Give a text file, or pipe the text in.")
         return [line.strip() for line in read_lines(path)]
 
 
@@ -124,9 +124,12 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("file", type=Path, nargs="?", help="a text on each line (default: standard input)")
     parser.add_argument("--checkpoint", type=Path, help="a file in checkpoints/ (default: the newest)")
     parser.add_argument("--beam_size", type=int, default=defaults.beam_size, help="for translation; 1 is greedy")
-    parser.add_argument("--alpha", type=float, default=defaults.alpha, help="higher favours longer translations")
+    parser.add_argument("--alpha", type=float, default=defaults.alpha, help="a higher value gives longer translations")
     parser.add_argument(
-        "--extra_length", type=int, default=defaults.extra_length, help="most tokens beyond the input's"
+        "--extra_length",
+        type=int,
+        default=defaults.extra_length,
+        help="how many tokens longer than the input an output may be",
     )
     parser.add_argument("--temperature", type=float, default=0.0, help="above 0, sample instead of searching")
     parser.add_argument("--seed", type=int, default=0, help="for sampling")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..checks import Problem, Refused, coerce, read, suggest
+from ..checks import Invalid, Problem, coerce, read, suggest
 from .original_hparams import NO_EFFECT, UNIMPLEMENTED
 
 MAX_LENGTH = 16_384
@@ -143,7 +143,7 @@ def read_overrides(given: object) -> tuple[dict[str, Any], list[Problem]]:
 def resolve(
     of_set: Mapping[str, Any], overrides: Mapping[str, Any], set_at: Mapping[str, str] | None = None
 ) -> HParams:
-    """A set's values with a user's on top. `set_at` gives the line at which a user's own set assigned each.
+    """A set's values with a user's overrides. `set_at` gives the line at which a user's own set assigned each.
 
     An override that would change nothing is refused. A set is shared between runs, so it may hold values that have no
     effect, provided that they had none in the original either.
@@ -155,10 +155,12 @@ def resolve(
         problems = _conflicts(hparams)
     if not problems:
         changed = {name: value for name, value in overrides.items() if value != of_set[name]}
-        problems = [Problem(name, changed[name], why) for name in changed if (why := unused(name, hparams))]
+        for name, value in changed.items():
+            if reason := unused(name, hparams):
+                problems.append(Problem(name, value, reason))
     if problems:
         lines = {name: line for name, line in (set_at or {}).items() if name not in overrides}
-        raise Refused(
+        raise Invalid(
             dataclasses.replace(p, key=f"{lines[p.key]}: hparams.{p.key}" if p.key in lines else f"hparams.{p.key}")
             for p in problems
         )
@@ -171,7 +173,7 @@ def nearest(name: str) -> str:
 
 def unimplemented(values: Mapping[str, Any], prefix: str = "") -> list[Problem]:
     return [
-        Problem(prefix + name, values[name], f"is not implemented, except as {json.dumps(fixed)}. Remove it.")
+        Problem(prefix + name, values[name], f"is not supported. The only supported value is {json.dumps(fixed)}.")
         for name, fixed in UNIMPLEMENTED.items()
         if values.get(name, fixed) != fixed
     ]
@@ -188,7 +190,7 @@ def unused(name: str, hparams: HParams) -> str | None:
     used = sorted({read for factor in hparams.factors for read in _FACTORS[factor][1]})
     if name.startswith("learning_rate") and name not in (*used, "learning_rate_schedule"):
         return (
-            f"has no effect on the schedule {hparams.learning_rate_schedule}, as it had none in the original. "
+            f"has no effect on the schedule {hparams.learning_rate_schedule}. "
             f"Set {' or '.join([*used, 'learning_rate_schedule'])}."
         )
     return None
@@ -211,9 +213,9 @@ def _conflicts(h: HParams) -> list[Problem]:
         message = f"does not divide hidden_size, {h.hidden_size}. Change one of them."
         problems.append(Problem("num_heads", h.num_heads, message))
     if not h.max_length and h.batch_size > MAX_LENGTH:
-        problems.append(Problem("max_length", 0, f"stands for batch_size, which is too long. Use up to {MAX_LENGTH}."))
+        problems.append(Problem("max_length", 0, f"means batch_size, which is too large. Use at most {MAX_LENGTH}."))
     for factor in [name for name in h.factors or [""] if name not in _FACTORS]:
-        message = f"has the factor {factor!r}, which is not implemented. {suggest(factor, _FACTORS)}"
+        message = f"has the factor {factor!r}, which is not supported. {suggest(factor, _FACTORS)}"
         problems.append(Problem("learning_rate_schedule", h.learning_rate_schedule, message))
     for part, rank in (("attention", 4), ("relu", 3), ("layer_prepostprocess", 3)):
         name = f"{part}_dropout_broadcast_dims"

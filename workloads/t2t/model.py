@@ -11,8 +11,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..text.attention import Attention, attention_bias
-from ..text.dense import Dense, token_logits
+from ..layers.attention import Attention, attention_bias
+from ..layers.dense import Dense, token_logits
 from ..trainer.randomness import Dropout
 from ..trainer.task import Tensor, Tensors
 from .hparams import HParams, shared_axes
@@ -60,13 +60,13 @@ class Sublayer(keras.layers.Layer):
         super().__init__(name=name)
         self.before = _norm(h, h.layer_preprocess_sequence == "n", f"{name}_norm")
         self.dropout = _residual_dropout(h)
-        self.finally_ = _norm(h, h.layer_postprocess_sequence == "dan", f"{name}_norm_after")
+        self.norm_after = _norm(h, h.layer_postprocess_sequence == "dan", f"{name}_norm_after")
 
     def after(self, x: Tensor, change: Tensor, training: bool = False) -> Tensor:
-        return self.finally_(x + self.dropout(change, training=training))
+        return self.norm_after(x + self.dropout(change, training=training))
 
 
-class Attending(Sublayer):
+class AttentionSublayer(Sublayer):
     def __init__(self, h: HParams, name: str) -> None:
         super().__init__(h, name)
         axes = shared_axes(h.attention_dropout_broadcast_dims, 4)
@@ -104,12 +104,12 @@ class Stack(keras.layers.Layer):
     def __init__(self, h: HParams, depth: int, has_memory: bool, name: str) -> None:
         super().__init__(name=name)
         self.dropout = _residual_dropout(h)
-        self.to_self = [Attending(h, f"{name}_{n}_self_attention") for n in range(depth)]
-        self.to_memory = [Attending(h, f"{name}_{n}_memory_attention") for n in range(depth) if has_memory]
+        self.to_self = [AttentionSublayer(h, f"{name}_{n}_self_attention") for n in range(depth)]
+        self.to_memory = [AttentionSublayer(h, f"{name}_{n}_memory_attention") for n in range(depth) if has_memory]
         self.feed_forward = [FeedForward(h, f"{name}_{n}_ffn") for n in range(depth)]
         self.norm = _norm(h, h.layer_preprocess_sequence == "n", f"{name}_norm")
 
-    def remember(self, encoded: Tensor) -> list[KeysAndValues]:
+    def memory_keys_and_values(self, encoded: Tensor) -> list[KeysAndValues]:
         return [layer.inner.keys_and_values(encoded) for layer in self.to_memory]
 
     def run(self, x: Tensor, bias: Tensor, memory: list[KeysAndValues], memory_bias: Tensor, training: bool) -> Tensor:
@@ -172,7 +172,7 @@ class Transformer(keras.layers.Layer):
         segment, position = batch["targets_segment"], batch["targets_position"]
         memory, memory_bias = [], None
         if self.task == "translate":
-            memory = self.decoder.remember(self.encode(batch, training))
+            memory = self.decoder.memory_keys_and_values(self.encode(batch, training))
             memory_bias = attention_bias(_same_example(segment, batch["inputs_segment"]))
         previous = ops.where(position > 0, ops.roll(batch["targets"], 1, axis=1), 0)
         earlier = position[:, None, :] <= position[:, :, None]

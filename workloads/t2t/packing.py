@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..text.columns import Column
-from ..text.stream import Rows
+from ..records.columns import Column
+from ..records.stream import Rows
 from .settings import SIDES, Task
 
 Examples = dict[str, Column]

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from ..checks import Problem, Refused, Where, read, suggest, warmup_warnings
-from ..text.files import listing
+from ..checks import Hardware, Invalid, Problem, read, suggest, warmup_warnings
+from ..files import local_inputs
 from . import hparams, sources, usr_check
 from .hparams_sets import SETS
 from .settings import Params
@@ -13,7 +13,7 @@ from .settings import Params
 NEEDS_DATA = True
 SAMPLE = "t2t"
 
-_FLAGS_OF_THE_STACK = {
+_REPLACED_FLAGS = {
     "data_dir": "Give the folder as the stack's `data`.",
     "output_dir": "Results go to the run's own folder in the bucket.",
     "tmp_dir": "A scratch folder is made for the run.",
@@ -21,7 +21,7 @@ _FLAGS_OF_THE_STACK = {
     "decode_hparams": "Set beam_size, alpha and extra_length as parameters.",
     **dict.fromkeys(
         ("use_tpu", "cloud_tpu", "cloud_tpu_name", "tpu_num_shards", "master", "worker_gpu"),
-        "The stack's `accelerator` decides it.",
+        "The stack's `accelerator` sets it.",
     ),
 }
 _REHEARSAL_SHAPE = {
@@ -35,12 +35,12 @@ _REHEARSAL_SHAPE = {
 }
 
 
-def parse(raw: Mapping[str, object], where: Where) -> Params:
+def parse(raw: Mapping[str, object], hardware: Hardware) -> Params:
     overrides, problems = hparams.read_overrides(raw.get("hparams"))
     flags = {}
     for key, value in raw.items():
-        if key in _FLAGS_OF_THE_STACK:
-            problems.append(Problem(key, value, f"is not needed. {_FLAGS_OF_THE_STACK[key]} Remove it."))
+        if key in _REPLACED_FLAGS:
+            problems.append(Problem(key, value, f"is not needed. {_REPLACED_FLAGS[key]} Remove it."))
         elif key in hparams.BASE:
             problems.append(Problem(key, value, "is an hparam. Put it under `hparams`."))
         elif key != "hparams":
@@ -52,19 +52,19 @@ def parse(raw: Mapping[str, object], where: Where) -> Params:
     if params.hparams_set in SETS:
         try:
             hparams.resolve(SETS[params.hparams_set], overrides)
-        except Refused as refusal:
-            problems += refusal.problems
+        except Invalid as error:
+            problems += error.problems
     elif params.t2t_usr_dir:  # the rest is checked when the user's set has been loaded
         problems += hparams.unimplemented(overrides, "hparams.")
     else:
-        message = f"is not a set that is built in; t2t_usr_dir adds your own. {suggest(params.hparams_set, SETS)}"
+        message = f"is not a built-in set. You can add your own with t2t_usr_dir. {suggest(params.hparams_set, SETS)}"
         problems.append(Problem("hparams_set", params.hparams_set, message))
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
     return params
 
 
-def warnings(params: Params, where: Where, input_names: Collection[str]) -> list[Problem]:
+def warnings(params: Params, hardware: Hardware, input_names: Collection[str]) -> list[Problem]:
     if params.hparams_set not in SETS:
         return []
     h = hparams.resolve(SETS[params.hparams_set], dict(params.hparams))
@@ -72,9 +72,9 @@ def warnings(params: Params, where: Where, input_names: Collection[str]) -> list
     return warmup_warnings("train_steps", params.train_steps, "hparams.learning_rate_warmup_steps", warmup)
 
 
-def cut(raw: Mapping[str, object], where: Where) -> dict[str, object]:
+def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
     """The same data, problem and optimizer, with a very small model."""
-    params = parse(raw, where)
+    params = parse(raw, hardware)
     steps = min(params.train_steps, 40)
     return {
         **raw,
@@ -91,13 +91,12 @@ def cut(raw: Mapping[str, object], where: Where) -> dict[str, object]:
 def check_data(params: Params, folders: Mapping[str, Path]) -> list[Problem]:
     """A user's code is read but not run here, and it alone knows what its data should look like."""
     try:
-        inputs = {name: folder for name, folder in folders.items() if name != "."}
         if params.t2t_usr_dir and usr_check.check(params, folders.get(".")):
             return []
-        if inputs:
-            sources.check(params, [file.under(name) for name, folder in inputs.items() for file in listing(folder)])
-    except Refused as refusal:
-        return refusal.problems
+        if folders.keys() - {"."}:
+            sources.check(params, local_inputs(folders))
+    except Invalid as error:
+        return error.problems
     return []
 
 
@@ -110,7 +109,9 @@ def _conflicts(params: Params) -> list[Problem]:
         message = "needs `source` and `target` to name two different languages, such as en and de."
         problems.append(Problem("source", params.source, message))
     if len(params.text_columns) > 2:
-        problems.append(Problem("text_columns", params.text_columns, "names over two columns. Name one, or a pair."))
+        problems.append(
+            Problem("text_columns", params.text_columns, "names more than two columns. Name one, or a pair.")
+        )
     folder = Path(params.t2t_usr_dir or ".")
     if folder.is_absolute() or ".." in folder.parts or str(folder).startswith("~"):
         message = "must be inside the stack's workdir or git repository. Give its path from there."

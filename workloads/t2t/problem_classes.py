@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..text.lines import read_lines
-from . import plain, vocabulary
-from .learn_subwords import learn
+from . import text_files, vocabulary
+from .bpe import learn
 from .vocabulary import EOS, Vocabulary
 
 Sample = dict[str, Any]
@@ -147,7 +147,7 @@ def text2self_txt_iterator(txt_path: str) -> Iterator[Sample]:
 
 def text2text_txt_iterator(source_txt_path: str, target_txt_path: str) -> Iterator[Sample]:
     """Files of different lengths are refused. The original stopped at the end of the shorter."""
-    pairs = plain.parallel(source_txt_path, target_txt_path)
+    pairs = text_files.parallel(source_txt_path, target_txt_path)
     return ({"inputs": pair.inputs[0], "targets": pair.target} for pair in pairs)
 
 
@@ -159,7 +159,7 @@ def text2text_txt_tab_iterator(txt_path: str) -> Iterator[Sample]:
 def text2class_txt_iterator(
     source_txt_path: str, label_txt_path: str, class_strs: Sequence[str] | None = None
 ) -> Iterator[Sample]:
-    for pair in plain.parallel(source_txt_path, label_txt_path):
+    for pair in text_files.parallel(source_txt_path, label_txt_path):
         yield {"inputs": pair.inputs[0], "label": class_strs.index(pair.target) if class_strs else int(pair.target)}
 
 

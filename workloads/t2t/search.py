@@ -12,16 +12,16 @@ from typing import Any
 import keras
 from keras import ops
 
-from ..text.attention import attention_bias
+from ..layers.attention import attention_bias
 from ..trainer import randomness
 from ..trainer.task import Tensor, Tensors
 from .model import Transformer
 from .vocabulary import EOS, PAD
 
-_NEVER = -1e9
+_IMPOSSIBLE = -1e9
 
 
-class _Stepper:
+class _Decoder:
     def __init__(self, model: Transformer, batch: Tensors, beams: int) -> None:
         self.model, self.beams = model, beams
         self.rows, self.steps = batch["prompt"].shape
@@ -31,7 +31,8 @@ class _Stepper:
             segment = ops.cast(real, "int32")
             position = ops.broadcast_to(ops.arange(real.shape[1], dtype="int32"), real.shape)
             encoded = model.encode({"inputs": batch["inputs"], "inputs_segment": segment, "inputs_position": position})
-            self.memory, self.memory_bias = model.decoder.remember(encoded), attention_bias(real[:, None, :])
+            self.memory = model.decoder.memory_keys_and_values(encoded)
+            self.memory_bias = attention_bias(real[:, None, :])
 
     def start(self) -> dict[str, Any]:
         h, entries = self.model.h, self.steps * self.beams
@@ -52,7 +53,7 @@ class _Stepper:
         bias = attention_bias(visible > 0)
         x, caches = self.model.decoder.step(x, bias, self.memory, self.memory_bias, state["caches"], place)
         scores = ops.log_softmax(self.model.project(x))
-        scores = ops.where(ops.arange(scores.shape[-1]) > PAD, scores, _NEVER)
+        scores = ops.where(ops.arange(scores.shape[-1]) > PAD, scores, _IMPOSSIBLE)
         caches = [tuple(ops.reshape(side, state["caches"][0][0].shape) for side in cache) for cache in caches]
         return scores, {**state, "step": state["step"] + 1, "visible": visible, "caches": caches}
 
@@ -62,8 +63,9 @@ class _Stepper:
 
 def beam_search(model: Transformer, batch: Tensors, beams: int, alpha: float) -> Tensor:
     """The best output found for each row, by log-probability over ((5 + length) / 6) ** alpha."""
-    stepper, limit = _Stepper(model, batch, beams), batch["limit"]
-    rows, steps = stepper.rows, stepper.steps
+    decoder = _Decoder(model, batch, beams)
+    limit = batch["limit"]
+    rows, steps = decoder.rows, decoder.steps
 
     def penalty(length: Tensor) -> Tensor:
         return ((5 + ops.cast(length, "float32")) / 6) ** alpha
@@ -74,20 +76,20 @@ def beam_search(model: Transformer, batch: Tensors, beams: int, alpha: float) ->
 
     def extend(state: dict[str, Any]) -> dict[str, Any]:
         step, is_open = state["step"], open_rows(state)
-        scores, state = stepper.advance(state)
+        scores, state = decoder.advance(state)
         size = scores.shape[-1]
         # Of twice as many candidates as beams, at most half end here, so enough live on.
         scores, choices = ops.top_k(ops.reshape(scores + state["scores"][:, :, None], (rows, -1)), 2 * beams)
         parents, last = choices // size, choices % size
-        ids = stepper.write(_pick(state["ids"], parents), step, last)
+        ids = decoder.write(_pick(state["ids"], parents), step, last)
         ends = ops.equal(last, EOS)
 
-        last_chance = ops.logical_and(ops.equal(step + 1, limit), state["best_score"] <= _NEVER)
-        finished = ops.where(ops.logical_or(ends, last_chance[:, None]), scores / penalty(step + 1), _NEVER)
+        last_chance = ops.logical_and(ops.equal(step + 1, limit), state["best_score"] <= _IMPOSSIBLE)
+        finished = ops.where(ops.logical_or(ends, last_chance[:, None]), scores / penalty(step + 1), _IMPOSSIBLE)
         top, which = ops.top_k(finished, 1)
         better = ops.logical_and(is_open, top[:, 0] > state["best_score"])
 
-        scores, alive = ops.top_k(ops.where(ends, _NEVER, scores), beams)
+        scores, alive = ops.top_k(ops.where(ends, _IMPOSSIBLE, scores), beams)
         return {
             **state,
             "scores": scores,
@@ -99,22 +101,22 @@ def beam_search(model: Transformer, batch: Tensors, beams: int, alpha: float) ->
         }
 
     state = {
-        **stepper.start(),
-        "scores": ops.tile(ops.convert_to_tensor([[0.0] + [_NEVER] * (beams - 1)], "float32"), (rows, 1)),
+        **decoder.start(),
+        "scores": ops.tile(ops.convert_to_tensor([[0.0] + [_IMPOSSIBLE] * (beams - 1)], "float32"), (rows, 1)),
         "ids": ops.zeros((rows, beams, steps), "int32"),
         "best": ops.zeros((rows, steps), "int32"),
-        "best_score": ops.full((rows,), _NEVER, "float32"),
+        "best_score": ops.full((rows,), _IMPOSSIBLE, "float32"),
     }
     return _repeat(lambda state: ops.any(open_rows(state)), extend, state)["best"]
 
 
 def sample(model: Transformer, batch: Tensors, temperature: float = 0.0) -> Tensor:
     """One output for each row: the likeliest id at each step, or, with a temperature, a draw keyed by `seed`."""
-    stepper = _Stepper(model, batch, 1)
+    decoder = _Decoder(model, batch, 1)
 
     def extend(state: dict[str, Any]) -> dict[str, Any]:
         step = state["step"]
-        scores, state = stepper.advance(state)
+        scores, state = decoder.advance(state)
         if temperature:
             with randomness.keyed(0, step, batch["seed"]):  # the highest score after Gumbel noise is a fair draw
                 scores -= temperature * ops.log(-ops.log(randomness.uniform(scores.shape)))
@@ -123,11 +125,11 @@ def sample(model: Transformer, batch: Tensors, temperature: float = 0.0) -> Tens
         return {
             **state,
             "last": last[:, None],
-            "ids": stepper.write(state["ids"], step, last),
+            "ids": decoder.write(state["ids"], step, last),
             "open": ops.logical_and(last > EOS, step + 1 < batch["limit"]),
         }
 
-    state = {**stepper.start(), "ids": ops.zeros_like(batch["prompt"]), "open": batch["limit"] > 0}
+    state = {**decoder.start(), "ids": ops.zeros_like(batch["prompt"]), "open": batch["limit"] > 0}
     return _repeat(lambda state: ops.any(state["open"]), extend, state)["ids"]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..text.labelled import MAX_CLASSES
-from .hparams import MAX_LENGTH
+from .hparams import MAX_LENGTH, HParams
 
 Task = Literal["translate", "language_model", "classify"]
 
@@ -21,7 +21,7 @@ _CADENCE = {"min": 1, "identity": False}
 
 @dataclass(frozen=True)
 class Params:
-    """None stands for "work it out from the data"."""
+    """None means that the value is inferred from the data."""
 
     problem: str | None = None
     model: Literal["transformer", "transformer_encoder"] | None = None
@@ -54,7 +54,14 @@ class Params:
     save_checkpoints_secs: float = field(default=600, metadata={"min": 0, "identity": False})
 
     @property
-    def asked_task(self) -> Task | None:
-        if self.task or self.model == "transformer_encoder":
-            return self.task or "classify"
+    def requested_task(self) -> Task | None:
+        if self.task:
+            return self.task
+        if self.model == "transformer_encoder":
+            return "classify"
         return "translate" if self.source else None
+
+    def precision(self, h: HParams) -> str:
+        """The original's sets all say float32, so that value counts only when the user sets it."""
+        is_chosen = h.activation_dtype == "bfloat16" or "activation_dtype" in dict(self.hparams)
+        return h.activation_dtype if is_chosen else "auto"

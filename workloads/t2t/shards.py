@@ -1,4 +1,4 @@
-"""Finds one problem in a data folder that t2t-datagen wrote, and works out what the files do not say."""
+"""Finds one problem in a data folder that t2t-datagen wrote, and infers what the files do not say."""
 
 import difflib
 import itertools
@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..checks import Refused, refuse, suggest
-from ..text import example
-from ..text.files import File, bad_data
+from ..checks import Invalid, invalid, suggest
+from ..files import File, bad_data
+from ..records import example
 from ..text.lines import read_lines
 from . import vocabulary
 from .settings import SIDES, Params, Task
@@ -51,14 +51,17 @@ def find(params: Params, files: Sequence[File], given: Vocabulary | None = None)
     """`given` is the vocabulary, where the caller knows it."""
     known = problems_in(files)
     if not params.problem and len(known) > 1:
-        raise refuse("problem", None, f"is needed, as the data has several. Use one of: {', '.join(known)}.")
+        raise invalid(
+            "problem", None, f"is required, because the data has several problems. Use one of: {', '.join(known)}."
+        )
     problem = stored_name(params.problem or known[0], known)
-    train, dev = _split(files, problem, "train"), _split(files, problem, "dev")
+    train = _split(files, problem, "train")
+    dev = _split(files, problem, "dev")
     if not train:
-        advice = suggest(problem, known) if problem not in known else "Copy them in."
-        raise refuse("problem", params.problem, f"matches no shard {problem}-train-* in the data. {advice}")
+        advice = suggest(problem, known) if problem not in known else "Add the shards."
+        raise invalid("problem", params.problem, f"matches no shard {problem}-train-* in the data. {advice}")
     if not dev and params.eval_steps:
-        raise refuse("problem", problem, f"has no shard {problem}-dev-*. Copy one in, or set eval_steps: 0.")
+        raise invalid("problem", problem, f"has no shard {problem}-dev-*. Add one, or set eval_steps: 0.")
     filled = (file for file in train if file.size)
     peeked = (record for file in filled for record in example.peek(file.location, _PEEKED_RECORDS))
     records = list(itertools.islice(peeked, _PEEKED_RECORDS))
@@ -68,10 +71,13 @@ def find(params: Params, files: Sequence[File], given: Vocabulary | None = None)
     task = _task(params, records, train[0])
     reverse = params.problem not in (None, problem)
     if reverse and task != "translate":
-        raise refuse("problem", params.problem, "cannot be reversed, as it is not a translation. Remove _rev.")
+        raise invalid("problem", params.problem, "cannot be reversed, as it is not a translation. Remove _rev.")
     texts = [ids for record in records[:40] for side in SIDES[task] for ids in _examples(record, side)]
-    name, found = (params.vocab_filename or "vocab", given) if given else _vocabulary(params, files, problem, texts)
-    if why := misfit(found, texts):
+    if given:
+        name, found = params.vocab_filename or "vocab", given
+    else:
+        name, found = _vocabulary(params, files, problem, texts)
+    if why := vocabulary_mismatch(found, texts):
         raise bad_data(name, f"is not the vocabulary of {problem}: {why}. Use the file that was generated with it.")
     packed = params.packed_length or _packed_length(records, task)
     named = [line for file in files if file.name == f"{problem}.labels" for line in read_lines(file.location)]
@@ -79,7 +85,7 @@ def find(params: Params, files: Sequence[File], given: Vocabulary | None = None)
     return Shards(problem, task, train, dev, found, name.rpartition("/")[2], reverse, packed, classes)
 
 
-def misfit(candidate: Vocabulary, texts: Sequence[list[int]]) -> str | None:
+def vocabulary_mismatch(candidate: Vocabulary, texts: Sequence[list[int]]) -> str | None:
     """Why these ids cannot have come from this vocabulary. With the right one, encoding their text gives them back."""
     highest = max((max(ids) for ids in texts if ids), default=0)
     if highest >= len(candidate.entries):
@@ -88,7 +94,7 @@ def misfit(candidate: Vocabulary, texts: Sequence[list[int]]) -> str | None:
     if candidate.kind == "subwords":
         differing = sum(candidate.encode(candidate.decode(ids)) != ids for ids in whole)
         if differing > len(whole) / 2:
-            return f"it would not spell {differing} of the first {len(whole)} texts as the records do"
+            return f"it encodes {differing} of the first {len(whole)} texts differently from the records"
     return None
 
 
@@ -97,8 +103,8 @@ def _split(files: Sequence[File], problem: str, split: str) -> list[File]:
     found = [file for file, match in matches.items() if (match["problem"], match["split"]) == (problem, split)]
     sets = sorted({(file.path.rpartition("/")[0], int(matches[file]["count"])) for file in found})
     if len(sets) > 1:
-        where = " and ".join(f"{folder or '.'}/*-of-{count:05d}" for folder, count in sets)
-        raise bad_data(f"{problem}-{split}-*", f"has been generated more than once: {where}. Keep one set.")
+        places = " and ".join(f"{folder or '.'}/*-of-{count:05d}" for folder, count in sets)
+        raise bad_data(f"{problem}-{split}-*", f"has been generated more than once: {places}. Keep one set.")
     return found
 
 
@@ -115,10 +121,10 @@ def _task(params: Params, records: list[Record], file: File) -> Task:
         task = "language_model"
     elif all(len(record["targets"]) == 1 for record in records):
         task = "classify"
-    if (params.asked_task or task) != task or (params.model == "transformer" and task == "classify"):
+    if (params.requested_task or task) != task or (params.model == "transformer" and task == "classify"):
         key, value = ("task", params.task) if params.task else ("model", params.model)
         model = "transformer_encoder" if task == "classify" else "transformer"
-        raise refuse(key, value, f"does not suit {file.name}, whose task is {task}. Use model: {model}, and no task.")
+        raise invalid(key, value, f"does not match {file.name}, whose task is {task}. Use model: {model}, and no task.")
     return task
 
 
@@ -137,13 +143,13 @@ def _vocabulary(params: Params, files: Sequence[File], problem: str, texts: list
     candidates = vocabularies_in(files)
     candidates = [file for file in candidates if file.name.startswith(f"vocab.{problem}.")] or candidates
     if not candidates:
-        raise bad_data(f"vocab.{problem}.*.subwords", "is not in the data. Copy it in, or set vocab_filename.")
+        raise bad_data(f"vocab.{problem}.*.subwords", "is not in the data. Add it, or set vocab_filename.")
     candidates.sort(key=lambda file: -difflib.SequenceMatcher(None, file.name.split(".")[1], problem).ratio())
     for file in candidates:
         try:
-            if not misfit(found := vocabulary.load(file.location), texts):
+            if not vocabulary_mismatch(found := vocabulary.load(file.location), texts):
                 return file.name, found
-        except Refused:
+        except Invalid:
             continue
     return candidates[0].name, vocabulary.load(candidates[0].location)
 
@@ -153,7 +159,7 @@ def named_vocabulary(name: str, files: Sequence[File]) -> Vocabulary:
         if name in (file.name, file.path):
             return vocabulary.load(file.location)
     names = [file.name for file in files if "vocab" in file.name]
-    raise refuse("vocab_filename", name, f"is not in the data. {suggest(name, names) if names else 'Copy it in.'}")
+    raise invalid("vocab_filename", name, f"is not in the data. {suggest(name, names) if names else 'Add it.'}")
 
 
 def _packed_length(records: list[Record], task: Task) -> int | None:

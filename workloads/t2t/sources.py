@@ -1,24 +1,25 @@
-"""Tells shards from plain files, and looks them over. Standard library only: the laptop does this at preview."""
+"""Tells shards from plain files, and checks them. This also runs at preview."""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Literal
 
-from ..checks import Problem, Refused
-from ..text import labelled, tfrecord
-from ..text.files import File, bad_data
+from ..checks import Invalid, Problem
+from ..files import File, bad_data
+from ..records import tfrecord
+from ..text import labelled
 from ..text.lines import COMPRESSED_SUFFIXES
-from . import plain, shards
-from .plain import Texts
+from . import shards, text_files
 from .settings import SIDES, Params, Task
 from .shards import Shards
+from .text_files import Texts
 
-QUICK_BYTES = 30 << 20  # this much is read in full at preview; the job reads everything before its first step
+PREVIEW_BYTES = 30 << 20  # this much is read in full at preview; the job reads everything before its first step
 
 Kind = Literal["shards", "plain files", "a custom problem"]
 
-# The kinds of data, and the task, that a parameter is for. Nothing stands for any.
+# The kinds of data, and the task, that a parameter is for. An empty value means any.
 _ONLY_FOR: dict[str, tuple[tuple[Kind, ...], Task | None]] = {
     "source": (("plain files",), "translate"),
     "approx_vocab_size": (("plain files",), None),
@@ -35,22 +36,22 @@ _ONLY_FOR: dict[str, tuple[tuple[Kind, ...], Task | None]] = {
 
 def find(params: Params, files: Sequence[File]) -> Shards | Texts:
     if is_sample(files):
-        return sample(params, files, params.asked_task or task_by_name(params))
-    source = shards.find(params, files) if shards.problems_in(files) else plain.find(params, files)
+        return sample(params, files, params.requested_task or task_by_name(params))
+    source = shards.find(params, files) if shards.problems_in(files) else text_files.find(params, files)
     check_used(params, "shards" if isinstance(source, Shards) else "plain files", source.task)
     return source
 
 
 def check_used(params: Params, kind: Kind, task: Task) -> None:
     """A parameter that does not apply to this data is refused."""
-    problems = [
-        Problem(key, getattr(params, key), f"has no use with {kind} for the task {task}. Remove it.")
-        for key, (kinds, its_task) in _ONLY_FOR.items()
-        if getattr(params, key) != getattr(Params(), key)
-        and (kind not in (kinds or [kind]) or its_task not in (None, task))
-    ]
+    problems = []
+    for key, (kinds, only_task) in _ONLY_FOR.items():
+        value = getattr(params, key)
+        applies = (not kinds or kind in kinds) and only_task in (None, task)
+        if value != getattr(Params(), key) and not applies:
+            problems.append(Problem(key, value, f"does not apply to {kind} for the task {task}. Remove it."))
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
 
 
 def is_sample(files: Sequence[File]) -> bool:
@@ -70,7 +71,7 @@ def sample(params: Params, files: Sequence[File], task: Task) -> Texts:
         label_column=None,
         text_columns=(),
     )
-    return plain.find(suited, [file for file in files if file.path.startswith(task)])
+    return text_files.find(suited, [file for file in files if file.path.startswith(task)])
 
 
 def check(params: Params, files: Sequence[File]) -> None:
@@ -80,13 +81,16 @@ def check(params: Params, files: Sequence[File]) -> None:
     if isinstance(source, Shards):
         everything = [*source.dev, *source.train]
         for file, total in zip(everything, itertools.accumulate(file.size for file in everything), strict=True):
-            (tfrecord.check_whole if total <= QUICK_BYTES else tfrecord.peek)(file.location)
+            if total <= PREVIEW_BYTES:
+                tfrecord.check_whole(file.location)
+            else:
+                tfrecord.peek(file.location)
         return
     if params.vocab_filename:
         shards.named_vocabulary(params.vocab_filename, files)
     groups = [*source.train, *source.dev]
-    if sum(map(text_bytes, groups)) <= QUICK_BYTES:
-        survey(source)
+    if sum(map(text_bytes, groups)) <= PREVIEW_BYTES:
+        count_examples(source)
     else:
         for group in groups[:20]:
             list(itertools.islice(source.samples([group]), 1000))
@@ -97,7 +101,7 @@ def text_bytes(files: Sequence[File]) -> int:
     return sum(file.size * (4 if file.name.lower().endswith(COMPRESSED_SUFFIXES) else 1) for file in files)
 
 
-def survey(texts: Texts) -> tuple[int, list[str]]:
+def count_examples(texts: Texts) -> tuple[int, list[str]]:
     """Read all the text: the number of training examples, and the classes."""
     count, labels = 0, set[str]()
     for count, found in enumerate(texts.samples(texts.train), 1):

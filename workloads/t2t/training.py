@@ -11,9 +11,9 @@ import numpy as np
 from keras import ops
 from sacrebleu.metrics import BLEU
 
-from ..checks import refuse
+from ..checks import invalid
 from ..trainer.devices import Devices
-from ..trainer.job import replacing
+from ..trainer.job import atomic_write
 from ..trainer.loop import Trainer
 from ..trainer.optimizers import Adam
 from ..trainer.task import Arrays, Cadence, Mean, Optimizer, Task, Tensors
@@ -74,12 +74,13 @@ def train(devices: Devices, params: Params, h: HParams, data: Dataset) -> dict[s
         return data.train.batches(data.batch_rows, params.random_seed, start, host, hosts)
 
     fixed = {"vocabulary": _digest(entries)[:16], "classes": list(data.classes)}
-    trainer = Trainer(devices, make_task(params, model, batches, job.where.device_kind, **fixed))
-    if job.where.worker_count > 1:
+    trainer = Trainer(devices, make_task(params, model, batches, job.hardware.device_kind, **fixed))
+    if job.hardware.worker_count > 1:
         _check_hosts_agree(trainer, _digest([fixed, data.train.blocks, data.train.tally, data.dev_counts]))
 
     def score(batch: Tensors) -> Tensors:
-        logits, weights = model.logits(batch), ops.cast(scored(model.task, batch), "float32")
+        logits = model.logits(batch)
+        weights = ops.cast(scored(model.task, batch), "float32")
         right = ops.cast(ops.equal(ops.argmax(logits, axis=-1), batch["targets"]), "float32")
         nats = cross_entropy(logits, batch["targets"])
         return {"nats_per_token": ops.sum(nats * weights, axis=1), "accuracy": ops.sum(right * weights, axis=1)}
@@ -132,13 +133,13 @@ def bleu(translations: list[str], references: list[str]) -> dict[str, Any]:
 def _bleu(trainer: Trainer, params: Params, data: Dataset) -> dict[str, Any]:
     job, vocab, model = trainer.job, data.shards.vocabulary, trainer.task.model
     print(f"Translating {len(data.dev['inputs']):,} dev sentences with {params.beam_size} beam(s)")
-    sources = [inference.fit(ids, model.h.max_input_seq_length or data.length) for ids in data.dev["inputs"]]
-    how = inference.Decoding(params.beam_size, params.alpha, params.extra_length)
-    outputs = inference.translate(model, trainer.predict, sources, how, job.where.device_count)
+    sources = [inference.truncate(ids, model.h.max_input_seq_length or data.length) for ids in data.dev["inputs"]]
+    decoding = inference.Decoding(params.beam_size, params.alpha, params.extra_length)
+    outputs = inference.translate(model, trainer.predict, sources, decoding, job.hardware.device_count)
     translations = [" ".join(vocab.decode(ids).splitlines()) for ids in outputs]
     if job.is_chief:
-        with replacing(job.model_dir / TRANSLATIONS) as unfinished:
-            unfinished.write_text("".join(line + "\n" for line in translations), encoding="utf-8")
+        with atomic_write(job.model_dir / TRANSLATIONS) as temporary:
+            temporary.write_text("".join(line + "\n" for line in translations), encoding="utf-8")
     result = bleu(translations, [vocab.decode(before_eos(ids)) for ids in data.dev["targets"]])
     print(f"BLEU {result['bleu']}")
     return result
@@ -146,11 +147,11 @@ def _bleu(trainer: Trainer, params: Params, data: Dataset) -> dict[str, Any]:
 
 def _check_hosts_agree(trainer: Trainer, digest: str) -> None:
     """Each host prepares the data itself, and a user's generator may not give the same twice."""
-    count = trainer.job.where.device_count
-    everyones = trainer.predict(dict, {"digest": np.full(count, int(digest[:7], 16), np.int32)}, count)["digest"]
-    if len(set(everyones)) > 1:
-        message = "came out differently on different hosts. Generate it once with datagen_only, and train on that."
-        raise refuse("data", None, message)
+    count = trainer.job.hardware.device_count
+    digests = trainer.predict(dict, {"digest": np.full(count, int(digest[:7], 16), np.int32)}, count)["digest"]
+    if len(set(digests)) > 1:
+        message = "differs between the hosts. Generate it once with datagen_only, and train on that."
+        raise invalid("data", None, message)
 
 
 def _digest(value: object) -> str:

@@ -1,25 +1,25 @@
-"""Looks over a `t2t_usr_dir` at preview without running it: its packages may not be installed on the laptop."""
+"""Checks a `t2t_usr_dir` at preview without running it: its packages may not be installed on the laptop."""
 
 import ast
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..checks import Problem, Refused, refuse, suggest
+from ..checks import Invalid, Problem, invalid, suggest
 from . import compat
 from .hparams_sets import SETS
 from .problem_classes import default_name
 from .settings import Params
 
-BEYOND = "is beyond the part of Tensor2Tensor that tpustack provides (see docs/t2t.md)"
+UNSUPPORTED = "is not supported by tpustack's replacement for Tensor2Tensor (see docs/t2t.md)"
 
 
 def package(params: Params, workdir: Path) -> Path:
     folder = workdir / (params.t2t_usr_dir or "")
     if not folder.is_dir():
-        raise refuse("t2t_usr_dir", params.t2t_usr_dir, "is not a folder in the stack's workdir or git repository.")
+        raise invalid("t2t_usr_dir", params.t2t_usr_dir, "is not a folder in the stack's workdir or git repository.")
     if not (folder / "__init__.py").is_file():
         message = "has no __init__.py. Add one that imports your modules, such as `from . import my_problem`."
-        raise refuse("t2t_usr_dir", params.t2t_usr_dir, message)
+        raise invalid("t2t_usr_dir", params.t2t_usr_dir, message)
     return folder
 
 
@@ -30,7 +30,7 @@ def check(params: Params, workdir: Path | None) -> bool:
     trees = dict(_imported(package(params, workdir) / "__init__.py", workdir, set()))
     provided = compat.modules(compat.Registry())
     problems = [
-        Problem(f"{path.relative_to(workdir)}:{line}", name, f"{BEYOND}. Remove the import and what uses it.")
+        Problem(f"{path.relative_to(workdir)}:{line}", name, f"{UNSUPPORTED}. Remove the import and what uses it.")
         for path, tree in trees.items()
         for line, name in _imports(tree)
         if name.partition(".")[0] in compat.PACKAGES
@@ -45,7 +45,7 @@ def check(params: Params, workdir: Path | None) -> bool:
         message = f"is neither built in nor in t2t_usr_dir. {suggest(params.hparams_set, known)}"
         problems.append(Problem("hparams_set", params.hparams_set, message))
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
     return any(isinstance(node, ast.ClassDef) for node in nodes)
 
 
@@ -60,7 +60,7 @@ def _imported(path: Path, workdir: Path, seen: set[Path]) -> Iterator[tuple[Path
         tree = ast.parse(path.read_bytes())
     except (SyntaxError, ValueError) as error:
         place = f"{path.relative_to(workdir)}:{getattr(error, 'lineno', 1)}"
-        raise refuse(place, None, f"is not Python 3: {getattr(error, 'msg', error)}. Correct the line.") from None
+        raise invalid(place, None, f"is not valid Python 3: {getattr(error, 'msg', error)}. Fix the line.") from None
     yield path, tree
     for _, name in _imports(tree):
         parts = name.removeprefix(f"{path.parent.name}.").strip(".").split(".")

@@ -1,4 +1,4 @@
-"""Tensor2Tensor's three ways from text to ids and back: subwords, whole tokens and bytes. Standard library only."""
+"""Tensor2Tensor's three ways from text to ids and back: subwords, whole tokens and bytes."""
 
 import functools
 import json
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from ..text.files import Location, bad_data, open_binary
+from ..files import Location, bad_data, open_binary
 
 PAD, EOS = 0, 1
 RESERVED = ("<pad>_", "<EOS>_")
@@ -48,7 +48,7 @@ class Subwords:
         self._ids = {entry: number for number, entry in enumerate(entries)}
         self._longest = max(map(len, entries))
         self._alphabet = frozenset(entry for entry in entries if len(entry) == 1 and entry != "\n")
-        self._encode_word = functools.lru_cache(maxsize=1 << 20)(self._spell)
+        self._encode_word = functools.lru_cache(maxsize=1 << 20)(self._segment)
 
     def encode(self, text: str) -> list[int]:
         return [number for word in words(text) for number in self._encode_word(word)]
@@ -61,7 +61,7 @@ class Subwords:
             after_word = word[0].isalnum()
         return "".join(text)
 
-    def _spell(self, word: str) -> tuple[int, ...]:
+    def _segment(self, word: str) -> tuple[int, ...]:
         escaped, start, ids = escape(word, self._alphabet), 0, []
         while start < len(escaped):
             end = min(len(escaped), start + self._longest)
@@ -119,11 +119,11 @@ def load(location: Location, kind: str = "subwords", unknown: str | None = None)
     lines = [line.rstrip() for line in text.rstrip().split("\n")]
     if kind == "tokens":
         return Tokens([line.strip() for line in lines], unknown)
-    entries = [line[1:-1] if len(line) > 1 and line[0] == line[-1] and line[0] in "'\"" else line for line in lines]
+    entries = list(map(_unquoted, lines))
     if tuple(entries[:2]) != RESERVED or not set(ESCAPE_CHARACTERS) <= set(entries):
         raise bad_data(
             location,
-            "is not a whole Tensor2Tensor subword vocabulary, which begins with '<pad>_' and '<EOS>_' and holds every "
+            "is not a valid Tensor2Tensor subword vocabulary, which begins with '<pad>_' and '<EOS>_' and has every "
             "digit. Use the vocab.*.subwords file that t2t-datagen wrote.",
         )
     return Subwords(entries)
@@ -138,6 +138,11 @@ def to_text(vocabulary: Vocabulary) -> str:
 def before_eos(ids: Sequence[int]) -> Sequence[int]:
     """A sequence without its EOS and padding."""
     return next((ids[:place] for place, number in enumerate(ids) if number in (PAD, EOS)), ids)
+
+
+def _unquoted(line: str) -> str:
+    is_quoted = len(line) > 1 and line[0] == line[-1] and line[0] in "'\""
+    return line[1:-1] if is_quoted else line
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -1,1 +1,1 @@
-"""What the ELECTRA and Transformer workloads share: files, records, batches and attention."""
+"""Readers of text files and tables."""

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .files import Location, bad_data
+from ..files import Location, bad_data
 from .lines import read_lines
 
 MAX_CLASSES = 10_000

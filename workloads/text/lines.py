@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from .files import Location, bad_data, open_binary
+from ..files import Location, bad_data, open_binary
 
 MAX_LINE_CHARACTERS = 16_000_000
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")

@@ -11,14 +11,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ..checks import Problem, Refused, refuse
-from .job import replacing
+from ..checks import Invalid, Problem, invalid
+from .job import atomic_write
 from .task import Arrays
 
 NAME = "checkpoint.safetensors"
 HISTORY = "checkpoints"
 
-_START_AFRESH = "Remove resumeFrom, or use `tpustack retry --fresh`, to start from step 0."
+_RESTART = "Remove resumeFrom, or use `tpustack retry --fresh`, to start from step 0."
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,19 @@ def save(model_dir: Path, checkpoint: Checkpoint, keep: int = 1) -> None:
     for name, value in checkpoint.state.items():
         if not np.isfinite(value).all():
             raise diverged(name, checkpoint.step)
-    facts = {"format": 1, "step": checkpoint.step, "train_seconds": checkpoint.train_seconds, "fixed": checkpoint.fixed}
-    with replacing(model_dir / NAME) as unfinished:
-        save_file(checkpoint.state, unfinished, {"tpustack": json.dumps(facts)})
-        with unfinished.open("rb") as file:
+    metadata = {
+        "format": 1,
+        "step": checkpoint.step,
+        "train_seconds": checkpoint.train_seconds,
+        "fixed": checkpoint.fixed,
+    }
+    with atomic_write(model_dir / NAME) as temporary:
+        save_file(checkpoint.state, temporary, {"tpustack": json.dumps(metadata)})
+        with temporary.open("rb") as file:
             os.fsync(file.fileno())  # the disk may outlive the machine
     if keep > 1:
-        with replacing(model_dir / HISTORY / f"step-{checkpoint.step:09d}.safetensors") as unfinished:
-            unfinished.hardlink_to(model_dir / NAME)
+        with atomic_write(model_dir / HISTORY / f"step-{checkpoint.step:09d}.safetensors") as temporary:
+            temporary.hardlink_to(model_dir / NAME)
         for old in sorted((model_dir / HISTORY).glob("step-*.safetensors"))[:-keep]:
             old.unlink()
 
@@ -51,13 +56,15 @@ def load(path: Path, slots: bool = True) -> Checkpoint:
     path = path / NAME if path.is_dir() else path
     try:
         with safe_open(path, "numpy") as file:
-            facts = json.loads((file.metadata() or {}).get("tpustack", "{}"))
-            if facts.get("format") != 1:
-                raise refuse("checkpoint", str(path), f"is not one that this tpustack can read. {_START_AFRESH}")
+            metadata = json.loads((file.metadata() or {}).get("tpustack", "{}"))
+            if metadata.get("format") != 1:
+                raise invalid(
+                    "checkpoint", str(path), f"has a format that this version of tpustack cannot read. {_RESTART}"
+                )
             state = {name: file.get_tensor(name) for name in file.keys() if slots or ":" not in name}  # noqa: SIM118
     except (SafetensorError, FileNotFoundError) as error:
-        raise refuse("checkpoint", str(path), f"cannot be read ({error}). {_START_AFRESH}") from None
-    return Checkpoint(facts["step"], facts["train_seconds"], facts["fixed"], state)
+        raise invalid("checkpoint", str(path), f"cannot be read ({error}). {_RESTART}") from None
+    return Checkpoint(metadata["step"], metadata["train_seconds"], metadata["fixed"], state)
 
 
 def load_weights(model: Any, path: Path) -> Checkpoint:
@@ -65,34 +72,35 @@ def load_weights(model: Any, path: Path) -> Checkpoint:
     checkpoint = load(path, slots=False)
     shapes = {variable.path: tuple(variable.shape) for variable in model.trainable_variables}
     if problems := _shape_problems(checkpoint.state, shapes):
-        raise Refused(problems)
+        raise Invalid(problems)
     for variable in model.trainable_variables:
         variable.assign(checkpoint.state[variable.path])
     return checkpoint
 
 
-def check_fits(
+def check_compatible(
     checkpoint: Checkpoint, shapes: Mapping[str, tuple[int, ...]], fixed: Mapping[str, object], total_steps: int
 ) -> None:
-    """Refuse a checkpoint that this run cannot carry on from, as one that came through resumeFrom may be."""
-    problems = [
-        Problem(key, value, f"was {checkpoint.fixed[key]} in the run being resumed. Use that. {_START_AFRESH}")
-        for key, value in json.loads(json.dumps(fixed)).items()
-        if checkpoint.fixed.get(key, value) != value
-    ] or _shape_problems(checkpoint.state, shapes)
+    """Refuse a checkpoint that this run cannot continue from, as one that came through resumeFrom may be."""
+    problems = []
+    for key, value in json.loads(json.dumps(fixed)).items():
+        if (saved := checkpoint.fixed.get(key, value)) != value:
+            message = f"was {saved} in the run being resumed. Use the same value. {_RESTART}"
+            problems.append(Problem(key, value, message))
+    problems = problems or _shape_problems(checkpoint.state, shapes)
     if not problems and checkpoint.step > total_steps:
-        message = f"is at step {checkpoint.step:,}, past this run's {total_steps:,}. Train for longer. {_START_AFRESH}"
+        message = f"is at step {checkpoint.step:,}, past this run's {total_steps:,}. Train for longer. {_RESTART}"
         problems = [Problem("checkpoint", None, message)]
     if problems:
-        raise Refused(problems)
+        raise Invalid(problems)
 
 
-def diverged(what: str, step: int) -> Refused:
-    return refuse(
+def diverged(what: str, step: int) -> Invalid:
+    return invalid(
         "training",
         None,
-        f"{what} is NaN or infinite by step {step:,}. Nothing has been saved since it went wrong. "
-        "Lower the learning rate; resumeFrom carries on from the last checkpoint.",
+        f"{what} is NaN or infinite by step {step:,}. No checkpoint contains such values. "
+        "Lower the learning rate. Use resumeFrom to continue from the last checkpoint.",
     )
 
 
@@ -101,8 +109,8 @@ def _shape_problems(state: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> lis
     for name in (*shapes, *saved):
         if saved.get(name) != shapes.get(name):
             message = (
-                f"is of another model or optimizer: {name} is {saved.get(name, 'absent')} there and "
-                f"{shapes.get(name, 'absent')} here. Use the settings it was trained with. {_START_AFRESH}"
+                f"belongs to another model or optimizer: {name} is {saved.get(name, 'absent')} there and "
+                f"{shapes.get(name, 'absent')} here. Use the settings it was trained with. {_RESTART}"
             )
             return [Problem("checkpoint", None, message)]
     return []

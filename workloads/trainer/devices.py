@@ -1,4 +1,4 @@
-"""Claims the devices that the job was promised, on its framework, and sets the precision."""
+"""Opens the job's devices with its framework, and sets the precision."""
 
 import ctypes
 import os
@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..checks import refuse
+from ..checks import invalid
 from .job import Job
 from .task import Arrays, Task, Tensors
 
@@ -41,26 +41,26 @@ class Devices(Protocol):
 
 def start(job: Job, precision: str = "auto") -> Devices:
     """Call once, before building a model. `auto` computes in bfloat16 on TPUs; weights are always float32."""
-    where = job.where
-    os.environ["KERAS_BACKEND"] = where.framework
+    hardware = job.hardware
+    os.environ["KERAS_BACKEND"] = hardware.framework
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    if where.device_kind == "cpu":
+    if hardware.device_kind == "cpu":
         _keep_freed_memory()
     devices: Devices
-    if where.framework == "jax":
+    if hardware.framework == "jax":
         from .jax_step import JaxDevices
 
         devices = JaxDevices(job)
-    elif where.framework == "tensorflow" and where.worker_count == 1:
+    elif hardware.framework == "tensorflow" and hardware.worker_count == 1:
         from .tensorflow_step import TensorFlowDevices
 
         devices = TensorFlowDevices(job)
     else:
-        raise refuse("framework", where.framework, "cannot run this. Built-ins use JAX, or TensorFlow on one host.")
+        raise invalid("framework", hardware.framework, "cannot run this. Built-ins use JAX, or TensorFlow on one host.")
     computed_in = use_precision(job, precision)
     print(
-        f"Using {where.device_count} {where.device_kind.upper()} device(s) on {where.worker_count} host(s), "
-        f"with {where.framework} in {computed_in}"
+        f"Using {hardware.device_count} {hardware.device_kind.upper()} device(s) on {hardware.worker_count} host(s), "
+        f"with {hardware.framework} in {computed_in}"
     )
     return devices
 
@@ -68,19 +68,9 @@ def start(job: Job, precision: str = "auto") -> Devices:
 def use_precision(job: Job, precision: str = "auto") -> str:
     import keras
 
-    half = precision == "bfloat16" or (precision == "auto" and job.where.device_kind == "tpu")
+    half = precision == "bfloat16" or (precision == "auto" and job.hardware.device_kind == "tpu")
     keras.config.set_dtype_policy("mixed_bfloat16" if half else "float32")
     return "bfloat16" if half else "float32"
-
-
-def check_found(job: Job, kind: str, count: int) -> None:
-    """There is no falling back to other devices."""
-    where = job.where
-    if (kind, count) != (where.device_kind, where.device_count):
-        raise RuntimeError(
-            f"This job was promised {where.device_count} {where.device_kind} device(s), but {where.framework} finds "
-            f"{count} {kind} device(s). Check the runtime version and the driver, and that no other process holds them."
-        )
 
 
 def _keep_freed_memory() -> None:

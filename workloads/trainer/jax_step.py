@@ -16,30 +16,29 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from . import step
-from .devices import check_found
-from .job import Job, patiently
+from .job import Job, reporting_progress
 from .task import Arrays, Task, Tensor, Tensors
 
 AXIS = "batch"
-MEETING_SECONDS = 25 * 60  # hosts install at their own pace, and worker 0 exports alone at the end
+RENDEZVOUS_SECONDS = 25 * 60  # hosts install at their own pace, and worker 0 exports alone at the end
 
-# The arguments of a dispatch: state, stacked batches, rates, first step, number of steps, each device's wish to save.
+# The arguments of a dispatch: state, stacked batches, rates, first step, number of steps, each device's save request.
 _SPECS = (P(), P(None, AXIS), P(), P(), P(), P(AXIS))
 
 
 class JaxDevices:
     def __init__(self, job: Job) -> None:
-        where = job.where
-        if where.device_kind == "cpu":
+        hardware = job.hardware
+        if hardware.device_kind == "cpu":
             # CPU devices take turns on the cores, and by default XLA aborts when one keeps the others waiting for 40 s.
-            patience = f"--xla_cpu_collective_call_terminate_timeout_seconds={MEETING_SECONDS}"
-            os.environ["XLA_FLAGS"] = f"{patience} {os.environ.get('XLA_FLAGS', '')}"
+            timeout = f"--xla_cpu_collective_call_terminate_timeout_seconds={RENDEZVOUS_SECONDS}"
+            os.environ["XLA_FLAGS"] = f"{timeout} {os.environ.get('XLA_FLAGS', '')}"
             jax.config.update("jax_platforms", "cpu")
-            jax.config.update("jax_num_cpu_devices", where.device_count // where.worker_count)
-        if where.worker_count > 1:
-            with patiently("waiting for the other hosts"):
+            jax.config.update("jax_num_cpu_devices", hardware.device_count // hardware.worker_count)
+        if hardware.worker_count > 1:
+            with reporting_progress("waiting for the other hosts"):
                 _join_pod(job)
-        check_found(job, jax.default_backend(), jax.device_count())
+        job.require_devices(jax.default_backend(), jax.device_count())
         self.job, self.host = job, jax.process_index()
 
     def stepper(self, task: Task, state: Arrays) -> "JaxStepper":
@@ -54,8 +53,8 @@ class JaxStepper:
         self.compiled = functools.cache(self._compile)
 
     def train(self, batches: Arrays, rates: np.ndarray, first: int, count: int, wants_save: bool) -> Tensors:
-        wishes = np.full(len(self.mesh.local_devices), wants_save, np.float32)
-        inputs = (batches, rates, np.int32(first), np.int32(count), wishes)
+        save_requests = np.full(len(self.mesh.local_devices), wants_save, np.float32)
+        inputs = (batches, rates, np.int32(first), np.int32(count), save_requests)
         self.current, sums = self.dispatch(self.current, *map(self._place, inputs, _SPECS[1:]))
         return sums
 
@@ -87,8 +86,10 @@ def trace(task: Task, devices: Sequence[Any], batch: Tensors) -> Any:
     array = jax.ShapeDtypeStruct
     state = {name: array(shape, np.float32) for name, shape in step.state_shapes(task).items()}
     batches = {name: array((count, *value.shape), value.dtype) for name, value in batch.items()}
-    rates, number, wishes = array((count,), np.float32), array((), np.int32), array((mesh.size,), np.float32)
-    return _dispatch(task, mesh).trace(state, batches, rates, number, number, wishes)
+    rates = array((count,), np.float32)
+    number = array((), np.int32)
+    save_requests = array((mesh.size,), np.float32)
+    return _dispatch(task, mesh).trace(state, batches, rates, number, number, save_requests)
 
 
 def _dispatch(task: Task, mesh: Mesh) -> Any:
@@ -110,7 +111,9 @@ def _dispatch(task: Task, mesh: Mesh) -> Any:
         state, more = step.update(task, state, gradients, number, rate)
         return state, metrics | more
 
-    def steps(state: Tensors, batches: Tensors, rates: Tensor, first: Tensor, count: Tensor, wish: Tensor) -> Any:
+    def steps(
+        state: Tensors, batches: Tensors, rates: Tensor, first: Tensor, count: Tensor, save_request: Tensor
+    ) -> Any:
         def take(index: Tensor, state: Tensors) -> tuple[Tensors, Tensors]:
             return one_step(state, {name: rows[index] for name, rows in batches.items()}, first + index, rates[index])
 
@@ -123,7 +126,7 @@ def _dispatch(task: Task, mesh: Mesh) -> Any:
         else:
             zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(take, jnp.int32(0), state)[1])
             state, sums = jax.lax.fori_loop(jnp.int32(0), count, add, (state, zeros))
-        return state, sums | {"wants_save": total(wish[0])}
+        return state, sums | {"wants_save": total(save_request[0])}
 
     sharded = jax.shard_map(steps, mesh=mesh, in_specs=_SPECS, out_specs=P(), check_vma=False)
     return jax.jit(sharded, in_shardings=[NamedSharding(mesh, spec) for spec in _SPECS], donate_argnums=0)
@@ -140,18 +143,18 @@ def _mesh(devices: Sequence[Any]) -> Mesh:
 
 
 def _join_pod(job: Job) -> None:
-    print(f"Worker {job.worker_id} is waiting for all {job.where.worker_count} hosts at {job.coordinator}")
+    print(f"Worker {job.worker_id} is waiting for all {job.hardware.worker_count} hosts at {job.coordinator}")
     jax.distributed.initialize(
         job.coordinator,
-        job.where.worker_count,
+        job.hardware.worker_count,
         job.worker_id,
         coordinator_bind_address=job.coordinator,
         cluster_detection_method="deactivate",
-        initialization_timeout=MEETING_SECONDS,
-        shutdown_timeout_seconds=MEETING_SECONDS,
+        initialization_timeout=RENDEZVOUS_SECONDS,
+        shutdown_timeout_seconds=RENDEZVOUS_SECONDS,
     )
     address = socket.gethostbyname(job.coordinator.rpartition(":")[0])
-    if job.where.device_kind == "cpu" and ipaddress.ip_address(address).is_loopback:
+    if job.hardware.device_kind == "cpu" and ipaddress.ip_address(address).is_loopback:
         _bind_gloo(address)
     # Connect now: gloo allows only 30 s for that, and hosts may finish compiling further apart.
     multihost_utils.sync_global_devices("joined")

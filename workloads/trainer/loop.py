@@ -13,7 +13,7 @@ import numpy as np
 
 from . import checkpoint, step
 from .devices import Devices
-from .job import patiently
+from .job import reporting_progress
 from .metrics import MetricsLog
 from .task import Arrays, Cadence, Task, Tensors
 
@@ -37,7 +37,7 @@ class Trainer:
         self.step, self.train_seconds = 0, 0.0
         if (self.job.model_dir / checkpoint.NAME).exists():
             saved = checkpoint.load(self.job.model_dir)
-            checkpoint.check_fits(saved, step.state_shapes(task), task.fixed, task.total_steps)
+            checkpoint.check_compatible(saved, step.state_shapes(task), task.fixed, task.total_steps)
             self.step, self.train_seconds, state = saved.step, saved.train_seconds, saved.state
             print(f"Resuming from the checkpoint at step {self.step:,}")
         else:
@@ -62,13 +62,14 @@ class Trainer:
         Every host passes the same rows and gets all of the outputs. `function` is compiled once for each shape, so
         pass the same object again. Batches make their random draws as steps `draw`, `draw + 1` and so on would.
         """
-        where, count = self.job.where, len(next(iter(rows.values())))
-        size = math.ceil(batch_size / where.device_count) * where.device_count
-        share = size // where.worker_count
+        hardware = self.job.hardware
+        count = len(next(iter(rows.values())))
+        size = math.ceil(batch_size / hardware.device_count) * hardware.device_count
+        share = size // hardware.worker_count
         outputs = []
         for number, start in enumerate(range(0, count, size), draw):
-            mine = np.minimum(start + self.host * share + np.arange(share), count - 1)  # the last row fills the end
-            outputs.append(self.stepper.apply(function, {name: rows[name][mine] for name in rows}, number))
+            indices = np.minimum(start + self.host * share + np.arange(share), count - 1)  # the last row fills the end
+            outputs.append(self.stepper.apply(function, {name: rows[name][indices] for name in rows}, number))
         return {name: np.concatenate([output[name] for output in outputs])[:count] for name in outputs[0]}
 
 
@@ -84,7 +85,7 @@ class _Fit:
         self.logged_at = self.saved_at = time.monotonic()
         self.origin = time.monotonic() - trainer.train_seconds
         self.writing: Future[None] | None = None
-        self.asked = self.save_agreed = False
+        self.save_requested = self.save_agreed = False
 
     def run(self) -> None:
         try:
@@ -102,15 +103,15 @@ class _Fit:
         while dispatch := upcoming.result():
             upcoming = reader.submit(next, dispatches, None)
             first, end, batches, rates = dispatch
-            with patiently("compiling") if first == start else contextlib.nullcontext():
-                sums = self.trainer.stepper.train(batches, rates, first, end - first, self._asks_to_save())
+            with reporting_progress("compiling") if first == start else contextlib.nullcontext():
+                sums = self.trainer.stepper.train(batches, rates, first, end - first, self._requests_save())
             if running:
                 self._collect(*running)
             running = dispatch, sums
             saves = self.save_agreed or self._due(end, self.cadence.checkpoint_steps)
             needs_weights = saves or self._due(end, self.cadence.evaluate_steps)
             # TensorFlow has finished by now, and logging a dispatch late would give it the next one's time.
-            if needs_weights or self.job.where.framework == "tensorflow":
+            if needs_weights or self.job.hardware.framework == "tensorflow":
                 self._collect(*running, saving=saves)
                 running = None
             if saves:
@@ -119,27 +120,29 @@ class _Fit:
     def _dispatches(self) -> Iterator[_Dispatch]:
         """Runs of steps, cut wherever something is due, and padded so that one compiled program serves them all."""
         task, cadence, first = self.task, self.cadence, self.trainer.step
-        batches = task.batches(first, self.trainer.host, self.job.where.worker_count)
+        batches = task.batches(first, self.trainer.host, self.job.hardware.worker_count)
         periods = [every for every in (cadence.log_steps, cadence.evaluate_steps, cadence.checkpoint_steps) if every]
         while first < task.total_steps:
-            end = min(task.total_steps, first + task.steps_per_dispatch, *((first // n + 1) * n for n in periods))
+            next_due = [(first // period + 1) * period for period in periods]
+            end = min(task.total_steps, first + task.steps_per_dispatch, *next_due)
             taken = list(itertools.islice(batches, end - first))
             if len(taken) < end - first:
                 raise RuntimeError(f"The batches ran out at step {first + len(taken):,} of {task.total_steps:,}.")
             spare = task.steps_per_dispatch - len(taken)
-            stacked = {name: np.array([batch[name] for batch in taken + taken[-1:] * spare]) for name in taken[0]}
+            padded = taken + taken[-1:] * spare
+            stacked = {name: np.array([batch[name] for batch in padded]) for name in taken[0]}
             rates = np.array([*map(task.learning_rate, range(first, end))] + [0] * spare, np.float32)
             yield _Dispatch(first, end, stacked, rates)
             first = end
 
-    def _asks_to_save(self) -> bool:
-        """Worker 0's clock decides. The wish travels through the step, so that all hosts act on it together."""
+    def _requests_save(self) -> bool:
+        """Worker 0's clock decides. The request travels through the step, so that all hosts act on it together."""
         if self.writing and self.writing.done():
             self._finish_writing()
         overdue = time.monotonic() - self.saved_at >= self.cadence.checkpoint_seconds
-        asks = self.job.is_chief and overdue and not self.asked and not self.writing
-        self.asked |= asks
-        return asks
+        requests = self.job.is_chief and overdue and not self.save_requested and not self.writing
+        self.save_requested |= requests
+        return requests
 
     def _collect(self, dispatch: _Dispatch, on_device: Tensors, saving: bool = False) -> None:
         sums = {name: float(value) for name, value in on_device.items()}
@@ -151,7 +154,8 @@ class _Fit:
         now = time.monotonic()
         self.trainer.step, self.trainer.train_seconds = dispatch.end, now - self.origin
         evaluates = self._due(dispatch.end, self.cadence.evaluate_steps)
-        if saving or evaluates or self._due(dispatch.end, self.cadence.log_steps) or now - self.logged_at > LOG_SECONDS:
+        log_due = self._due(dispatch.end, self.cadence.log_steps) or now - self.logged_at > LOG_SECONDS
+        if saving or evaluates or log_due:
             steps = dispatch.end - self.logged_step
             values = {name: total / steps for name, total in self.sums.items()}
             values["learning_rate"] = self.task.learning_rate(dispatch.end - 1)
@@ -160,14 +164,16 @@ class _Fit:
                 values.update(self.evaluate())
             if self.log:
                 self.log.write(dispatch.end, values)
-            self.sums, self.logged_step, self.logged_at = Counter(), dispatch.end, time.monotonic()
+            self.sums = Counter()
+            self.logged_step = dispatch.end
+            self.logged_at = time.monotonic()
 
     def _due(self, steps_done: int, every: int | None) -> bool:
         return steps_done == self.task.total_steps or bool(every and steps_done % every == 0)
 
     def _save(self) -> None:
         """Training waits only for the copy to host memory."""
-        self.asked = self.save_agreed = False
+        self.save_requested = self.save_agreed = False
         self.saved_at = time.monotonic()
         if self.job.is_chief:
             self._finish_writing()

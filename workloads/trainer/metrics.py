@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
-from .job import replacing
+from .job import atomic_write
 
 PRINT_SECONDS = 2
 
@@ -18,7 +18,7 @@ class MetricsLog:
 
     def __init__(self, model_dir: Path, step: int, total_steps: int) -> None:
         self.path, self.total_steps, self.printed = model_dir / "metrics.jsonl", total_steps, -math.inf
-        with replacing(self.path) as unfinished, unfinished.open("wb") as file:
+        with atomic_write(self.path) as temporary, temporary.open("wb") as file:
             file.writelines(_lines_up_to(self.path, step))
         self.events = SummaryWriter(
             str(model_dir / "tensorboard"), purge_step=step + 1, flush_secs=30, filename_suffix=f".{time.time_ns()}"

@@ -57,7 +57,7 @@ class Task:
     """The most steps to run on the devices in one call. Above 1, every batch must have the same shape."""
 
     fixed: Mapping[str, object] = field(default_factory=dict)
-    """Facts, as JSON, that a checkpoint must share for training to carry on from it, such as the vocabulary."""
+    """Facts, as JSON, that a checkpoint must share for training to continue from it, such as the vocabulary."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from . import step
-from .devices import check_found
 from .job import Job
 from .task import Arrays, Task, Tensor, Tensors
 
@@ -19,20 +18,20 @@ from .task import Arrays, Task, Tensor, Tensors
 class TensorFlowDevices:
     def __init__(self, job: Job) -> None:
         self.job, self.host = job, 0
-        kind = job.where.device_kind
+        kind = job.hardware.device_kind
         if kind == "tpu":
             resolver = tf.distribute.cluster_resolver.TPUClusterResolver("local")
             tf.config.experimental_connect_to_cluster(resolver)
             tf.tpu.experimental.initialize_tpu_system(resolver)
         elif kind == "cpu":
-            parts = [tf.config.LogicalDeviceConfiguration()] * job.where.device_count
+            parts = [tf.config.LogicalDeviceConfiguration()] * job.hardware.device_count
             tf.config.set_visible_devices([], "GPU")
             tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
             # With oneDNN, TensorFlow 2.19's remapper fuses attention's product, scale and bias, and connects the bias
             # to output 0 of the node that supplies it. In a loop that is the exit branch, so decoding waits for ever.
             tf.config.optimizer.set_experimental_options({"remapping": False})
         found = [device.name for device in tf.config.list_logical_devices(kind.upper())]
-        check_found(job, kind, len(found))
+        job.require_devices(kind, len(found))
         if kind == "tpu":
             self.strategy = tf.distribute.TPUStrategy(resolver)
         elif len(found) > 1:

@@ -1,4 +1,4 @@
-"""Decodes a block of `tf.train.Example` records into NumPy arrays, all records in step.
+"""Decodes a block of `tf.train.Example` records into NumPy arrays, all records at once.
 
 The array code knows only the layout that TensorFlow and `example.encode` write. Any other block goes through
 `example.decode`, which is slower and knows the whole wire format.
@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..files import Location, bad_data
 from . import example
-from .files import Location, bad_data
 
 _MESSAGE_1, _MESSAGE_2, _MESSAGE_3 = 0x0A, 0x12, 0x1A  # tags of length-delimited fields
 _MAX_VARINT_BYTES = 4  # ids below 2**28
@@ -29,24 +29,24 @@ class Column:
         return cls(values, np.array([len(values) for values in lists], np.int64))
 
 
-class _Unusual(Exception):
+class _OtherLayout(Exception):
     """The block needs the general decoder."""
 
 
 def decode(payloads: Sequence[bytes], location: Location) -> dict[str, Column]:
     """The int64 features of the records, by name. A record that lacks one has length 0 there."""
     try:
-        return _decode_in_step(payloads)
-    except (_Unusual, IndexError, UnicodeDecodeError):
+        return _decode_vectorised(payloads)
+    except (_OtherLayout, IndexError, UnicodeDecodeError):
         records = [example.decode(payload, location) for payload in payloads]
     try:
         names = sorted({name for record in records for name in record})
         return {name: Column.of([record.get(name, []) for record in records]) for name in names}
     except OverflowError:
-        raise bad_data(location, "holds a number too large to be a token id. Check what wrote the shards.") from None
+        raise bad_data(location, "contains a number too large to be a token id. Check what wrote the shards.") from None
 
 
-def _decode_in_step(payloads: Sequence[bytes]) -> dict[str, Column]:
+def _decode_vectorised(payloads: Sequence[bytes]) -> dict[str, Column]:
     joined = b"".join(payloads)
     data = np.frombuffer(joined, np.uint8)
     sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
@@ -66,7 +66,7 @@ def _decode_in_step(payloads: Sequence[bytes]) -> dict[str, Column]:
         letters = data[name_starts[found, None] + np.arange(len(name))]
         found = found[(letters == np.frombuffer(name, np.uint8)).all(axis=1)]
         if not np.array_equal(found // len(entries), np.arange(len(payloads))):
-            raise _Unusual
+            raise _OtherLayout
         columns[name.decode()] = _column(data, starts[found], entry_ends[found])
     return columns
 
@@ -78,14 +78,14 @@ def _entries(data: np.ndarray, position: np.ndarray, ends: np.ndarray) -> list[t
         start, position = _enter(data, position, _MESSAGE_1)
         entries.append((start, position))
     if not entries or (position != ends).any():
-        raise _Unusual
+        raise _OtherLayout
     return entries
 
 
 def _enter(data: np.ndarray, position: np.ndarray, tag: int) -> tuple[np.ndarray, np.ndarray]:
     """Where the body of the field at each position starts and ends."""
     if (data[position] != tag).any():
-        raise _Unusual
+        raise _OtherLayout
     byte = data[position + 1]
     length, start = (byte & 0x7F).astype(np.int64), position + 2
     for shift in range(7, 7 * _MAX_VARINT_BYTES + 1, 7):
@@ -95,21 +95,21 @@ def _enter(data: np.ndarray, position: np.ndarray, tag: int) -> tuple[np.ndarray
         byte = data[start] * more
         length |= (byte & 0x7F).astype(np.int64) << shift
         start = start + more
-    raise _Unusual
+    raise _OtherLayout
 
 
 def _enter_last(data: np.ndarray, position: np.ndarray, ends: np.ndarray, tag: int) -> np.ndarray:
     """The same for a field that must reach to the end of its message."""
     start, end = _enter(data, position, tag)
     if (end != ends).any():
-        raise _Unusual
+        raise _OtherLayout
     return start
 
 
 def _column(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Column:
     sizes = ends - starts
     if not sizes.all() or (data[ends - 1] > 0x7F).any():
-        raise _Unusual
+        raise _OtherLayout
     bounds = np.concatenate(([0], np.stack((starts, ends), axis=1).ravel(), [len(data)]))
     packed = data[np.repeat(np.arange(len(bounds) - 1) % 2 == 1, np.diff(bounds))]
     continues = packed > 0x7F
@@ -123,7 +123,7 @@ def _column(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Column:
         if not run.any():
             break
         if depth == _MAX_VARINT_BYTES:
-            raise _Unusual
+            raise _OtherLayout
         values[:-depth] |= (low[depth:] << 7 * depth) * run
         run = run[:-1] & continues[depth:-1]
     firsts = np.flatnonzero(np.concatenate(([True], ~continues[:-1])))

@@ -14,19 +14,19 @@ import json
 import math
 import os
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ..files import File, Location, bad_data, read_range
+from ..progress import Progress
 from . import decoders, tfrecord
 from .columns import Column
-from .files import File, Location, bad_data, read_range
 
 Rows = dict[str, np.ndarray]
 ToRows = Callable[[dict[str, Column], File], tuple[Rows, Mapping[str, int]]]
@@ -38,7 +38,6 @@ It must give the same rows every time, may run in several threads at once, and r
 MAX_LANES = 16
 SHUFFLED_BLOCKS = 256  # over all lanes: 64 MB of records
 PARALLEL_BYTES = 16 << 20  # less is read before other processes could start
-_PROGRESS_SECONDS = 20
 
 _Decode = Callable[[bytes, Location, int], tuple[decoders.Decoded, int]]
 _In = TypeVar("_In")
@@ -70,21 +69,22 @@ class RecordSet:
     def in_order(self) -> Iterator[Rows]:
         """Every row once, a block at a time."""
         with ThreadPoolExecutor(_threads()) as pool:
-            yield from _ahead(pool, self.read, self.blocks, 2 * _threads())
+            yield from prefetch(pool, self.read, self.blocks, 2 * _threads())
 
     def batches(self, size: int, seed: int, start: int = 0, host: int = 0, hosts: int = 1) -> Iterator[Rows]:
         """This host's consecutive part of each global batch of `size` rows, from batch number `start`, for ever."""
         if size % hosts or not self.blocks:
             raise ValueError(f"cannot make batches of {size} for {hosts} hosts from {self.rows} rows")
         count = math.gcd(size, MAX_LANES) if len(self.blocks) > SHUFFLED_BLOCKS else 1
-        width, first, last = size // count, size // hosts * host, size // hosts * (host + 1)
-        numbers = range(first // width, -(-last // width))
-        mine = slice(first - numbers[0] * width, last - numbers[0] * width)
+        width = size // count
+        first, last = size // hosts * host, size // hosts * (host + 1)
+        numbers = range(first // width, math.ceil(last / width))
+        own = slice(first - numbers[0] * width, last - numbers[0] * width)
         pool = ThreadPoolExecutor(_threads())
         try:
             lanes = [rebatch(_Lane(self, seed, number, count).rows(start * width, pool), width) for number in numbers]
             for parts in zip(*lanes, strict=True):
-                yield _take(_join(parts), mine)
+                yield _take(_join(parts), own)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -93,7 +93,7 @@ class RecordSet:
         decoded, size = self.decode(read_range(shard.location, block.start, block.size), shard.location, block.start)
         rows = self.to_rows(decoded.features, shard)[0] if size == block.size else {}
         if _length(rows) != block.rows:
-            raise bad_data(shard.location, "has changed since this run began. Put it back, or start a new run.")
+            raise bad_data(shard.location, "has changed since this run began. Restore it, or start a new run.")
         return rows
 
 
@@ -104,18 +104,18 @@ def scan(shards: Sequence[File], to_rows: ToRows, cache: Path | None = None, rec
     `recipe` (whatever `to_rows` depends on, as JSON) stay the same. A run that resumes another's checks its own data.
     """
     parallel = decoders.cores() > 1 and sum(shard.size for shard in shards) > PARALLEL_BYTES
-    decode = decoders.elsewhere if parallel else decoders.here
+    decode = decoders.decode_in_pool if parallel else decoders.decode
     sizes = [(shard.path, shard.size) for shard in shards]
     described = json.dumps([os.environ.get("RUN_ID"), sizes, recipe], sort_keys=True)
     key = hashlib.sha256(described.encode()).hexdigest()
     saved = json.loads(cache.read_text()) if cache and cache.exists() else {}
     if (saved.get("format"), saved.get("key")) != (1, key):
-        saved = {"format": 1, "key": key, **_survey(shards, decode, to_rows)}
+        saved = {"format": 1, "key": key, **_build_index(shards, decode, to_rows)}
         if cache:
             cache.parent.mkdir(parents=True, exist_ok=True)
-            unfinished = cache.with_name(f"{cache.name}.{os.getpid()}.tmp")
-            unfinished.write_text(json.dumps(saved))
-            unfinished.replace(cache)
+            temporary = cache.with_name(f"{cache.name}.{os.getpid()}.tmp")
+            temporary.write_text(json.dumps(saved))
+            temporary.replace(cache)
     blocks = [Block(*block) for block in saved["blocks"]]
     return RecordSet(shards, decode, to_rows, blocks, saved["records"], Counter(saved["tally"]))
 
@@ -136,12 +136,19 @@ def rebatch(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
         yield _join(held)
 
 
-def _survey(shards: Sequence[File], decode: _Decode, to_rows: ToRows) -> dict[str, object]:
-    progress = _Progress(sum(shard.size for shard in shards))
+def _build_index(shards: Sequence[File], decode: _Decode, to_rows: ToRows) -> dict[str, object]:
+    progress = Progress()
+    total = sum(shard.size for shard in shards)
+    checked = 0
+    lock = threading.Lock()
     abandoned = threading.Event()
 
-    def survey_shard(number: int) -> tuple[list[Block], int, Counter[str]]:
-        shard, blocks, records, tally = shards[number], [], 0, Counter[str]()
+    def index_shard(number: int) -> tuple[list[Block], int, Counter[str]]:
+        nonlocal checked
+        shard = shards[number]
+        blocks = []
+        records = 0
+        tally = Counter[str]()
         for start, size, decoded in tfrecord.blocks(shard.location, decode):
             if abandoned.is_set():
                 break
@@ -149,32 +156,21 @@ def _survey(shards: Sequence[File], decode: _Decode, to_rows: ToRows) -> dict[st
             blocks.append(Block(number, start, size, _length(rows)))
             records += decoded.records
             tally.update({name: int(count) for name, count in counts.items()})
-            progress.advance(size)
+            with lock:
+                checked += size
+            progress.report(f"Checked {checked / 1e6:,.0f} of {total / 1e6:,.0f} MB of records")
         return [block for block in blocks if block.rows], records, tally
 
     all_blocks, all_records, all_tally = [], 0, Counter[str]()
     with ThreadPoolExecutor(_threads()) as pool:
         try:
-            for blocks, records, tally in pool.map(survey_shard, [n for n, shard in enumerate(shards) if shard.size]):
+            for blocks, records, tally in pool.map(index_shard, [n for n, shard in enumerate(shards) if shard.size]):
                 all_blocks += blocks
                 all_records += records
                 all_tally.update(tally)
         finally:
             abandoned.set()
     return {"blocks": all_blocks, "records": all_records, "tally": all_tally}
-
-
-class _Progress:
-    def __init__(self, total: int) -> None:
-        self.total, self.done, self.shown = total, 0, time.monotonic()
-        self.lock = threading.Lock()
-
-    def advance(self, size: int) -> None:
-        with self.lock:
-            self.done += size
-            if time.monotonic() - self.shown > _PROGRESS_SECONDS:
-                self.shown = time.monotonic()
-                print(f"Checked {self.done / 1e6:,.0f} of {self.total / 1e6:,.0f} MB of records", flush=True)
 
 
 class _Window(NamedTuple):
@@ -202,7 +198,7 @@ class _Lane:
         else:
             read = self.records.read
         windows, upcoming = itertools.tee(self._windows(position))
-        pieces = _ahead(pool, read, (block for window in upcoming for block in window.blocks), self.window)
+        pieces = prefetch(pool, read, (block for window in upcoming for block in window.blocks), self.window)
         for window in windows:
             rows = _join(list(itertools.islice(pieces, len(window.blocks))))
             order = np.random.RandomState(window.seed).permutation(window.keep.stop - window.keep.start)
@@ -214,8 +210,8 @@ class _Lane:
             order = np.random.RandomState((self.seed, epoch)).permutation(len(self.sizes))
             ends = np.cumsum(self.sizes[order])
             starts = ends - self.sizes[order]
-            mine = np.flatnonzero((ends > self.first) & (starts < self.last))
-            for index, places in enumerate(np.array_split(mine, -(-len(mine) // self.window))):
+            own = np.flatnonzero((ends > self.first) & (starts < self.last))
+            for index, places in enumerate(np.array_split(own, math.ceil(len(own) / self.window))):
                 offset = starts[places[0]]
                 keep = slice(max(self.first, offset) - offset, min(self.last, ends[places[-1]]) - offset)
                 if skip < keep.stop - keep.start:
@@ -224,7 +220,7 @@ class _Lane:
                 skip = max(0, skip - (keep.stop - keep.start))
 
 
-def _ahead(pool: ThreadPoolExecutor, work: Callable[[_In], _Out], items: Iterable[_In], count: int) -> Iterator[_Out]:
+def prefetch(pool: Executor, work: Callable[[_In], _Out], items: Iterable[_In], count: int) -> Iterator[_Out]:
     """`map`, working at most `count` items ahead of the reader."""
     pending: deque[Future[_Out]] = deque()
     for item in items:

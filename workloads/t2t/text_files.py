@@ -1,4 +1,4 @@
-"""Reads plain files as examples: parallel text, running text or a labelled table. Standard library only."""
+"""Reads plain files as examples: parallel text, running text or a labelled table."""
 
 import itertools
 import re
@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..checks import refuse
-from ..text.files import File, bad_data
+from ..checks import invalid
+from ..files import File, bad_data, some_names
 from ..text.labelled import read_labelled
 from ..text.lines import plain_name, read_lines
 from .settings import Params, Task
@@ -49,7 +49,7 @@ class Texts:
 
 
 def find(params: Params, files: Sequence[File]) -> Texts:
-    """A file's name gives its split and its language. Files named as `test` are left alone."""
+    """A file's name gives its split and its language. Files named as `test` are not used."""
     usable = [
         file
         for file in files
@@ -57,9 +57,9 @@ def find(params: Params, files: Sequence[File]) -> Texts:
     ]
     train, dev = ([file for file in usable if _split(file) == split] for split in ("train", "dev"))
     if not train:
-        found = f"It has only {_names(files)}." if files else "It is empty."
-        raise refuse("data", None, f"has no training text and no shards. {found} Add a file such as train.txt.")
-    task = params.asked_task or _guess(params, train)
+        found = f"It has only {some_names(files)}." if files else "It is empty."
+        raise invalid("data", None, f"has no training text and no shards. {found} Add a file such as train.txt.")
+    task = params.requested_task or _infer_task(params, train)
     groups = [_groups(params, task, split) for split in (train, dev)]
     used = {file for group in itertools.chain(*groups) for file in group}
     return Texts(params, task, groups[0], groups[1], [file for file in usable if file not in used])
@@ -106,20 +106,22 @@ def _is_table(file: File) -> bool:
     return plain_name(file.name).endswith((".tsv", ".csv"))
 
 
-def _guess(params: Params, train: Sequence[File]) -> Task:
+def _infer_task(params: Params, train: Sequence[File]) -> Task:
     if _sides(params, train):
         return "translate"
     if any(map(_is_table, train)):
         if params.model == "transformer":
-            raise refuse("task", None, f"is needed for {_names(train)}. Use translate, or remove `model` to classify.")
+            raise invalid(
+                "task", None, f"is required for {some_names(train)}. Use translate, or remove `model` to classify."
+            )
         return "classify"
     endings = (next((word for word in reversed(_words(file)) if word not in _NOT_LANGUAGES), "") for file in train)
     languages = sorted({word for word in endings if word.isalpha() and len(word) in (2, 3)})
     if len(languages) > 1:
-        raise refuse(
+        raise invalid(
             "source",
             None,
-            f"is needed, as the files are in the languages {', '.join(languages)}. Set `source` and `target` to two of "
+            f"is required, as the files have the languages {', '.join(languages)}. Set `source` and `target` to two of "
             "them, or set task: language_model to model all the text.",
         )
     return "language_model"
@@ -149,15 +151,13 @@ def _groups(params: Params, task: Task, files: Sequence[File]) -> list[tuple[Fil
         if match := marks.fullmatch(plain_name(file.path)):
             other = partners.setdefault((match[1], match[3]), {}).setdefault(match[2], file)
             if other != file:
-                raise bad_data(file.location, f"is there twice, also as {other.name}. Remove one.")
+                raise bad_data(file.location, f"is a duplicate of {other.name}. Remove one.")
     if not partners:
-        message = f"is in none of the names {_names(files)}. Name the files like train.{sides[0]} and train.{sides[1]}."
-        raise refuse("source", sides[0], message)
+        message = (
+            f"is in none of the names {some_names(files)}. Name the files like train.{sides[0]} and train.{sides[1]}."
+        )
+        raise invalid("source", sides[0], message)
     for (before, after), found in partners.items():
         for side in set(sides) - set(found):
-            raise bad_data(next(iter(found.values())).location, f"has no partner {before}{side}{after}. Add it.")
+            raise bad_data(next(iter(found.values())).location, f"has no matching file {before}{side}{after}. Add it.")
     return [(found[sides[0]], found[sides[1]]) for found in partners.values()]
-
-
-def _names(files: Sequence[File]) -> str:
-    return ", ".join(file.path for file in files[:6]) + (f" and {len(files) - 6:,} more" if len(files) > 6 else "")

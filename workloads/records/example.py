@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..files import Location, bad_data
 from . import tfrecord
-from .files import Location, bad_data
 
 # The int64 part of TensorFlow's example.proto. Its map of features is declared as a list, which has the same bytes and
 # keeps the order.

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..checks import Problem, Refused
-from ..text import example, tfrecord
-from ..text.files import File
+from ..checks import Invalid, Problem
+from ..files import File
+from ..records import example, tfrecord
 from ..text.labelled import read_labelled
 from ..text.lines import read_lines
 from . import inputs
@@ -19,14 +19,14 @@ _WALKED_BYTES = 64 << 20
 
 
 def problems_in(params: Common, files: Sequence[File], complete: bool) -> list[Problem]:
-    """Unless the files are `complete`, a part that is missing may be in an input that is out of reach."""
+    """Unless the files are `complete`, a part that is missing may be in a remote input."""
     problems: list[Problem] = []
 
     def attempt(check: Callable[..., Any], *arguments: object) -> Any:
         try:
             return check(*arguments)
-        except Refused as refusal:
-            problems.extend(refusal.problems if complete or not isinstance(refusal, inputs.Missing) else [])
+        except Invalid as error:
+            problems.extend(error.problems if complete or not isinstance(error, inputs.Missing) else [])
             return None
 
     if isinstance(params, Finetune):
@@ -46,10 +46,8 @@ def problems_in(params: Common, files: Sequence[File], complete: bool) -> list[P
 
 
 def _peek(params: Pretrain, shards: Sequence[File], known: Vocabulary | None) -> None:
-    length, vocab_size = (
-        inputs.record_length(params, shards),
-        params.vocab_size or (len(known.pieces) if known else 2**31),
-    )
+    length = inputs.record_length(params, shards)
+    vocab_size = params.vocab_size or (len(known.pieces) if known else 2**31)
     filled = [file for file in shards if file.size]
     for file in filled[:_OPENED_FILES]:
         for record in example.peek(file.location):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..checks import refuse
+from ..checks import invalid
 from ..trainer.job import write_json
 from . import vocabulary
 from .hparams import HParams
@@ -16,7 +16,7 @@ NAME = "model.json"
 
 
 @dataclass(frozen=True)
-class Saved:
+class ModelInfo:
     task: Task
     hparams: HParams
     length: int
@@ -30,17 +30,17 @@ class Saved:
         write_json(model_dir / NAME, {"format": 1, **dataclasses.asdict(self)})
 
     @classmethod
-    def read(cls, model_dir: Path) -> "Saved":
+    def read(cls, model_dir: Path) -> "ModelInfo":
         try:
-            facts = json.loads((model_dir / NAME).read_text(encoding="utf-8"))
+            stored = json.loads((model_dir / NAME).read_text(encoding="utf-8"))
         except (OSError, ValueError):
             message = f"has no readable {NAME}. Give the folder that `tpustack pull` wrote for a t2t run."
-            raise refuse("model", str(model_dir), message) from None
-        if facts.pop("format", None) != 1:
-            raise refuse("model", str(model_dir), "was written by a newer tpustack. Upgrade to use it.")
-        return cls(**{**facts, "hparams": HParams(**facts["hparams"])})
+            raise invalid("model", str(model_dir), message) from None
+        if stored.pop("format", None) != 1:
+            raise invalid("model", str(model_dir), "was written by a newer tpustack. Upgrade to use it.")
+        return cls(**{**stored, "hparams": HParams(**stored["hparams"])})
 
     def vocabulary(self, model_dir: Path) -> vocabulary.Vocabulary:
         if not (model_dir / self.vocab_filename).exists():
-            raise refuse("model", str(model_dir), f"lacks {self.vocab_filename}. Pull the run again.")
+            raise invalid("model", str(model_dir), f"has no {self.vocab_filename}. Pull the run again.")
         return vocabulary.load(model_dir / self.vocab_filename, self.vocab_type, self.oov_token)

@@ -1,4 +1,4 @@
-"""Builds a subword vocabulary by merging the commonest neighbours (byte-pair encoding).
+"""Builds a subword vocabulary by merging the most frequent neighbours (byte-pair encoding).
 
 Every host of a pod builds its own, so the outcome depends on nothing but the text: ties go to the first pair in
 alphabetical order.
@@ -6,10 +6,10 @@ alphabetical order.
 
 import heapq
 import itertools
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from ..progress import Progress
 from .vocabulary import ESCAPE_CHARACTERS, RESERVED, Subwords, escape, words
 
 MAX_WORDS = 200_000
@@ -38,18 +38,18 @@ def learn(texts: Iterable[str], size: int, more_reserved: Sequence[str] = ()) ->
         escaped = escape(word, alphabet)
         for start in range(0, len(escaped), MAX_WORD_LENGTH):
             pieces[escaped[start : start + MAX_WORD_LENGTH]] += count
-    merger, shown = _Merger(dict(pieces.most_common(MAX_WORDS))), time.monotonic()
-    while len(entries) < size and (merged := merger.merge_commonest()):
+    merger = _Merger(dict(pieces.most_common(MAX_WORDS)))
+    progress = Progress()
+    while len(entries) < size and (merged := merger.merge_most_frequent()):
         entries[merged] = None
-        if time.monotonic() - shown > 20:
-            shown = time.monotonic()
-            print(f"Learnt {len(entries):,} of {size:,} subwords")
+        progress.report(f"Learned {len(entries):,} of {size:,} subwords")
     return Subwords(list(entries))
 
 
 class _Merger:
     def __init__(self, counts: dict[str, int]) -> None:
-        self.words, self.counts = [list(word) for word in counts], list(counts.values())
+        self.words = [list(word) for word in counts]
+        self.counts = list(counts.values())
         self.pairs = Counter[Pair]()
         self.holders: defaultdict[Pair, set[int]] = defaultdict(set)  # may name words that no longer hold the pair
         for number in range(len(self.words)):
@@ -57,7 +57,7 @@ class _Merger:
         self.heap = [(-count, pair) for pair, count in self.pairs.items()]
         heapq.heapify(self.heap)
 
-    def merge_commonest(self) -> str | None:
+    def merge_most_frequent(self) -> str | None:
         while self.heap:
             negative, pair = heapq.heappop(self.heap)
             if -negative == self.pairs[pair] >= 2:  # otherwise the entry is stale, or the pair too rare

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import google_crc32c
 
-from ..checks import Refused
-from .files import Location, bad_data, open_binary
+from ..checks import Invalid
+from ..files import Location, bad_data, open_binary
 
 MAX_RECORD_BYTES = 64 << 20
 BLOCK_BYTES = 256 << 10
@@ -36,10 +36,10 @@ def frame(payload: bytes) -> bytes:
 
 def write(path: Path, payloads: Iterable[bytes]) -> None:
     """Write a shard, which appears under its name only when whole."""
-    unfinished = path.with_name(path.name + ".tmp")
-    with unfinished.open("wb") as file:
+    temporary = path.with_name(path.name + ".tmp")
+    with temporary.open("wb") as file:
         file.writelines(map(frame, payloads))
-    unfinished.replace(path)
+    temporary.replace(path)
 
 
 def split(data: bytes, location: Location, start: int = 0) -> tuple[list[bytes], int]:
@@ -79,7 +79,7 @@ def blocks(
     if rest:
         raise bad_data(
             location,
-            f"is cut short: it ends {len(rest):,} bytes into the record at byte {start:,}. Copy or write it again.",
+            f"is truncated: it ends {len(rest):,} bytes into the record at byte {start:,}. Copy or generate it again.",
         )
 
 
@@ -96,7 +96,7 @@ def peek(location: Location, count: int = 20) -> list[bytes]:
 
 
 def check_whole(path: Location) -> None:
-    """Refuse a local shard that is cut short, by hopping from header to header. Payloads are not verified."""
+    """Refuse a local shard that is truncated, by hopping from header to header. Payloads are not verified."""
     size = Path(path).stat().st_size
     position = 0
     with Path(path).open("rb") as file:
@@ -104,7 +104,7 @@ def check_whole(path: Location) -> None:
             file.seek(position)
             position += _FRAME_BYTES + _length(file.read(_HEADER.size), path, position)
     if position != size:
-        raise bad_data(path, f"is cut short: its {size:,} bytes end inside a record. Copy or write it again.")
+        raise bad_data(path, f"is truncated: its {size:,} bytes end inside a record. Copy or generate it again.")
 
 
 def _length(header: bytes, location: Location, offset: int) -> int:
@@ -118,11 +118,13 @@ def _length(header: bytes, location: Location, offset: int) -> int:
     return length
 
 
-def _corrupt(location: Location, offset: int) -> Refused:
-    return bad_data(location, f"is corrupt: the record at byte {offset:,} fails its checksum. Copy or write it again.")
+def _corrupt(location: Location, offset: int) -> Invalid:
+    return bad_data(
+        location, f"is corrupt: the record at byte {offset:,} fails its checksum. Copy or generate it again."
+    )
 
 
-def _not_records(header: bytes, location: Location) -> Refused:
+def _not_records(header: bytes, location: Location) -> Invalid:
     if header.startswith(b"\x1f\x8b"):
         return bad_data(location, "is compressed with gzip. Unpack it: shards are read uncompressed.")
-    return bad_data(location, "is corrupt at its first byte, or is not a TFRecord file. Copy or write it again.")
+    return bad_data(location, "is corrupt at its first byte, or is not a TFRecord file. Copy or generate it again.")

@@ -8,9 +8,9 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
+from ..files import Location
 from . import columns, tfrecord
 from .columns import Column
-from .files import Location
 
 MAX_CORES = 8  # past this, handing blocks to the processes is the limit
 
@@ -20,22 +20,25 @@ class Decoded(NamedTuple):
     features: dict[str, Column]
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(usable, MAX_CORES)
+    return min(usable_cores(), MAX_CORES)
 
 
-def here(data: bytes, location: Location, start: int) -> tuple[Decoded, int]:
+def decode(data: bytes, location: Location, start: int) -> tuple[Decoded, int]:
     """The whole records at the front of `data`, and the bytes they take."""
     payloads, size = tfrecord.split(data, location, start)
     return Decoded(len(payloads), columns.decode(payloads, location)), size
 
 
-def elsewhere(data: bytes, location: Location, start: int) -> tuple[Decoded, int]:
-    """The same in another process. Call it from several threads."""
+def decode_in_pool(data: bytes, location: Location, start: int) -> tuple[Decoded, int]:
+    """`decode` in another process. Call it from several threads."""
     with _starting:
         pool = _pool()
-    return pool.submit(here, data, location, start).result()
+    return pool.submit(decode, data, location, start).result()
 
 
 _starting = threading.Lock()

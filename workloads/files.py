@@ -2,11 +2,13 @@
 
 import functools
 import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from ..checks import Refused, refuse
+from .checks import Invalid, invalid
 
 Location = str | Path
 
@@ -30,15 +32,35 @@ class File:
         return File(f"{folder}/{self.path}", self.location, self.size) if folder else self
 
 
-def bad_data(location: Location, message: str) -> Refused:
-    """The error for an input that a retry cannot help: `raise bad_data(...)`."""
-    return refuse("data", str(location), message)
+def bad_data(location: Location, message: str) -> Invalid:
+    """The error for an invalid input: `raise bad_data(...)`."""
+    return invalid("data", str(location), message)
 
 
 def listing(folder: Location) -> list[File]:
     """Every file under a folder or gs:// prefix, sorted, except hidden ones. A single file lists as itself."""
     found = _remote_listing(str(folder)) if _is_remote(folder) else _local_listing(Path(folder))
     return sorted(file for file in found if not any(map(_is_hidden, file.path.split("/"))))
+
+
+def job_inputs(data_dir: Path) -> list[File]:
+    """A job's copied and streamed inputs as one tree, in which a named input is a folder."""
+    files = listing(data_dir)
+    for variable, url in sorted(os.environ.items()):
+        if url and (match := re.fullmatch(r"DATA_URL(?:_(\w+))?", variable)):
+            files += [file.under((match[1] or "").lower()) for file in listing(url)]
+    return files
+
+
+def local_inputs(folders: Mapping[str, Path]) -> list[File]:
+    """The same tree at preview, from the inputs that are on this computer. The name "." is the stack's code."""
+    return [file.under(name) for name, folder in folders.items() if name != "." for file in listing(folder)]
+
+
+def some_names(files: Sequence[File]) -> str:
+    """The first few paths, for a message."""
+    shown = ", ".join(file.path for file in files[:6]) or "no files"
+    return f"{shown} and {len(files) - 6:,} more" if len(files) > 6 else shown
 
 
 def open_binary(location: Location) -> IO[bytes]:
@@ -69,9 +91,8 @@ def _local_listing(folder: Path) -> list[File]:
     if folder.is_file():
         return [File(folder.name, str(folder), folder.stat().st_size)]
     paths = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
-    return [
-        File(path.relative_to(folder).as_posix(), str(path), path.stat().st_size) for path in paths if path.is_file()
-    ]
+    regular = filter(Path.is_file, paths)
+    return [File(path.relative_to(folder).as_posix(), str(path), path.stat().st_size) for path in regular]
 
 
 def _remote_listing(url: str) -> list[File]:

@@ -7,22 +7,22 @@ from typing import Any
 
 import keras
 
-from ..checks import Refused
+from ..checks import Invalid
 from . import jax_step
 from .job import Job
 from .task import Task, Tensors
 
-UNREAD: Any = None  # for a task's batches and rates, which are the step's arguments
+UNUSED: Any = None  # for a task's batches and rates, which are the step's arguments
 
 
 @contextlib.contextmanager
-def weightless_job() -> Iterator[Job]:
+def shapes_only_job() -> Iterator[Job]:
     """Models that are built inside have shapes, and no numbers."""
     try:
         with keras.StatelessScope(initialize_variables=False):
             yield Job.from_environment()
-    except Refused as refusal:
-        raise SystemExit(str(refusal)) from None
+    except Invalid as error:
+        raise SystemExit(str(error)) from None
 
 
 def traced(task: Task, devices: Sequence[Any], batch: Tensors) -> Any:

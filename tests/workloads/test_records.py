@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workloads.checks import Refused
-from workloads.text import columns, decoders, example, files, stream, tfrecord
+from workloads import files
+from workloads.checks import Invalid
+from workloads.records import columns, decoders, example, stream, tfrecord
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
@@ -31,7 +32,7 @@ def test_both_decoders_read_tensorflows_shards(shared, problem):
         expected = [{key: record[key] for key in record.keys() - {"file", "index"}} for record in group]
         payloads = list(tfrecord.read(oracle / "data" / name))
         assert [example.decode(payload, name) for payload in payloads] == expected
-        assert as_lists(columns._decode_in_step(payloads), len(payloads)) == expected
+        assert as_lists(columns._decode_vectorised(payloads), len(payloads)) == expected
 
 
 def test_what_we_write_is_byte_for_byte_what_tensorflow_wrote(shared, tmp_path):
@@ -62,7 +63,7 @@ def test_the_decoders_agree_on_damaged_examples(record, data):
     payload[data.draw(st.integers(0, len(payload) - 1))] = data.draw(st.integers(0, 255))
     try:
         decoded = as_lists(columns.decode([bytes(payload)], "shard"), 1)
-    except Refused as error:
+    except Invalid as error:
         assert "shard" in str(error)
     else:
         assert decoded == [example.decode(bytes(payload), "shard")]
@@ -73,15 +74,15 @@ def test_every_flipped_byte_and_every_cut_is_named(tmp_path):
     whole, path = first + second, tmp_path / "shard-7"
     for position in range(len(whole)):
         path.write_bytes(whole[:position] + bytes([whole[position] ^ 4]) + whole[position + 1 :])
-        with pytest.raises(Refused, match="shard-7: is corrupt"):
+        with pytest.raises(Invalid, match="shard-7: is corrupt"):
             list(tfrecord.read(path))
     for size in set(range(1, len(whole))) - {len(first)}:
         path.write_bytes(whole[:size])
         for check in (lambda path: list(tfrecord.read(path)), tfrecord.check_whole):
-            with pytest.raises(Refused, match="shard-7: is cut short"):
+            with pytest.raises(Invalid, match="shard-7: is truncated"):
                 check(path)
     path.write_bytes(gzip.compress(whole))
-    with pytest.raises(Refused, match="gzip"):
+    with pytest.raises(Invalid, match="gzip"):
         tfrecord.peek(path)
 
 
@@ -163,7 +164,7 @@ def test_a_scan_is_remembered_until_the_data_or_the_recipe_changes(tmp_path):
     assert scan(128).records == 4 and calls
     numbered(tmp_path, [3])
     assert scan(128).records == 3
-    with pytest.raises(Refused, match="part-0: has changed"):
+    with pytest.raises(Invalid, match="part-0: has changed"):
         next(stale.batches(2, 1))
 
 
@@ -173,15 +174,15 @@ def test_decoding_in_other_processes_gives_the_same_batches_and_errors(tmp_path,
     monkeypatch.setattr(stream, "PARALLEL_BYTES", 0)
     monkeypatch.setattr(decoders, "cores", lambda: 2)
     records = stream.scan(shards, to_rows)
-    assert records.decode is decoders.elsewhere
+    assert records.decode is decoders.decode_in_pool
     assert first(records.batches(16, 1), 20) == expected
     (tmp_path / "part-1").write_bytes((tmp_path / "part-1").read_bytes()[:-1] + b"?")
-    with pytest.raises(Refused, match="part-1: is corrupt"):
+    with pytest.raises(Invalid, match="part-1: is corrupt"):
         stream.scan(shards, to_rows)
 
 
 def test_decoders_end_when_the_job_is_killed():
-    code = "import os; from workloads.text import decoders; decoders.elsewhere(b'', '', 0); os.kill(os.getpid(), 9)"
+    code = "from workloads.records.decoders import *; decode_in_pool(b'', '', 0); os.kill(os.getpid(), 9)"
     # The children share the job's output, so reading it to its end waits for them too.
     done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, timeout=60)
     assert done.returncode == -9

@@ -1,0 +1,1 @@
+"""Keras layers that ELECTRA and the Transformer share."""
