@@ -15,7 +15,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from tpustack.spec.catalog import accelerators
-from workloads.checks import Where
+from workloads.checks import Hardware
 from workloads.electra import params as electra_params
 from workloads.electra.settings import Pretrain, Shape
 from workloads.t2t.hparams_sets import SETS
@@ -35,7 +35,7 @@ def mnist(params: dict[str, Any], batch: int, devices: int) -> float:
 
 
 def electra(params: dict[str, Any], batch: int, devices: int, length: int = 128) -> float:
-    recipe = electra_params.parse(params, Where("tpu", devices))
+    recipe = electra_params.parse(params, Hardware("tpu", devices))
     assert isinstance(recipe, Pretrain) and recipe.vocab_size
     main = recipe.shape(recipe.vocab_size)
     generator = recipe.generator_shape(main)

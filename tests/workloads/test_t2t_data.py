@@ -200,7 +200,7 @@ def test_parallel_text_under_the_usual_names(folder, load, files, raw):
     ("files", "raw", "message"),
     [
         ({"train.src": "a\nb\nc\n", "train.tgt": "a\nb\n"}, {}, "train.src: has 3 lines but"),
-        ({"train.en": EN, "train.de": DE}, {}, "in the languages de, en"),
+        ({"train.en": EN, "train.de": DE}, {}, "the languages de, en"),
         (
             {"train.en": EN, "train.de": DE, "dev.en": EN},
             {"source": "en", "target": "de"},

@@ -18,16 +18,18 @@ class Builtin:
         """On a `stand_in` for another accelerator, parameters need not agree with this one."""
         self._module = importlib.import_module(f"tpustack.workloads.{name}.params")
         self._checks = importlib.import_module("tpustack.workloads.checks")
-        self._where = self._checks.Where(accelerator.kind, accelerator.devices, accelerator.hosts, framework, stand_in)
+        self._hardware = self._checks.Hardware(
+            accelerator.kind, accelerator.devices, accelerator.hosts, framework, stand_in
+        )
         self.needs_data: bool = self._module.NEEDS_DATA
         self.sample: str | None = self._module.SAMPLE
 
     def problems(self, params: Mapping[str, Any], folders: Mapping[str, Path] | None) -> list[Problem]:
         """What is wrong with the parameters or, if they are sound, with the inputs that are on this computer."""
         try:
-            parsed = self._module.parse(params, self._where)
-        except self._checks.Refused as refused:
-            return [Problem(f"params.{each.key}", each.value, each.message) for each in refused.problems]
+            parsed = self._module.parse(params, self._hardware)
+        except self._checks.Invalid as error:
+            return [Problem(f"params.{each.key}", each.value, each.message) for each in error.problems]
         found = () if folders is None else self._module.check_data(parsed, folders)
         return [Problem(each.key, each.value, each.message) for each in found]
 
@@ -35,15 +37,15 @@ class Builtin:
         """Of parameters that are allowed, but seldom meant. Not every built-in has any."""
         if not hasattr(self._module, "warnings"):
             return []
-        parsed = self._module.parse(params, self._where)
-        return [f"params.{each}" for each in self._module.warnings(parsed, self._where, inputs)]
+        parsed = self._module.parse(params, self._hardware)
+        return [f"params.{each}" for each in self._module.warnings(parsed, self._hardware, inputs)]
 
     def cut(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(self._module.cut(params, self._where))
+        return dict(self._module.for_rehearsal(params, self._hardware))
 
     def identity(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """What tells this run from another. Spelling out a default, or adding one later, changes nothing."""
-        parsed = self._module.parse(params, self._where)
+        parsed = self._module.parse(params, self._hardware)
         resolved, defaults = dataclasses.asdict(parsed), dataclasses.asdict(type(parsed)())
         names = [field.name for field in dataclasses.fields(parsed) if field.metadata.get("identity", True)]
         return {name: resolved[name] for name in names if resolved[name] != defaults[name]}
