@@ -17,7 +17,7 @@ from typing import Any
 
 from ..checks import Invalid, invalid, read
 from ..text.lines import read_lines
-from .info import ModelInfo
+from .model_info import ModelInfo
 from .settings import Params
 from .vocabulary import EOS
 
