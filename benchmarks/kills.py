@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.engine.test_lifecycle import count_resources, kill_after
+from tests.support.lifecycle import count_resources, kill_after
 from tests.support.project import Project, make_template
 
 

@@ -2,7 +2,7 @@
 
     .venv/jobs/bin/python -m benchmarks.t2t [speed] [tiny] [bleu] [classify] [--work DIR]
 
-Each part runs the workload as a job would. With `--work`, an interrupted part carries on from its checkpoint.
+Each part runs the workload as a job would. With `--work`, an interrupted part resumes from its checkpoint.
 """
 
 import argparse

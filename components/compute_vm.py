@@ -82,7 +82,9 @@ class ComputeVm(pulumi.ComponentResource):
             "tags": given.pop("tags", {}).get("items"),
         }
         if given:
-            raise ValueError(f"ComputeVm cannot pass on {', '.join(given)}. Use gcp.compute.Instance itself for those.")
+            raise ValueError(
+                f"ComputeVm does not support {', '.join(given)}. Use gcp.compute.Instance itself for those."
+            )
         options = launched(self, supervised, adopt, _INPUTS)
         self.instance_name = gcp.compute.Instance(name, project=project, zone=zone, **inputs, opts=options).name
         self.register_outputs({"instanceName": self.instance_name})

@@ -58,7 +58,7 @@ class FirstMachine:
         will_run = any(run.state not in ENDED - {LIMIT} or run.resumes_on_up for run in past)
         if will_run and self.gives_advice:
             pulumi.log.info(
-                f"{self.subject} is committed: it goes on even if you press Ctrl-C or this command fails, as it may "
+                f"{self.subject} is committed: it continues even if you press Ctrl-C or this command fails, as it may "
                 "when the zone has no capacity. Follow it with `tpustack wait`, or end it with `tpustack stop`."
             )
         runs = await self._taken_up()
@@ -80,7 +80,7 @@ class FirstMachine:
                 why = (
                     ledger.arming_trouble
                     or ledger.trouble
-                    or "it has stopped ticking, or the last machine is slow to go"
+                    or "it has stopped ticking, or the last machine is still being deleted"
                 )
                 raise pulumi.RunError(f"The supervisor has not started the run: {why}. See `tpustack status`.")
             await asyncio.sleep(timeouts.poll)

@@ -40,7 +40,7 @@ def main(stack: Experiment | None = None) -> None:
         raise pulumi.RunError("This stack was loaded without its data, so it can only be previewed.")
     if stack.local:
         pulumi.log.info(
-            "Rehearsal: this stack runs on this computer. Nothing is rented, and costs are what it would be."
+            "Rehearsal: this stack runs on this computer. Nothing is rented, and the costs are only estimates."
         )
     for warning in stack_warnings(stack):
         pulumi.log.warn(warning)

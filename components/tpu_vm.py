@@ -60,7 +60,7 @@ class TpuVm(pulumi.ComponentResource):
             **{key: given.pop(key, None) for key in ("metadata", "labels", "tags", "description")},
         }
         if given:
-            raise ValueError(f"TpuVm cannot pass on {', '.join(given)}. Use gcp.tpu.V2Vm itself for those.")
+            raise ValueError(f"TpuVm does not support {', '.join(given)}. Use gcp.tpu.V2Vm itself for those.")
         machine = gcp.tpu.V2Vm(
             name, project=project, zone=zone, name=node_name, **inputs, opts=launched(self, supervised, adopt, _INPUTS)
         )

@@ -23,7 +23,7 @@ COVERED = {
     "ssh": "`tpustack ssh` gets through IAP",
     "backstop": "the backstop deletes the TPU",
     "recreate": "the supervisor makes another",
-    "resume": "training carries on from the checkpoint, and ends well",
+    "resume": "training resumes from the checkpoint, and succeeds",
     "release": "the supervisor deletes the TPU",
     "destroy": "`pulumi destroy` leaves nothing",
 }
@@ -65,7 +65,7 @@ class Report:
 
     @contextlib.contextmanager
     def step(self, key, vital=True):
-        """The test goes on after a step that fails, unless it is vital."""
+        """The test continues after a step that fails, unless it is vital."""
         self.say(f"== Checking that {COVERED[key]}")
         try:
             yield

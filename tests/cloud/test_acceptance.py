@@ -29,7 +29,7 @@ def test_mnist_survives_its_backstop_and_nothing_is_left(tmp_path):
     assert not Project(tmp_path).processes()
 
 
-def test_it_takes_no_project_from_its_surroundings(tmp_path, monkeypatch):
+def test_the_acceptance_test_takes_no_project_from_its_surroundings(tmp_path, monkeypatch):
     for variable in ("PROJECT", "GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT"):
         monkeypatch.setenv(variable, "some-project")
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "missing.json"))

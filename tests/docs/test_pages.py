@@ -51,7 +51,7 @@ def test_the_pages_have_stack_files_and_commands_to_check():
 
 
 @every_page
-def test_its_stack_files_are_sound(page, tmp_path):
+def test_its_stack_files_are_valid(page, tmp_path):
     (tmp_path / "train.py").touch()
     shutil.copytree(SAMPLES / ("t2t/translate" if page == "t2t.md" else "prose"), tmp_path / "corpus")
     shutil.copytree(SAMPLES / "authors", tmp_path / "reviews")

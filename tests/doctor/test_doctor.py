@@ -36,7 +36,7 @@ FAULTS = [
     ({}, {"off": ["serviceusage"]}, "apis unknown", "serviceusage.googleapis.com is off", "enable serviceusage."),
     ({}, {"off": ["cloudresourcemanager", "run"]}, "apis problem", "Off: cloudresourcemanager, run", " run.google"),
     ({}, {"off": ["compute"]}, "quota unknown", "compute.googleapis.com is off", "enable compute.googleapis.com"),
-    ({}, {"denied": ["iam.roles.create"]}, "permissions problem", "lack iam.roles.create.", "roles/iam.roleAdmin"),
+    ({}, {"denied": ["iam.roles.create"]}, "permissions problem", "not have iam.roles.create.", "roles/iam.roleAdmin"),
     ({}, {"denied": ["serviceusage.quotas.get"]}, "quota unknown", "denied", "serviceUsageAdmin"),
     ({}, {"denied": ["compute.instances.list"]}, "machines unknown", "denied", "roles/compute.viewer"),
     ({}, {"quotas": {"tpu-v3s": 0}}, "quota problem", "is 0 in us-central1-b, and the stack needs 8", "value=8"),
@@ -119,7 +119,7 @@ def test_nothing_passes_without_credentials_and_a_broken_stack_file_still_gets_a
     empty.conditions(project=READY)
     said = empty.cli("doctor", status=2).out
     assert "the stack file has problems" in said
-    assert "None of ours is in the project" in said
+    assert "The project has no tpustack machines" in said
 
 
 def strays(project):
@@ -145,7 +145,7 @@ def test_machines_are_listed_from_every_zone_with_owner_and_cost(deployed):
     deployed.submit(**live).until("running")
     deployed.conditions(project={"quotas": {"tpu-v3s": 8, "NETWORKS": 1}})  # just what it holds
     said = deployed.cli("doctor").out
-    assert "1 of ours, all supervised, at $7.50 an hour" in said
+    assert "1 tpustack machine(s), all supervised, at $7.50 an hour" in said
     owner = deployed.machines[0]["body"]["labels"]["tpustack-owner"]
     assert said.split(deployed.stack.stack.names.base)[-1].split()[:4] == ["us-central1-b", "v3-8", "READY", owner]
 

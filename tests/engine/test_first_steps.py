@@ -67,9 +67,9 @@ def test_the_checkout_is_the_project_that_init_writes(project):
 def test_new_copies_an_example_with_its_code_and_selects_it(project):
     project.run("tpustack", "new", "mine", "--from", "jax")
     assert (project.root / "own-jax/train.py").exists()
-    assert "Pulumi.mine.yaml is sound" in project.run("tpustack", "check").out
+    assert "Pulumi.mine.yaml is valid" in project.run("tpustack", "check").out
     project.run("tpustack", "new", "problem", "--from", "t2t-custom-problem")
-    assert "Pulumi.problem.yaml is sound" in project.run("tpustack", "check").out
+    assert "Pulumi.problem.yaml is valid" in project.run("tpustack", "check").out
     project.file("Pulumi.old.yaml", "config:\n  tpustack:tfVersion: 2.10 # as typed\n")
     project.run("tpustack", "new", "copy", "--from", "old")
     assert "2.10 # as typed" in (project.root / "Pulumi.copy.yaml").read_text()

@@ -1,18 +1,12 @@
-"""Pulumi's part of the faults in docs/lifecycle.md, through the real engine."""
+"""Pulumi's part of the tested faults, through the real engine."""
 
-import itertools
 import json
-import re
-import signal
-import time
 
-import psutil
 import pytest
 
-from tests.support.project import STACK, Project, eventually
+from tests.support.lifecycle import HOLD, assert_nothing_left, count_resources, kill_after
+from tests.support.project import STACK, eventually
 from tpustack.workspace import rehearsal_process
-
-HOLD = 'echo "$ATTEMPT" >> "$MODEL_DIR/seen.log"; until [ -e "$DATA_DIR/../../../go" ]; do sleep 0.2; done'
 
 
 def only_machine(project):
@@ -20,14 +14,7 @@ def only_machine(project):
     return machine
 
 
-def assert_nothing_left(project, kept=("Bucket", "BucketObject", "Service")):
-    assert not project.machines
-    assert set(project.resources) - {"V2Vm", "Instance"} <= set(kept)
-    assert [name for name in project.resources.get("Bucket", []) if "control" in name] == []
-    project.expect_no_process()
-
-
-def test_05_07_a_live_run_is_left_alone_then_replaced_field_for_field(deployed):
+def test_refresh_and_a_raised_limit_keep_a_live_machine_and_its_replacement_is_identical(deployed):
     live = {"run": HOLD, "waitFor": "started", "spot": True}
     deployed.write(**live, maxDuration="1h")
     deployed.up()
@@ -59,7 +46,7 @@ def test_05_07_a_live_run_is_left_alone_then_replaced_field_for_field(deployed):
     assert not deployed.machines
 
 
-def test_06_code_disk_and_zone_changes_mid_run(deployed):
+def test_new_code_ends_a_live_run_and_a_new_zone_resumes_it(deployed):
     deployed.write(run=f'echo \'{{"step": 1234}}\' > "$MODEL_DIR/metrics.jsonl"; {HOLD}', waitFor="started")
     deployed.up()
     old = deployed.status.id
@@ -85,7 +72,7 @@ def test_06_code_disk_and_zone_changes_mid_run(deployed):
     assert_nothing_left(deployed)
 
 
-def test_08_destroy_keeps_what_it_should_and_up_resumes(deployed):
+def test_destroy_keeps_what_it_should_and_up_resumes(deployed):
     settings = {"run": HOLD, "disk": {"sizeGb": 10, "keep": True}}
     deployed.write(**settings, waitFor="started")
     deployed.up()
@@ -107,7 +94,7 @@ def test_08_destroy_keeps_what_it_should_and_up_resumes(deployed):
     assert not {"Bucket", "Disk"} & set(deployed.resources)
 
 
-def test_01_a_create_that_times_out_is_adopted_or_destroyed(deployed):
+def test_a_create_that_times_out_is_adopted_or_destroyed(deployed):
     deployed.conditions(machines={"hidden": 6})
     deployed.write(run=HOLD, waitFor="created")
     assert "timeout" in deployed.up(status=None)
@@ -121,39 +108,11 @@ def test_01_a_create_that_times_out_is_adopted_or_destroyed(deployed):
 
 
 @pytest.mark.parametrize(("before_the_last", "finish"), [(25, "up"), (1, "destroy")])
-def test_03_pulumi_may_be_killed(template, project, before_the_last, finish):
+def test_up_and_destroy_work_after_pulumi_was_killed(template, project, before_the_last, finish):
     kill_after(project, count_resources(template) - before_the_last, finish)
 
 
-def count_resources(root):
-    return sum(map(len, Project(root).resources.values()))
-
-
-def kill_after(project, count, finish):
-    project.write()
-    project.pulumi("stack", "init", STACK)
-    project.conditions(outages=[{"pattern": "resources/create", "status": 503, "after": count}])
-    engine = project.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "-s", STACK)
-    created = (line for line in engine.stdout if re.search(r" gcp:\S+ \S+ created", line))
-    assert len(list(itertools.islice(created, count))) == count
-    time.sleep(2)  # the engine prints a step before it has stored it
-    for process in [psutil.Process(engine.pid), *psutil.Process(engine.pid).children(recursive=True)]:
-        try:
-            process.send_signal(signal.SIGKILL)
-        except psutil.NoSuchProcess:
-            continue
-    engine.communicate()
-    project.conditions(outages=[])
-    project.pulumi("cancel", "--yes", "-s", STACK)
-    if finish == "up":
-        project.up()
-        assert project.status.state == "succeeded"
-    else:
-        project.destroy()
-        assert_nothing_left(project)
-
-
-def test_09_a_supervisor_that_does_not_deploy_rents_nothing(project):
+def test_a_supervisor_that_does_not_deploy_rents_nothing(project):
     project.write()
     project.pulumi("stack", "init", STACK)
     project.conditions(broken_function=True)

@@ -1,4 +1,4 @@
-"""The machine's part of each fault in docs/lifecycle.md, with real processes."""
+"""The machine's part of the tested faults, with real processes."""
 
 import os
 import subprocess
@@ -41,7 +41,7 @@ def fake_jax(project):
 
 
 @pytest.mark.parametrize("how", ["the boot fails", "the bucket refuses for ever"])
-def test_17_a_host_that_never_reports_fails_the_run(deployed, how):
+def test_a_host_that_never_reports_fails_the_run(deployed, how):
     if how == "the boot fails":
         deployed.conditions(hosts={"before_boot": "exit 1\n"})
     else:
@@ -50,7 +50,7 @@ def test_17_a_host_that_never_reports_fails_the_run(deployed, how):
     assert not deployed.machines
 
 
-def test_17_a_bucket_that_refuses_for_a_while_is_waited_for(deployed):
+def test_a_bucket_that_refuses_for_a_while_is_waited_for(deployed):
     deployed.conditions(outages=[{"pattern": JOB + ".*/upload/", "status": 403}])
     deployed.submit(run='echo done > "$MODEL_DIR/out"').until("starting")
     time.sleep(3)
@@ -58,7 +58,7 @@ def test_17_a_bucket_that_refuses_for_a_while_is_waited_for(deployed):
     assert deployed.ends("succeeded").attempts == 1
 
 
-def test_17_a_failed_install_or_setup_shows_its_last_lines(deployed):
+def test_a_failed_install_or_setup_shows_its_last_lines(deployed):
     deployed.file("src/requirements.txt", "./no-such-folder\n")
     status = deployed.submit(workdir="src", run="echo never").ends("failed")
     assert "installing the requirements" in status.reason
@@ -70,7 +70,7 @@ def test_17_a_failed_install_or_setup_shows_its_last_lines(deployed):
     assert "second" not in shown
 
 
-def test_18_a_late_disk_is_waited_for_and_a_missing_one_is_named(deployed):
+def test_a_late_disk_is_waited_for_and_a_missing_one_is_named(deployed):
     (deployed.disk / "precious").write_text("kept")
     deployed.conditions(hosts={"before_boot": HIDE_DISK + '(sleep 2; mv "$link.away" "$link") &\n'})
     deployed.submit(run='cat "$DATA_DIR/../../../precious"').ends("succeeded")
@@ -79,7 +79,7 @@ def test_18_a_late_disk_is_waited_for_and_a_missing_one_is_named(deployed):
     assert "did not appear" in deployed.submit(run="echo never").ends("failed").reason
 
 
-def test_18_a_reboot_resumes_from_the_snapshot_and_copies_no_data_twice(deployed):
+def test_a_reboot_resumes_from_the_snapshot_and_copies_no_data_twice(deployed):
     deployed.file("data/file", "content")
     run = 'ls -i "$DATA_DIR/file" >> "$MODEL_DIR/seen.log"; if [ "$ATTEMPT" = 1 ]; then sleep 300; fi'
     deployed.submit(run=run, data="data").until("running")
@@ -90,14 +90,14 @@ def test_18_a_reboot_resumes_from_the_snapshot_and_copies_no_data_twice(deployed
     assert first == second
 
 
-def test_19_a_job_never_starts_on_cpus_that_should_be_tpus(deployed):
+def test_a_job_never_starts_on_cpus_that_should_be_tpus(deployed):
     deployed.conditions(hosts={"env": {"TPUSTACK_DEVICE_KIND": ""}})
     status = deployed.submit(run="echo training", **fake_jax(deployed)).ends("failed")
     assert "jax cannot use the TPU" in status.reason
     assert "training" not in deployed.log()
 
 
-def test_19_a_gpu_driver_is_waited_for_but_not_for_ever(deployed):
+def test_a_gpu_driver_is_waited_for_but_not_for_ever(deployed):
     smi = 'smi="$TPUSTACK_ROOT/usr/bin/nvidia-smi"; echo "exit 9" > "$smi"; chmod +x "$smi"\n'
     gpu = {"TPUSTACK_DEVICE_KIND": "gpu"}
     deployed.conditions(hosts={"env": gpu, "before_boot": smi + '(sleep 4; echo "exit 0" > "$smi") &\n'})
@@ -106,21 +106,21 @@ def test_19_a_gpu_driver_is_waited_for_but_not_for_ever(deployed):
     assert "driver did not come up" in deployed.submit(run="echo never").ends("failed").reason
 
 
-def test_19_a_stale_lock_is_cleared_and_children_end_with_the_job(deployed):
+def test_a_stale_lock_is_cleared_and_children_end_with_the_job(deployed):
     lock = '"$TPUSTACK_ROOT/tmp/libtpu_lockfile"'
     run = f'test ! -e {lock}; (while true; do date >> "$MODEL_DIR/grows"; done) & sleep 0.2'
     deployed.submit(setup=f"touch {lock}", run=run, keepAlive="5m").ends("succeeded")
     assert not [command for command in deployed.processes() if "while true" in " ".join(command)]
 
 
-def test_20_a_hung_job_is_stalled_but_one_that_only_writes_files_is_not(deployed):
+def test_a_hung_job_is_stalled_but_one_that_only_writes_files_is_not(deployed):
     quiet = 'for i in $(seq 19); do echo $i > "$MODEL_DIR/file-$i"; sleep 1; done'
     deployed.submit(run=quiet, stallTimeout="15s").ends("succeeded")
     status = deployed.submit(run="echo last words; sleep 300", stallTimeout="15s").ends("stalled")
     assert "last words" in status.history.tail
 
 
-def test_20_exit_0_on_being_preempted_is_no_success_and_its_last_save_counts(deployed):
+def test_exit_0_on_being_preempted_is_no_success_and_its_last_save_counts(deployed):
     run = """if [ -e "$MODEL_DIR/saved" ]; then exit 0; fi
         trap 'echo yes > "$MODEL_DIR/saved"; exit 0' TERM; echo waiting; sleep 300 & wait"""
     deployed.submit(run=run)
@@ -130,12 +130,12 @@ def test_20_exit_0_on_being_preempted_is_no_success_and_its_last_save_counts(dep
     assert [attempt.outcome for attempt in status.history.attempts] == ["interrupted", "succeeded"]
 
 
-def test_20_a_divergence_is_not_retried_though_a_crash_is(deployed):
+def test_a_divergence_is_not_retried_though_a_crash_is(deployed):
     assert deployed.submit(run="echo loss is NaN; exit 65", maxRestarts=2).ends("failed").attempts == 1
     assert deployed.submit(run='[ "$ATTEMPT" = 2 ]', maxRestarts=2).ends("succeeded").attempts == 2
 
 
-def test_20_a_full_disk_is_named(deployed, small_disk):
+def test_a_full_disk_is_named(deployed, small_disk):
     storage = deployed.disk / "tpustack"
     storage.rename(storage.with_name("earlier"))
     storage.symlink_to(small_disk)
@@ -143,7 +143,7 @@ def test_20_a_full_disk_is_named(deployed, small_disk):
     assert "the disk is full" in status.reason
 
 
-def test_21_one_failing_host_ends_the_attempt_on_all_and_is_named(deployed):
+def test_one_failing_host_ends_the_attempt_on_all_and_is_named(deployed):
     run = 'if [ "$WORKER_ID" = 1 ]; then echo broken here; exit 4; fi; sleep 300'
     status = deployed.submit(run=run, keepAlive="5m", **POD).ends("failed")
     assert status.reason == "worker 1: the job exited with 4"
@@ -151,7 +151,7 @@ def test_21_one_failing_host_ends_the_attempt_on_all_and_is_named(deployed):
     eventually(lambda: not [command for command in deployed.processes() if command[:1] == ["sleep"]])
 
 
-def test_21_a_failure_that_a_lost_host_caused_is_an_interruption(deployed):
+def test_a_failure_that_a_lost_host_caused_is_an_interruption(deployed):
     run = """[ "$ATTEMPT" = 2 ] && exit 0
         echo $$ > "$TPUSTACK_ROOT/../pid-$WORKER_ID"; [ "$WORKER_ID" = 1 ] && sleep 300
         sleep 1; echo watching; while kill -0 "$(cat "$TPUSTACK_ROOT/../pid-1")"; do sleep 0.1; done; exit 1"""
@@ -161,7 +161,7 @@ def test_21_a_failure_that_a_lost_host_caused_is_an_interruption(deployed):
     assert "lost contact with worker 1" in deployed.ends("succeeded").history.attempts[0].reason
 
 
-def test_21_a_host_that_never_starts_is_named_and_no_other_starts_without_it(deployed):
+def test_a_host_that_never_starts_is_named_and_no_other_starts_without_it(deployed):
     deployed.conditions(hosts={"never_boots": [1]})
     status = deployed.submit(run="echo alone", **POD).ends("failed")
     assert status.reason.startswith("worker 1: the agent did not report")
@@ -173,7 +173,7 @@ def test_hosts_that_install_far_apart_start_together(deployed):
     deployed.submit(setup=setup, run='test -e "$TPUSTACK_ROOT/../installed"', **POD).ends("succeeded")
 
 
-def test_23_a_last_upload_that_fails_is_no_success_and_frees_the_machine(deployed):
+def test_a_last_upload_that_fails_is_no_success_and_frees_the_machine(deployed):
     deployed.conditions(outages=[{"pattern": JOB + ".*snapshots/files", "status": 403}])
     status = deployed.submit(run='echo weights > "$MODEL_DIR/w"').ends("failed")
     assert "uploading the results failed" in status.reason

@@ -63,7 +63,7 @@ def mount(root, use="format"):
     )
 
 
-def test_18_a_blank_disk_is_formatted_once_and_mounted_at_every_boot(tmp_path, device):
+def test_a_blank_disk_is_formatted_once_and_mounted_at_every_boot(tmp_path, device):
     target = tmp_path / "mnt/disks/persist"
     assert mount(tmp_path).returncode == 0
     (target / "precious").write_text("kept")
@@ -80,7 +80,7 @@ def test_18_a_blank_disk_is_formatted_once_and_mounted_at_every_boot(tmp_path, d
 @pytest.mark.parametrize(
     ("content", "use", "said"), [(b"raw data", "format", "not blank"), (b"", "read-only", "can only read")]
 )
-def test_18_any_other_disk_without_a_file_system_is_left_alone(tmp_path, device, content, use, said):
+def test_any_other_disk_without_a_file_system_is_left_alone(tmp_path, device, content, use, said):
     with device.open("r+b") as disk:
         disk.write(content)
     before = device.read_bytes()

@@ -106,7 +106,7 @@ def test_googles_provider_accepts_every_kind_that_we_declare(declared, accepted)
     assert {token for token, _ in declared.values()} == set(filter(tofu.knows, kinds.KINDS))
 
 
-def test_it_would_refuse_a_bad_declaration(judge, declared):
+def test_googles_provider_would_refuse_a_bad_declaration(judge, declared):
     first = dict(reversed(declared.values()))
     mistakes = {
         kinds.ACCOUNT: {"accountId": "x" * 31},

@@ -70,7 +70,7 @@ def test_every_example_keeps_the_policy(plan_of, example):
     assert not list(violations(plan_of(example)))
 
 
-def test_so_do_the_grants_on_a_secret_and_on_the_state(extras):
+def test_the_grants_on_a_secret_and_on_the_state_keep_the_policy(extras):
     assert not list(violations(extras))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.test_lifecycle import HOLD
+from tests.support.lifecycle import HOLD
 from tpustack.components.dynamic import _GuardProvider
 from tpustack.deploy import machine
 from tpustack.deploy.requests import prepare

@@ -56,7 +56,7 @@ def test_swept_accelerators_get_their_own_slots_prices_and_settings(read):
     swept, slots = of("[CPU, v5litepod-8]")
     assert [slot.kind for slot in slots] == ["instance", "instance", "queued", "queued"]
     assert swept.hourly_cost == pytest.approx(2 * 0.39 + 2 * 9.6)
-    assert "accelerator gives way to its values in `sweep`." in stack_warnings(swept)
+    assert "accelerator is overridden by its values in `sweep`." in stack_warnings(swept)
     fewer, own = of("[v5e-8]")
     assert set(own) < set(slots)
     assert set(machine.slots_of(fewer, slots)) == set(slots)

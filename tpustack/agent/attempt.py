@@ -106,7 +106,7 @@ class HostAttempt:
         if self._preempted():
             return INTERRUPTED, "the host was told to shut down: it is being preempted, restarted or deleted", True
         if failure is None or second:
-            return CANCELLED, "the attempt was ended from elsewhere", True
+            return CANCELLED, "the attempt was ended by the supervisor or another host", True
         if silent is not None:
             return INTERRUPTED, f"lost contact with worker {silent}", True
         full = self.host.storage.exists() and shutil.disk_usage(self.host.storage).free < 10 << 20

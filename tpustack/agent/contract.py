@@ -69,6 +69,6 @@ def save(env: dict[str, str], secrets: dict[str, str]) -> None:
 
 def load(api: Api) -> dict[str, str]:
     if not _saved().exists():
-        raise Failure("the job's environment is not ready yet; `tpustack status` shows how far it is")
+        raise Failure("the job's environment is not ready yet; `tpustack status` shows its progress")
     env, secrets = json.loads(_saved().read_text())
     return {**env, **read_secrets(api, secrets)}

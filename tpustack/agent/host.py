@@ -11,7 +11,7 @@ from tpustack.record.plan import CONTROL_KEY, SLOT_KEY
 
 
 class Failure(Exception):
-    """The attempt cannot go on. The message becomes the run's reason."""
+    """The attempt cannot continue. The message becomes the run's reason."""
 
     def __init__(self, reason: str, retryable: bool = True) -> None:
         super().__init__(reason)

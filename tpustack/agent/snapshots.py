@@ -28,7 +28,7 @@ from tpustack.record.reports import Saved, Snapshots
 MOST_FILES = 50_000
 PASSES = 3
 SETTLE_SECONDS = 0.5
-# These only grow, so any beginning of one is a sound copy.
+# These only grow, so any beginning of one is a valid copy.
 APPENDED = re.compile(r"\.(jsonl|log|csv|tsv|out)$|(^|/)events\.out\.tfevents\.[^/]*$")
 UNFINISHED = re.compile(r"\.tmp$|\.orbax-checkpoint-tmp")
 

@@ -24,7 +24,7 @@ UtilisationOption = Annotated[
         "--utilisation",
         "--utilization",
         metavar="PERCENT",
-        help=f"The share of the TPU's peak that --compile reckons with; {UTILISATION:g} by default.",
+        help=f"The share of the TPU's peak that --compile assumes; {UTILISATION:g} by default.",
     ),
 ]
 
@@ -61,7 +61,7 @@ def check(
         print(json.dumps(shown, indent=2))
         raise typer.Exit(BAD_INPUT if outcome.problems else 0)
     name = experiment.file.path.name
-    heading = f"{name}:" if outcome.problems else f"{name} is sound."
+    heading = f"{name}:" if outcome.problems else f"{name} is valid."
     _show(heading, [*lines.items(), *(("warning", each) for each in warnings)])
     others = [each for each in stack_names(experiment.file.root) if each != experiment.file.stack]
     if others and not (file or stack):

@@ -24,7 +24,7 @@ RunOption = Annotated[
     str | None,
     typer.Option("--run", help="A run's id, or swept values like `seed=1,rate=0.1`; by default the current runs."),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, alone on standard output.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 FileArgument = Annotated[str | None, typer.Argument(help="A stack, a stack file's path, or an example's name.")]
 WorkerOption = Annotated[int, typer.Option(min=0, help="Which host of a pod.")]
 

@@ -37,7 +37,7 @@ def demo() -> None:
         f'  eval "$({shlex.quote(command)} env)"       # puts pulumi and tpustack into this shell\n'
         "  tpustack logs\n"
         "  tpustack pull results                    # the trained model\n"
-        "  tpustack rehearse --fault preempt@3s     # watch a run come back\n"
+        "  tpustack rehearse --fault preempt@3s     # watch a run resume\n"
         "  pulumi destroy -s dev\n"
         "  tpustack new first --from mnist          # a stack for a real TPU"
     )

@@ -13,7 +13,7 @@ from tpustack.spec.problems import Problems
 
 
 def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
-    """Check credentials, billing, APIs, permissions and quota, and list our machines in the project.
+    """Check credentials, billing, APIs, permissions and quota, and list the machines that tpustack created.
 
     It changes nothing, and exits with 0 only if every check was made and passed.
     """
@@ -41,7 +41,7 @@ def print_diagnosis(found: Diagnosis) -> None:
     rows = [("machine", "zone", "type", "state", "owner", "age", "an hour", "so far"), *map(_row, found.machines)]
     print("", *(f"  {line}" for line in aligned(rows)), sep="\n")
     if any(each.supervised for each in found.machines):
-        print("\nA supervised machine comes back if it is deleted. Its owner ends it with `tpustack stop`.")
+        print("\nThe supervisor replaces a machine that is deleted. Its owner can end the run with `tpustack stop`.")
 
 
 def _row(machine: Running) -> tuple[str, ...]:

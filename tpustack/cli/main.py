@@ -31,7 +31,7 @@ from tpustack.record.codec import Unreadable
 from tpustack.spec.problems import BadInput
 
 app = typer.Typer(
-    help="One Pulumi stack file per TPU experiment. Pulumi does up, preview, refresh and destroy; this does the rest.",
+    help="One Pulumi stack file per TPU experiment. Use pulumi for up, preview, refresh and destroy.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

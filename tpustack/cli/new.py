@@ -32,7 +32,7 @@ def new(
     target.write_text(content.rstrip("\n") + "\n" + (target.read_text() if target.exists() else ""))
     written = [target.name, *_copy_files(source, root)]
     print(f"Wrote {', '.join(written)}, and selected the stack {stack}: commands now act on it unless given -s.")
-    print("Put in your gcp:project, then: `tpustack check`, `tpustack rehearse`, `pulumi up`.")
+    print("Set gcp:project in it, then run: `tpustack check`, `tpustack rehearse`, `pulumi up`.")
 
 
 def _copy_files(example: Path, root: Path) -> list[str]:

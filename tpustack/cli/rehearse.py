@@ -31,7 +31,7 @@ from tpustack.spec.parsing import stackfile
 
 main(load(stackfile.read_file(Path({path!r}), Path({root!r})), {mode!r}))
 """
-FAULT_HELP = "KIND@TIME, from the job's start; each hits the next attempt. " + "; ".join(
+FAULT_HELP = "KIND@TIME, from the job's start; each applies to the next attempt. " + "; ".join(
     f"`{kind}`: {effect}" for kind, effect in faults.KINDS.items()
 )
 
@@ -39,7 +39,7 @@ FAULT_HELP = "KIND@TIME, from the job's start; each hits the next attempt. " + "
 def rehearse(
     file: FileArgument = None,
     stack: StackOption = None,
-    full: Annotated[bool, typer.Option("--full", help="Do not cut the job short.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Run the whole job, without shortening it.")] = False,
     fault: Annotated[list[str] | None, typer.Option(help=FAULT_HELP)] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Pull the results, and the log, into this folder.")
@@ -63,7 +63,7 @@ def rehearse(
         views = up_and_wait(pulumi, deployed, "rehearsal")
         if missed := len(wanted) - cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"]:
             longer = ", or --full" if experiment.quick and experiment.settings.workload else ""
-            say(f"{missed} fault(s) never struck, as the job ended first. Give an earlier time{longer}.")
+            say(f"{missed} fault(s) did not happen, because the job ended first. Give an earlier time{longer}.")
         for view in views if out else []:
             _save(deployed, view, Path(out or "", view.status.id if len(views) > 1 else ""))
     if as_json:
@@ -89,7 +89,7 @@ def _advice(views: list[RunView], out: Path | None) -> str:
     if any(view.status.state == LIMIT and "maxDuration" in view.status.reason for view in views):
         return "It ran out of time. Shorten the job with `rehearsal.params` or `.run`, or raise `rehearsal.timeout`."
     return (
-        f"Its files and logs are in {out}." if out else "Nothing of it is kept. `--out DIR` keeps its files and logs."
+        f"Its files and logs are in {out}." if out else "Nothing was kept. Use `--out DIR` to keep its files and logs."
     )
 
 

@@ -34,7 +34,7 @@ def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Acces
         )
     (slot, (first, attempt)), *others = up.items()
     if others:
-        raise BadInput(f"{len(up)} runs have a machine up. Name one, as in --run {first.id}.")
+        raise BadInput(f"{len(up)} runs have a running machine. Name one, as in --run {first.id}.")
     if worker >= (hosts := len(attempt.heard)):
         raise BadInput(f"--worker {worker} is not a host of this machine. Use 0 to {hosts - 1}.")
     return (LocalAccess(deployed.connection, slot) if deployed.stack.local else Iap(slot)), hosts

@@ -15,7 +15,7 @@ from tpustack.supervisor.limits import Budget
 
 
 def stop(stack: StackOption = None, run: RunOption = None) -> None:
-    """End a run, or a whole sweep, and delete the machines. Checkpoints stay, and `retry` carries on from them."""
+    """End a run, or a whole sweep, and delete the machines. Checkpoints stay, and `retry` resumes from them."""
     deployed = find_deployed(stack)
     ids = deployed.run_ids(run)
     views = deployed.views(ids)
@@ -24,16 +24,16 @@ def stop(stack: StackOption = None, run: RunOption = None) -> None:
         say(f"{_subject(ids)} has already ended ({_states(views)}), and has no machine.")
         return
     _send(deployed, "stop", live)
-    say("Waiting for the machines to go...")
+    say("Waiting for the machines to be deleted...")
     while any(view.status.history.current for view in deployed.views(ids)):
         time.sleep(deployed.connection.timeouts.poll)
-    print(f"{_subject(ids)} is over ({_states(deployed.views(ids))}), and no machine of it is left.")
+    print(f"{_subject(ids)} has ended ({_states(deployed.views(ids))}), and has no machine left.")
 
 
 def retry(
     stack: StackOption = None,
     run: RunOption = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Discard checkpoints and start from nothing.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Discard checkpoints and start from the beginning.")] = False,
     failed: Annotated[bool, typer.Option("--failed", help="Only the runs that have failed or stalled.")] = False,
 ) -> None:
     """Start runs again that have failed, stalled or been stopped. Their time and cost so far still count."""
@@ -73,7 +73,7 @@ def _obstacle(run: Run, budget: Budget) -> str | None:
     if run.state not in ENDED:
         return f"Run {run.id} is still {run.state}. To restart it, run `tpustack stop` first."
     if (reached := budget.exceeded(run)) and reached.setting != "maxWait":
-        return f"Run {run.id} cannot go on: {reached.sentence}. {reached.advice}"
+        return f"Run {run.id} cannot continue: {reached.sentence}. {reached.advice}"
     return None
 
 

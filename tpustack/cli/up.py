@@ -10,7 +10,7 @@ from tpustack.workspace.pulumi_cli import Pulumi
 
 
 def up_and_wait(pulumi: Pulumi, deployed: DeployedStack, stack: str) -> list[RunView]:
-    """`up` also fails when the first machine cannot be had, but a committed run goes on."""
+    """`up` also fails when the first machine is not available, but a committed run continues."""
     failed = pulumi.up(stack)
     plan = deployed.control.plan.get_or_none()
     if failed and plan is None:

@@ -27,7 +27,7 @@ def require(doing: str, command: Sequence[str | Path], cwd: Path, env: Mapping[s
             while not _ends(process):
                 if time.monotonic() - started > MOST_SECONDS:
                     raise BadInput(f"{doing} was stopped at the limit of {format_duration(MOST_SECONDS)}.")
-                say(f"  still going after {format_duration(time.monotonic() - started)}")
+                say(f"  still running after {format_duration(time.monotonic() - started)}")
         finally:
             process.kill()  # the compiler does not heed Ctrl-C, and would outlive a cancelled CI job
             process.wait()

@@ -56,7 +56,7 @@ class Report:
         if measure.fits:
             return None
         if self.largest is None:
-            advice = "To have the largest batch found, return batch_size from compile_step."
+            advice = "To search for the largest batch, return batch_size from compile_step."
             return Problem("accelerator", name, f"has too little memory for this step. {advice}")
         if not self.largest:
             advice = f"nor does {self.refused:,}. Use a smaller model, or a TPU with more memory on each chip."
@@ -72,7 +72,7 @@ class Report:
             limit = format_duration(settings.max_duration)
             yield f"At this rate maxDuration, {limit}, ends the run before its last step."
         if self.step_seconds and self.step_seconds < SMALL_STEP_SECONDS:
-            yield "So small a step spends its time on other things than arithmetic. Expect it to take far longer."
+            yield "A step this small spends most of its time on overhead. Expect it to take far longer."
         if measure.devices and measure.devices < devices:
             yield f"The step uses only {measure.devices} of the {devices} devices."
         if (copied := (measure.outputs or 0) - (measure.donated or 0)) > (measure.memory or 0) / 10 and copied > 2**20:

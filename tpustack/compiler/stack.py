@@ -65,7 +65,7 @@ def _unavailable(experiment: Experiment) -> str | None:
     if not experiment.has_job:
         return "cannot be used: the stack has no job."
     if (count := len(experiment.runs)) > MOST_RUNS:
-        return f"takes at most {MOST_RUNS} runs, and the sweep has {count}. Check a copy with its largest values."
+        return f"supports at most {MOST_RUNS} runs, and the sweep has {count}. Check a copy with its largest values."
     return None
 
 

@@ -60,9 +60,7 @@ def gather(experiment: Experiment, say: Say) -> Code:
         own = _own_files(folder, experiment, key, shown) if folder else []
         sums = file_tree.checksums(own, say, experiment.workdir)
     except OSError as error:
-        raise InvalidSetting(
-            key, shown, f"cannot be read: {error}. Mend that, or list it in .tpustackignore."
-        ) from None
+        raise InvalidSetting(key, shown, f"cannot be read: {error}. Fix that, or list it in .tpustackignore.") from None
     own_digest = file_tree.digest([(file.name, sums[file.name], _executable(file)) for file in own]) if folder else None
     ours = _builtin_files(settings.workload) if settings.workload else []
     if ours and any(file.name.startswith("workloads/") for file in own):

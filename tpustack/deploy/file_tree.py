@@ -38,7 +38,7 @@ class File:
 
 
 def walk(top: Path, ignore_files: Iterable[str] = (), left_out: Iterable[Path] = ()) -> Iterator[File]:
-    """A folder's files, or the one file. Links are followed, but never in a circle. Raises OSError."""
+    """A folder's files, or the one file. Links are followed, except those that form a loop. Raises OSError."""
     if not top.is_dir():
         yield File(top.name, top, top.stat())
         return

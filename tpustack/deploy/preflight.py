@@ -63,7 +63,9 @@ def _bucket(experiment: Experiment, connection: Connection, found: Preflight) ->
     except ApiError as error:
         if error.status != 403:
             raise
-        yield Problem(key, name, "is not yours to use, and bucket names are global. Choose another, or ask for access.")
+        yield Problem(
+            key, name, "is taken, or you cannot access it. Bucket names are global. Choose another, or ask for access."
+        )
         return
     found.bucket = bucket is not None
     if bucket is None:
@@ -78,8 +80,8 @@ def _bucket(experiment: Experiment, connection: Connection, found: Preflight) ->
             key,
             name,
             f"is in {location} but the machine is in {experiment.region}, so code, data and checkpoints are billed at "
-            f"about ${prices.egress_per_gb(location, experiment.region):.2f} a GB. Set allowEgress: true to carry on "
-            "with its runs, or choose a new bucket.name to start afresh in the new region.",
+            f"about ${prices.egress_per_gb(location, experiment.region):.2f} a GB. Set allowEgress: true to continue "
+            "its runs, or choose a new bucket.name to start again in the new region.",
         )
 
 

@@ -52,7 +52,7 @@ def run_ending_warnings(launch: Launch, slots: list[Slot], found: Preflight, res
         if len(wanted) == len(live) == 1:
             yield (
                 f"{changed}, so this ends {where(ended)} and starts "
-                f"{launch.requests[0].id}. To carry on from its checkpoint, add:\n  tpustack:resumeFrom: {ended[0].id}"
+                f"{launch.requests[0].id}. To resume from its checkpoint, add:\n  tpustack:resumeFrom: {ended[0].id}"
             )
         else:
             yield f"{changed}, so this ends {where(ended)}. Their checkpoints stay."

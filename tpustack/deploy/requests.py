@@ -73,7 +73,7 @@ def prepare(experiment: Experiment, connection: Connection | None, say: Say, own
         run_id = f"{experiment.file.stack}-{_identity(run, job, gathered, inputs)[:10]}"
         if run_id in requests:
             twins = f"{sweep.label(experiment.runs[list(requests).index(run_id)].values)} and {sweep.label(run.values)}"
-            message = f"makes one run twice: {twins} train alike in {experiment.settings.workload}. Remove one."
+            message = f"makes one run twice: {twins} are the same in {experiment.settings.workload}. Remove one."
             raise Problems(experiment.file.path.name, [Problem("sweep", None, message)])
         requests[run_id] = Request(run_id, job, described, experiment.local)
     return Launch(list(requests.values()), agent, gathered, inputs)

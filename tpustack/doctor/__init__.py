@@ -1,4 +1,4 @@
-"""`tpustack doctor`: whether a project is ready for a stack, and what of ours is running in it. It only reads."""
+"""`tpustack doctor`: whether a project is ready for a stack, and which tpustack machines it has. It only reads."""
 
 from dataclasses import dataclass, field
 

@@ -66,8 +66,12 @@ class Project:
             if error.status not in (403, 404) or "has not been used in project" in error.message:
                 return self.unchecked("project", error, "cloudresourcemanager", "roles/browser")
             if self.stack.settings.create_project:
-                return Finding("project", UNKNOWN, f"{self.id} is not there yet, or not yours. `pulumi up` creates it.")
-            message = f"{self.id} does not exist, or you may not see it. gcp:project takes its id, not its name."
+                return Finding(
+                    "project",
+                    UNKNOWN,
+                    f"{self.id} does not exist yet, or you cannot access it. `pulumi up` creates it.",
+                )
+            message = f"{self.id} does not exist, or you cannot access it. gcp:project must be its id, not its name."
             return Finding("project", PROBLEM, message, [gcloud("projects list")])
         if found.get("state") != "ACTIVE":
             return Finding("project", PROBLEM, f"{self.id} is being deleted.", [gcloud("projects undelete", self.id)])
@@ -112,4 +116,4 @@ class Project:
             return Finding("permissions", OK, f"You have all {len(asked)} that were tested.")
         shown = ", ".join(lacking[:4]) + (f" and {len(lacking) - 4} more" if len(lacking) > 4 else "")
         fix = [self.grant(role) for role, needed in by_role.items() if set(needed) & set(lacking)]
-        return Finding("permissions", PROBLEM, f"You lack {shown}. An owner of the project can grant them.", fix)
+        return Finding("permissions", PROBLEM, f"You do not have {shown}. An owner of the project can grant them.", fix)

@@ -93,7 +93,7 @@ def findings(project: Project, inventory: Inventory) -> Iterator[Finding]:
 
 def _enough(service: str, rooms: list[Room]) -> str:
     if service == "compute":
-        return f"Compute Engine has room: {', '.join(each.id.partition('-per-')[0] for each in rooms)}."
+        return f"Compute Engine has enough quota: {', '.join(each.id.partition('-per-')[0] for each in rooms)}."
     least = min(rooms, key=lambda each: each.limit - each.taken - each.wanted)
     free = "no limit" if least.limit == math.inf else f"{least.limit - least.taken:g} free"
     return f"The stack needs {least.wanted:g} of {least.id}, which has {free}."

@@ -79,15 +79,17 @@ def findings(project: Project, inventory: Inventory, machines: list[Running]) ->
         yield project.unchecked("machines", error, service, _VIEWERS[service])
     if inventory.unreachable:
         silent = ", ".join(sorted(inventory.unreachable))
-        yield Finding("machines", UNKNOWN, f"Not every zone answered, so the list may be short: {silent}.")
+        yield Finding("machines", UNKNOWN, f"Not every zone answered, so the list may be incomplete: {silent}.")
     if lost := [each.delete for each in machines if each.supervised is False]:
-        yield Finding("machines", PROBLEM, f"{len(lost)} of ours have no supervisor that ticks.", lost)
+        yield Finding("machines", PROBLEM, f"{len(lost)} tpustack machine(s) have no working supervisor.", lost)
     if unread := sorted({each.stack for each in machines if each.supervised is None}):
-        message = f"Not checked whether anything watches {', '.join(unread)}: its ledger cannot be read."
+        message = f"Not checked whether anything supervises {', '.join(unread)}: its ledger cannot be read."
         yield Finding("machines", UNKNOWN, message)
     if machines:
         rate = sum(each.hourly or 0 for each in machines)
         if all(each.supervised for each in machines):
-            yield Finding("machines", OK, f"{len(machines)} of ours, all supervised, at ${rate:,.2f} an hour.")
+            yield Finding(
+                "machines", OK, f"{len(machines)} tpustack machine(s), all supervised, at ${rate:,.2f} an hour."
+            )
     elif not inventory.refused and not inventory.unreachable:
-        yield Finding("machines", OK, "None of ours is in the project.")
+        yield Finding("machines", OK, "The project has no tpustack machines.")

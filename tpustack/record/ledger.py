@@ -17,7 +17,7 @@ class Refusal:
     """Why the cloud made no machine."""
 
     message: str
-    lasting: bool  # quota, billing and permissions do not mend by waiting; capacity does
+    lasting: bool  # quota, billing and permissions are not fixed by waiting; capacity is
 
 
 @dataclass

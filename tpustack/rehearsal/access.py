@@ -25,7 +25,7 @@ class LocalAccess:
         self, worker: int, script: str, terminal: bool = False, **streams: Any
     ) -> subprocess.CompletedProcess[bytes]:
         if not (hosts := self._hosts()):
-            raise BadInput("The machine has just gone. See `tpustack status`.")
+            raise BadInput("The machine has just been deleted. See `tpustack status`.")
         env = {**hosts[worker], "TERM": os.environ.get("TERM", "dumb")}
         return subprocess.run(["bash", "-c", script], env=env, cwd=env["TPUSTACK_ROOT"], **streams)
 

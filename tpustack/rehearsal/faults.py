@@ -15,7 +15,7 @@ from tpustack.spec.problems import BadInput, suggest
 KINDS = {
     "preempt": "the machine is preempted, with a few seconds' warning",
     "no-capacity": "the zone has no capacity for that long",
-    "lose-host": "the last host dies without a word",
+    "lose-host": "the last host stops without warning",
     "reboot": "the first host restarts without warning",
 }
 DEFAULT_SECONDS = 5

@@ -1,6 +1,6 @@
 """Serves a function's bundle under functions-framework, on loopback and to the rehearsal alone.
 
-Run by path, and imports nothing of ours: the function must find all that it needs in its own bundle.
+Run by path, and imports nothing from tpustack: the function must find all that it needs in its own bundle.
 """
 
 import logging

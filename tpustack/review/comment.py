@@ -65,7 +65,7 @@ def _alerts(stacks: list[StackReview]) -> list[str]:
 
 
 def _table(stacks: list[StackReview]) -> str:
-    rows = ["| Stack | Resources | Plan | Cost an hour | Worst case |", "|---|---|---|---|---|"]
+    rows = ["| Stack | Resources | Plan | Cost per hour | Worst case |", "|---|---|---|---|---|"]
     for stack in stacks:
         counts = collections.Counter(change.action for change in stack.changes)
         resources = ", ".join(f"{count} to {action}" for action, count in sorted(counts.items()))

@@ -63,7 +63,9 @@ def rehearse(before: Experiment | None, after: Experiment, review: StackReview) 
         which = f"{len(ended):,} of its {len(old.runs):,} runs" if ended and len(old.runs) > 1 else "its run"
         review.ends_runs.append(f"Code, params, data or framework changed, so this ends {which}, if live.")
     elif any(each.type == "Guard" for each in review.changes):
-        review.ends_runs.append("The machine changes, so a live run loses its own, and resumes from its checkpoint.")
+        review.ends_runs.append(
+            "The machine changes, so a live run is moved to a new one and resumes from its checkpoint."
+        )
 
 
 def _plan(stack: Experiment) -> Planned:

@@ -48,7 +48,7 @@ class Report(BaseModel):
 def read(path: Path) -> Report | None:
     """None if there is no file, or it is not a report."""
     try:
-        sound = path.is_file() and not path.is_symlink() and path.stat().st_size <= LARGEST
-        return Report.model_validate_json(path.read_bytes()) if sound else None
+        valid = path.is_file() and not path.is_symlink() and path.stat().st_size <= LARGEST
+        return Report.model_validate_json(path.read_bytes()) if valid else None
     except ValidationError:
         return None

@@ -23,7 +23,7 @@ def files(folder: Path, source: str | None) -> dict[Path, bytes]:
     made = {top / ".github/workflows" / name: (resources.files(__package__) / name).read_bytes() for name in NAMES}
     for path, content in made.items():
         if path.exists() and path.read_bytes().splitlines() != content.splitlines():
-            raise BadInput(f"{path} exists, and differs from ours. Remove it to have it written; nothing was written.")
+            raise BadInput(f"{path} differs from tpustack's version. Remove it and try again. Nothing was written.")
     source = (source or _installed_from()).strip()
     if re.match(r"[\w+]+://|\w+@", source):
         requirement = f"tpustack @ {_public(source)}"
@@ -65,7 +65,7 @@ def _wheel(source: Path) -> tuple[str, bytes]:
     if re.fullmatch(r"tpustack-[\w.+-]+\.whl", source.name) and source.is_file():
         return source.name, source.read_bytes()
     if not source.exists():
-        raise BadInput(f"tpustack is to come from {source}, which is not there. {_ADVICE}")
+        raise BadInput(f"tpustack should be installed from {source}, which is not there. {_ADVICE}")
     import uv
 
     with tempfile.TemporaryDirectory() as folder:

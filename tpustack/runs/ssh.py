@@ -54,5 +54,7 @@ class Iap:
 
 def _gcloud(command: list[str], **streams: Any) -> subprocess.CompletedProcess[bytes]:
     if not shutil.which("gcloud"):
-        raise BadInput("Reaching a machine takes gcloud. Install the Google Cloud CLI, and its `alpha` component.")
+        raise BadInput(
+            "Connecting to a machine requires gcloud. Install the Google Cloud CLI, and its `alpha` component."
+        )
     return subprocess.run(command, **streams)

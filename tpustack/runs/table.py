@@ -37,7 +37,7 @@ def columns(views: list[RunView], asked: list[str]) -> list[str]:
     known = [*dict.fromkeys([*(name for view in views for name in view.figures), *sorted(swept), *_OWN])]
     for name in asked:
         if name not in known and any(view.figures for view in views):
-            raise BadInput(f"{name} is no metric or swept value of these runs. {suggest(name, known)}")
+            raise BadInput(f"{name} is not a metric or a swept value of these runs. {suggest(name, known)}")
     wanted = [name for name in dict.fromkeys(asked) if name not in (*swept, *_OWN)]
     others = [name for name in metric_names(views) if name not in (*wanted, *swept, *_OWN)]
     speeds = [name for name in _SPEEDS if sweep.ACCELERATOR in swept and name in known and name not in wanted]
@@ -118,5 +118,5 @@ def troubles(views: list[RunView]) -> list[str]:
 def advice(views: list[RunView]) -> str:
     ended = {view.status.state: view.status for view in views if view.status.state in ENDED}
     if {"failed", "stalled"} & ended.keys():
-        return "Read `tpustack logs --run ID`. If the cause has passed, `tpustack retry --failed` tries those again."
+        return "Read `tpustack logs --run ID`. If the cause was temporary, `tpustack retry --failed` tries those again."
     return next((ended[state].advice for state in ("limit", "stopped", SUCCEEDED) if state in ended), "")

@@ -25,7 +25,7 @@ class Builtin:
         self.sample: str | None = self._module.SAMPLE
 
     def problems(self, params: Mapping[str, Any], folders: Mapping[str, Path] | None) -> list[Problem]:
-        """What is wrong with the parameters or, if they are sound, with the inputs that are on this computer."""
+        """What is wrong with the parameters or, if they are valid, with the inputs that are on this computer."""
         try:
             parsed = self._module.parse(params, self._hardware)
         except self._checks.Invalid as error:

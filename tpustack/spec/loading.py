@@ -47,7 +47,7 @@ def load(file: StackFile, rehearse: str | None = None, lenient: bool = False) ->
     if not rehearse:  # a rehearsal is meant to be short
         notes += _builtin_warnings(runs)
     if rehearse and settings.resume_from:
-        notes.append("resumeFrom is left out of this rehearsal, which starts from nothing.")
+        notes.append("resumeFrom is left out of this rehearsal, which starts from the beginning.")
     if len(chosen) < len(every):
         notes.append(f"{len(chosen)} of the sweep's {len(every):,} runs are rehearsed; --full rehearses them all.")
     if not stack.has_job:

@@ -34,7 +34,7 @@ def check(settings: Settings, refused: set[str], root: Path) -> Iterator[Problem
     yield from _data("data", settings.data)
     yield from _data("rehearsal.data", settings.rehearsal.data)
     if settings.spot and settings.reserved:
-        yield Problem("reserved", "true", "cannot go with spot. Keep one of the two.")
+        yield Problem("reserved", "true", "cannot be combined with spot. Keep one of the two.")
     yield from sweep.problems(settings, refused)
     for one in sweep.machines(settings):
         if one.accelerator:
@@ -58,7 +58,7 @@ def _place(settings: Settings, refused: set[str]) -> Iterator[Problem]:
         if not settings.zone and "gcp:zone" not in refused:
             yield Problem("gcp:zone", None, f"is missing. Add one such as {zones[0] if zones else 'us-central1-b'}.")
     if settings.region and settings.zone and settings.region != region_of(settings.zone):
-        yield Problem("gcp:region", settings.region, f"does not hold the zone {settings.zone}. Remove it.")
+        yield Problem("gcp:region", settings.region, f"does not contain the zone {settings.zone}. Remove it.")
 
 
 def _infrastructure(settings: Settings) -> Iterator[Problem]:
@@ -86,13 +86,15 @@ def _infrastructure(settings: Settings) -> Iterator[Problem]:
 
 def _code(settings: Settings, root: Path) -> Iterator[Problem]:
     if settings.workload and settings.run:
-        yield Problem("run", settings.run, f"cannot go with workload: {settings.workload}. Keep one of the two.")
+        yield Problem(
+            "run", settings.run, f"cannot be combined with workload: {settings.workload}. Keep one of the two."
+        )
     if settings.workload and settings.rehearsal.run:
         yield Problem("rehearsal.run", settings.rehearsal.run, "cannot replace a built-in. Use rehearsal.params.")
     if settings.workload and settings.python and settings.workload != "notebook":
         yield Problem("python", settings.python, "has no effect: built-ins are locked for Python 3.11. Remove it.")
     if settings.workdir and settings.git:
-        yield Problem("git", settings.git.url, "cannot go with workdir. Keep one of the two.")
+        yield Problem("git", settings.git.url, "cannot be combined with workdir. Keep one of the two.")
     if settings.workdir and not (root / Path(settings.workdir).expanduser()).is_dir():
         yield Problem(
             "workdir", settings.workdir, f"is not a folder. Name the folder that holds your code, from {root}."
@@ -153,7 +155,9 @@ def _framework(settings: Settings, accelerator: Accelerator) -> Iterator[Problem
     version = settings.tf_version
     trains = settings.workload not in (None, "notebook")
     if version and settings.framework not in (None, "tensorflow"):
-        yield Problem("tfVersion", version, f"cannot go with framework: {settings.framework}. Keep one of the two.")
+        yield Problem(
+            "tfVersion", version, f"cannot be combined with framework: {settings.framework}. Keep one of the two."
+        )
     if settings.framework == "tensorflow" and not version and accelerator.hosts > 1:
         yield Problem("tfVersion", None, "is missing, and a TensorFlow pod needs its runtime. Add tfVersion: 2.18.0.")
     if trains and settings.framework == "torch":

@@ -72,7 +72,7 @@ class Git(Section):
 
 
 class Data(Section):
-    url: Annotated[str, _by(sources.parse_url)] = Field(description="Any source that `data` takes.")
+    url: Annotated[str, _by(sources.parse_url)] = Field(description="Any source that `data` accepts.")
     mode: Annotated[str, _by(values.one_of("copy", "stream"))] = Field(
         "copy", description="`copy` to `DATA_DIR`, or `stream`: the job gets a URL."
     )

@@ -38,7 +38,7 @@ def parse_url(value: object) -> str:
     if not rest.strip("/"):
         raise ValueError("names nothing. Add a name after the slashes.")
     if scheme.startswith("http") and "@" in rest.split("/")[0]:
-        raise ValueError("holds a password, which would be stored. Fetch the file in `setup`, with `secrets`.")
+        raise ValueError("contains a password, which would be stored. Fetch the file in `setup`, with `secrets`.")
     if scheme in ("gs", "s3") and not re.fullmatch(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9](/[^*]*)?", rest):
         raise ValueError("is not a bucket and a folder. Use a lower-case bucket name, and no wildcards.")
     if scheme == "sample" and rest not in samples():

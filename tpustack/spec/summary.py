@@ -29,7 +29,7 @@ def cost_line(stack: Experiment) -> str:
 
 
 def ongoing_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
-    """What goes on costing once the machines are gone."""
+    """What is still billed after the machines are gone."""
     settings = stack.settings
     kept = "kept" if settings.bucket.keep else "erased"
     yield "bucket", f"gs://{stack.bucket}: ${prices.STORAGE_GB_MONTH:.2f} a GB a month, {kept} at `destroy`"
@@ -46,7 +46,7 @@ def ongoing_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
 
 def ongoing_line(stack: Experiment) -> str:
     costs = "; ".join(f"the disk, {line}" if label == "disk" else line for label, line in ongoing_costs(stack))
-    return f"Billed after a run too (prices of {prices.DATE}): {costs}."
+    return f"Also billed after a run (prices of {prices.DATE}): {costs}."
 
 
 def lines(stack: Experiment) -> Iterator[tuple[str, str]]:

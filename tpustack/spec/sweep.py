@@ -154,7 +154,7 @@ def problems(settings: "Settings", refused: set[str]) -> Iterator[Problem]:
             if value is not None:
                 yield Problem(key, value, "would apply to every accelerator in `sweep`. Remove it, or use more stacks.")
     if sweep and settings.max_parallel > 1 and settings.disk and not settings.disk.existing:
-        message = "takes one writer at a time. Use `data`, a read-only disk.existing, or maxParallel: 1."
+        message = "allows one writer at a time. Use `data`, a read-only disk.existing, or maxParallel: 1."
         yield Problem("disk", None, message)
 
 
@@ -162,4 +162,4 @@ def warnings(settings: "Settings") -> Iterator[str]:
     """From the settings as they were typed."""
     for name in settings.sweep:
         if settings.accelerator if name == ACCELERATOR else find(settings.params, name)[0]:
-            yield f"{name if name == ACCELERATOR else f'params.{name}'} gives way to its values in `sweep`."
+            yield f"{name if name == ACCELERATOR else f'params.{name}'} is overridden by its values in `sweep`."

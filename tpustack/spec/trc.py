@@ -33,12 +33,14 @@ def problems(settings: Settings, now: float) -> Iterator[Problem]:
     if grant is None or accelerator is None:
         return
     if settings.create_project:
-        yield Problem("createProject", None, "cannot go with trc: a grant is tied to a project that exists. Remove it.")
+        yield Problem(
+            "createProject", None, "cannot be combined with trc: a grant is tied to a project that exists. Remove it."
+        )
     if settings.hourly_price is not None:
         yield Problem("hourlyPrice", settings.hourly_price, "has no effect with trc, where TPUs are free. Remove it.")
     if now >= grant.expires - MARGIN_TICKS * 60 * (settings.target == "gcp"):
         when = "has passed" if now >= grant.expires else f"is under {MARGIN_TICKS} minutes away"
-        advice = "Nothing is free any more: ask the programme for more time and change the date, or remove trc to pay."
+        advice = "Nothing is free any more: ask for an extension and change the date, or remove trc to pay."
         yield Problem("trc.expires", shown(grant.expires), f"{when}. {_would_cost(settings)} {advice}")
     elif accelerator.kind != TPU or accelerator.chips > chips(settings):
         advice = f"The nearest free request has {_nearest(settings)}. Or remove trc to pay."

@@ -19,16 +19,16 @@ def stack_warnings(stack: Experiment) -> Iterator[str]:
         if run.stands_for:
             yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
     if settings.project == "my-project" and not stack.local:
-        yield "gcp:project is still the example's my-project. Put in your project's id."
+        yield "gcp:project is still the example's my-project. Set it to your project's id."
     if settings.max_cost and settings.max_cost < stack.hourly_cost / 6:
         machines = "this machine" if stack.at_once == 1 else f"{stack.at_once} machines"
-        yield f"maxCost buys under ten minutes of {machines}, and it takes a few to install the job."
+        yield f"maxCost pays for less than ten minutes of {machines}, and installing the job takes a few."
     if settings.trc and (left := settings.trc.expires - time.time()) < settings.max_duration:
         yield f"The grant expires in {left / 3600:.1f} hours, within maxDuration, and runs stop before it does."
     if settings.trc and not settings.queued:
         yield "One user reports that a grant pays only for queued resources. To be safe, set queued: true."
     if settings.trc and settings.max_cost:
-        yield "maxCost limits nothing here: it counts only machines, and those of the grant are free."
+        yield "maxCost has no effect here: it counts only machines, and those of the grant are free."
     if stack.local and sweep.ACCELERATOR in settings.sweep:
         yield "In a rehearsal this computer stands in for every accelerator, so their speeds cannot be compared."
     for key, value in unquoted_numbers(stack.file.config):

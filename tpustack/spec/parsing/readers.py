@@ -110,7 +110,7 @@ def python(value: object) -> str:
 def git_url(value: object) -> str:
     url = values.text(value).strip()
     if re.match(r"https?://[^/]*@", url):
-        raise ValueError("holds a user name or token. Remove it: git is run here, with your own access.")
+        raise ValueError("contains a user name or token. Remove it: git is run here, with your own access.")
     return url
 
 

@@ -61,7 +61,7 @@ def _outdented(path: tuple[Any, ...], value: object) -> str | None:
         return None
     inner = {key: section.keys() for key in known.values() if (section := section_at((key,))) is not Settings}
     if owners := [key for key, keys in inner.items() if name in keys]:
-        return f"is not a setting of its own. Indent it under {' or '.join(owners)}."
+        return f"is not a top-level setting. Indent it under {' or '.join(owners)}."
     if isinstance(value, list):
         return f"{_unknown(path[-1], Settings)} If these are a parameter's values, indent them under sweep."
     return None

@@ -43,7 +43,7 @@ def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("is a list or a map. Give one value, in quotes if it holds `: ` or starts with a bracket.")
     if "\0" in value:
-        raise ValueError("holds a NUL character. Remove it.")
+        raise ValueError("contains a NUL character. Remove it.")
     return str(value)
 
 
@@ -103,7 +103,7 @@ def dollars(value: object) -> float:
 
 def budget(value: object) -> float:
     if dollars(value) == 0:
-        raise ValueError("would let nothing run. Give an amount above 0, or remove the line for no limit.")
+        raise ValueError("would not allow any run. Give an amount above 0, or remove the line for no limit.")
     return dollars(value)
 
 
