@@ -72,7 +72,7 @@ def test_a_live_review_names_the_run_that_would_end_and_only_a_preview_does_with
     (found,) = review(project, "--live").values()
     assert (found["plan"], found["problems"]) == ("live", [])
     assert run in found["ends_runs"][0]
-    assert "Not available here: data is assumed to be what the stack last ran with." in found["notes"]
+    assert "Not seen here: data is taken to be what the stack last ran with." in found["notes"]
     project.env[pulumi_cli.LENIENT] = "true"
     assert "is not a file or folder" in project.up(status=None)
 

@@ -66,18 +66,20 @@ class Section(BaseModel):
 
 
 class Git(Section):
-    url: Annotated[str, _by(readers.git_url)] = Field(description="Fetched on your computer, with your own access.")
+    url: Annotated[str, _by(readers.git_url)] = Field(
+        description="The repository. It is fetched on your computer, with your credentials."
+    )
     ref: Annotated[str, _by(values.word)] = Field("HEAD", description="A branch, tag or commit.")
-    subdir: Text = Field(None, description="The folder within it to use.")
+    subdir: Text = Field(None, description="The folder to use within the repository.")
 
 
 class Data(Section):
     url: Annotated[str, _by(sources.parse_url)] = Field(description="Any source that `data` accepts.")
     mode: Annotated[str, _by(values.one_of("copy", "stream"))] = Field(
-        "copy", description="`copy` to `DATA_DIR`, or `stream`: the job gets a URL."
+        "copy", description="`copy` puts the files in `DATA_DIR`. `stream` gives the job a URL instead."
     )
     sha256: Annotated[str | None, _by(values.matching("[0-9a-f]{64}", "a SHA-256 sum. Give 64 hex digits"))] = Field(
-        None, description="What an `https://` file must hash to."
+        None, description="The expected SHA-256 sum of an `https://` file."
     )
 
 
@@ -89,29 +91,33 @@ def _inputs(value: object) -> object:
 
 
 class Disk(Section):
-    size_gb: Annotated[int | None, Gigabytes] = Field(None, description="The size of a disk to create. It can grow.")
-    type: Annotated[str | None, _by(values.matching("[a-z-]+", "a disk type. Try pd-balanced"))] = Field(
-        None, description="By default the first that the accelerator takes."
+    size_gb: Annotated[int | None, Gigabytes] = Field(
+        None, description="The size of a new disk. You can raise it later."
     )
-    keep: Flag = Field(False, description="Keep the disk, and its bill, after `destroy`.")
-    existing: Existing = Field(None, description="A disk in the same zone to attach instead; read-only on a pod.")
+    type: Annotated[str | None, _by(values.matching("[a-z-]+", "a disk type. Try pd-balanced"))] = Field(
+        None, description="The disk type. The default is the first that the accelerator supports."
+    )
+    keep: Flag = Field(False, description="Keep the disk after `destroy`. It is still billed.")
+    existing: Existing = Field(
+        None, description="Attach this disk of the same zone instead. A pod mounts it read-only."
+    )
 
 
 class Bucket(Section):
-    name: BucketName = Field(None, description="By default made from the stack's name.")
+    name: BucketName = Field(None, description="The name of a new bucket. The default comes from the stack's name.")
     keep: Flag = Field(True, description="Keep the results after `destroy`.")
-    existing: BucketName = Field(None, description="A bucket to use as it is.")
+    existing: BucketName = Field(None, description="Use this bucket instead of creating one.")
 
 
 class Allow(Section):
     ports: Annotated[tuple[str, ...], _by(readers.ports)] = Field(description="TCP ports or ranges.")
-    sources: Annotated[tuple[str, ...], _by(readers.ranges)] = Field(alias="from", description="IPv4 ranges.")
+    sources: Annotated[tuple[str, ...], _by(readers.ranges)] = Field(alias="from", description="Allowed IPv4 ranges.")
 
 
 class Network(Section):
-    existing: Existing = Field(None, description="A VPC to use. It must offer Private Google Access and NAT.")
-    subnetwork: Existing = Field(None, description="Its subnet in the machine's region; by default of the same name.")
-    external_ips: Flag = Field(False, description="Give each host a public address, and make no NAT.")
+    existing: Existing = Field(None, description="Use this VPC. It requires Private Google Access and NAT.")
+    subnetwork: Existing = Field(None, description="Its subnet in the machine's region. The default is the VPC's name.")
+    external_ips: Flag = Field(False, description="Give each host a public address, and create no NAT.")
     allow: list[Allow] = Field([], description="Ports to open.")
 
 
@@ -126,10 +132,10 @@ class CreateProject(Section):
 
 
 class Grant(Section):
-    zone: Annotated[str, _by(_ZONE)] = Field(description="Where these chips are free.")
-    type: Annotated[str, _by(accelerators.parse_generation)] = Field(description="`v4`, `v5e`, `v6e`…")
-    chips: Annotated[int, _by(values.whole(1, 100_000, r"chips?$"))] = Field(description="How many at once.")
-    spot: Flag = Field(False, description="Whether they are spot, or on demand.")
+    zone: Annotated[str, _by(_ZONE)] = Field(description="The zone in which these chips are free.")
+    type: Annotated[str, _by(accelerators.parse_generation)] = Field(description="The generation, such as `v4`.")
+    chips: Annotated[int, _by(values.whole(1, 100_000, r"chips?$"))] = Field(description="The number of chips.")
+    spot: Flag = Field(False, description="True for spot chips, and false for on-demand chips.")
 
     @model_validator(mode="after")
     def _holds_a_machine(self) -> "Grant":
@@ -139,8 +145,8 @@ class Grant(Section):
 
 
 class Trc(Section):
-    expires: Annotated[float, _by(values.moment)] = Field(description="A date, taken as 00:00 UTC, or a time.")
-    grants: list[Grant] = Field(min_length=1, description="One for each line of the grant's mail.")
+    expires: Annotated[float, _by(values.moment)] = Field(description="When the grant ends. A date means 00:00 UTC.")
+    grants: list[Grant] = Field(min_length=1, description="One entry for each line of the grant's email.")
 
 
 class Ci(Section):
@@ -157,12 +163,12 @@ class HasData(Section):
 
 
 class Rehearsal(HasData):
-    setup: Script = Field(None, description="Instead of `setup`.")
-    run: Script = Field(None, description="Instead of `run`.")
-    data: dict[str, Data] = Field({}, description="Instead of `data`, all of it.")
-    params: Params = Field({}, description="Laid over `params`, unless `--full`.")
+    setup: Script = Field(None, description="Replaces `setup`.")
+    run: Script = Field(None, description="Replaces `run`.")
+    data: dict[str, Data] = Field({}, description="Replaces all of `data`.")
+    params: Params = Field({}, description="Overrides keys of `params`, except with `rehearse --full`.")
     timeout: Annotated[float | None, _by(values.time_limit)] = Field(
-        None, description="Machine time after which a rehearsal is cut short; 10m for `rehearse` without `--full`."
+        None, description="The most machine time for a rehearsal. For `rehearse` without `--full`, the default is 10m."
     )
 
 
@@ -170,21 +176,21 @@ class Settings(HasData):
     project: Annotated[
         str | None,
         _by(values.matching(r"[a-z][-a-z0-9]{4,28}[a-z0-9]", "a project id. See `gcloud projects list`")),
-    ] = Field(None, alias="gcp:project", description="The Google Cloud project. A `local` stack needs none.")
+    ] = Field(None, alias="gcp:project", description="The Google Cloud project's id. Optional with `target: local`.")
     zone: Annotated[str | None, _by(_ZONE)] = Field(
-        None, alias="gcp:zone", description="The machine's zone. A `local` stack needs none."
+        None, alias="gcp:zone", description="The machine's zone. Optional with `target: local`."
     )
     region: Annotated[str | None, _by(lambda value: values.word(value).lower())] = Field(
-        None, alias="gcp:region", description="Optional; it must be the zone's."
+        None, alias="gcp:region", description="Optional. It must be the region of the zone."
     )
     target: Annotated[str, _by(values.one_of("gcp", "local"))] = Field(
         "gcp", description="`gcp`, or `local` for a rehearsal."
     )
     accelerator: Annotated[Accelerator | None, _by(accelerators.parse)] = Field(
-        None, description="`v3-8`, `v4-8`, `v5e-16`, `v6e-8`…; `t4`, `l4`, `a100:4`, `h100:8`; `cpu`. A job needs one."
+        None, description="What to rent: a TPU such as `v5e-16`, a GPU such as `l4` or `a100:4`, or `cpu`."
     )
     tf_version: Annotated[str | None, _by(runtimes.parse_tensorflow)] = Field(
-        None, description="Train with this TensorFlow, on its TPU runtime. Without it, built-ins use JAX."
+        None, description="The TensorFlow version to train with. Without it, built-in workloads use JAX."
     )
     runtime_version: Annotated[
         str | None, _by(values.matching(r"[a-z0-9][-a-z0-9./]*", "a runtime's name. Try tpu-ubuntu2204-base"))
@@ -193,73 +199,78 @@ class Settings(HasData):
         str | None, _by(values.matching(r"[a-z][a-z0-9]*(-[a-z0-9]+)+", "a machine type. Write it like n2-standard-16"))
     ] = Field(None, description="Overrides the machine type of a GPU or CPU machine.")
     boot_disk_gb: Annotated[int | None, Gigabytes] = Field(
-        None, description="The boot disk of a GPU or CPU machine; 100 if unset, as on a TPU."
+        None, description="The boot disk's size for a GPU or CPU machine. The default is 100."
     )
-    spot: Flag = Field(False, description="Rent spot capacity. A preempted run comes back by itself.")
+    spot: Flag = Field(False, description="Rent spot capacity. A preempted run resumes automatically.")
     reserved: Flag = Field(False, description="Use the project's reservation.")
-    queued: Flag = Field(False, description="Ask for a TPU through a queued resource.")
+    queued: Flag = Field(False, description="Request a TPU through a queued resource.")
     workload: Annotated[str | None, _by(values.one_of(*BUILTINS))] = Field(
         None, description=f"A built-in job: {', '.join(f'`{name}`' for name in BUILTINS)}."
     )
-    params: Params = Field({}, description="Parameters for the built-in, or for your code, as JSON in `PARAMS`.")
-    workdir: Text = Field(None, description="A folder to upload, less what `.gitignore` and `.tpustackignore` name.")
-    git: Git | None = Field(None, description="A repository to upload instead.")
-    run: Script = Field(None, description="Your job, as bash. It stops at the first command that fails.")
-    setup: Script = Field(None, description="Bash to run on each host before the job.")
+    params: Params = Field({}, description="The job's parameters. Your own code gets them as JSON in `PARAMS`.")
+    workdir: Text = Field(None, description="A folder of code to upload. `.gitignore` and `.tpustackignore` apply.")
+    git: Git | None = Field(None, description="A git repository to upload instead of `workdir`.")
+    run: Script = Field(None, description="Your job, as bash commands. It stops at the first one that fails.")
+    setup: Script = Field(None, description="Bash commands to run on each host before the job.")
     apt: Annotated[
         tuple[str, ...],
         _by(readers.each_matching(r"[a-z0-9][a-z0-9+.-]*(=[\w.+:~-]+)?", "a list of packages. Write [git, ffmpeg]")),
     ] = Field((), description="Ubuntu packages to install first.")
-    python: Annotated[str | None, _by(readers.python)] = Field(None, description="Your job's Python; 3.11 if unset.")
+    python: Annotated[str | None, _by(readers.python)] = Field(
+        None, description="Your job's Python version. The default is 3.11."
+    )
     framework: Annotated[str | None, _by(readers.framework)] = Field(
-        None, description="`jax`, `tensorflow` or `torch`: installs its build for the accelerator, and checks devices."
+        None,
+        description="`jax`, `tensorflow` or `torch`. Installs its build for the accelerator, and checks the devices.",
     )
     env: Annotated[dict[str, str], _by(readers.variables(values.text))] = Field(
-        {}, description="Variables for the job."
+        {}, description="Environment variables for the job."
     )
     secrets: Annotated[dict[str, str], _by(readers.variables(readers.secret))] = Field(
-        {}, description="Variables to fill from Secret Manager, each with a secret's name."
+        {}, description="Environment variables from Secret Manager, as a map from variable to secret name."
     )
     data: dict[str, Data] = Field(
         {},
         description="A local path, `gs://`, `s3://`, `https://`, `stack://` or `sample://`; or a map of names to them.",
     )
-    allow_egress: Flag = Field(False, description="Accept buckets outside the machine's region, and their bill.")
+    allow_egress: Flag = Field(False, description="Allow buckets outside the machine's region. The traffic is billed.")
     disk: Disk | None = Field(None, description="A persistent disk, at `/mnt/disks/persist`.")
     bucket: Bucket = Field(
-        Bucket.model_validate({}), description="The results bucket; made in the machine's region and kept."
+        Bucket.model_validate({}), description="The results bucket. By default it is created in the machine's region."
     )
     network: Network = Field(
-        Network.model_validate({}), description="By default a private VPC with NAT, and SSH through IAP only."
+        Network.model_validate({}), description="The default is a private VPC with NAT, and SSH only through IAP."
     )
-    create_project: CreateProject | None = Field(None, description="Create `gcp:project` instead of using it.")
-    max_duration: Limit = Field(86400, description="Machine time for each run, over all its attempts.")
+    create_project: CreateProject | None = Field(None, description="Create `gcp:project` as a new project.")
+    max_duration: Limit = Field(86400, description="The most machine time for each run, over all its attempts.")
     max_cost: Annotated[float | None, _by(values.budget)] = Field(
-        None, description="Estimated USD for the machines of all the stack's runs together."
+        None, description="The budget in USD for the machines of all the stack's runs together."
     )
     hourly_price: Annotated[float | None, _by(values.dollars)] = Field(
-        None, description="USD an hour for the whole machine, instead of the table's price."
+        None, description="Overrides the list price, in USD per hour for the whole machine."
     )
-    max_wait: Limit = Field(86400, description="Time that a run may spend without a machine, in all.")
+    max_wait: Limit = Field(86400, description="The total time that a run may wait for a machine.")
     max_restarts: Annotated[int, _by(values.whole(0, 1000))] = Field(
-        0, description="Retries after the job fails. Preemptions do not count."
+        0, description="How often to restart a job that fails. Preemptions do not count."
     )
     stall_timeout: Annotated[float | None, _by(values.time_limit_or_off)] = Field(
-        1800, description="End a run with no new log line, metric or file for this long; or `off`."
+        1800, description="End a run that writes no log line, metric or file for this long. `off` disables this."
     )
     keep_alive: Annotated[float, _by(values.duration)] = Field(
-        0, description="Hold the machine this long after the run ends, for `exec`. It counts against the limits."
+        0, description="Keep the machine this long after the run ends, for debugging. It counts against the limits."
     )
     resume_from: Annotated[
         str | None, _by(values.matching(r"[\w.-]+-[0-9a-f]{10}", "a run's id. Copy one from `tpustack status`", False))
-    ] = Field(None, description="Start from the `MODEL_DIR` of this run, in the same bucket.")
-    sweep: Sweep = Field({}, description="A parameter, or `accelerator`, to a list: one run for each combination.")
-    max_parallel: Annotated[int, _by(values.whole(1, MOST_PARALLEL))] = Field(
-        4, description=f"A sweep's machines at once, up to {MOST_PARALLEL}."
+    ] = Field(None, description="The id of a run in the same bucket. The job starts from that run's `MODEL_DIR`.")
+    sweep: Sweep = Field(
+        {}, description="Lists of values for parameters or `accelerator`. Each combination is one run."
     )
-    trc: Trc | None = Field(None, description="Your TPU Research Cloud grant. Only what lies inside it is rented.")
-    ci: Ci | None = Field(None, description="Let a repository's pull requests preview, read-only and with no key.")
+    max_parallel: Annotated[int, _by(values.whole(1, MOST_PARALLEL))] = Field(
+        4, description=f"The most machines that a sweep uses at once, up to {MOST_PARALLEL}."
+    )
+    trc: Trc | None = Field(None, description="Your TPU Research Cloud grant. Only what it covers is rented.")
+    ci: Ci | None = Field(None, description="Give a repository's pull requests read-only access for previews.")
     wait_for: Annotated[str | None, _by(values.one_of("created", "started", "finished"))] = Field(
         None, description="When `up` returns: `created`, `started` (the default unless `queued`) or `finished`."
     )
-    rehearsal: Rehearsal = Field(Rehearsal.model_validate({}), description="What a rehearsal uses instead.")
+    rehearsal: Rehearsal = Field(Rehearsal.model_validate({}), description="Settings that apply only in a rehearsal.")
