@@ -1,12 +1,11 @@
 """ELECTRA's figures. Name the parts to run, or none for all of them (about half an hour on two cores):
 
-.venv/jobs/bin/python -m benchmarks.electra [--keep DIR] [tiny] [learns] [prepare] [reader] [step]
+.venv/jobs/bin/python -m benchmarks.electra [--keep DIR] [tiny] [learns] [prepare] [step]
 """
 
 import argparse
 import gzip
 import json
-import os
 import shutil
 import sys
 import tempfile
@@ -128,38 +127,6 @@ def prepare(work: Path) -> None:
         report(f"tokenizer alone, {language}, MB/s", len(text) / 1e6 / (time.process_time() - started))
 
 
-def reader(work: Path) -> None:
-    import tensorflow as tf
-
-    from workloads.electra import inputs, records
-    from workloads.electra.settings import Pretrain
-    from workloads.files import listing
-
-    corpus(work / "text-10", "en.train.txt.gz", 10, "bert-base-uncased.txt")
-    run("electra", {"task": "prepare", "num_out_files": 8}, work / "text-10", work / "shards")
-    data = records.load(Pretrain(), listing(work / "shards"), work / "index").train
-    spec = {name: tf.io.FixedLenFeature([128], tf.int64) for name in inputs.FEATURES}
-    theirs = (
-        tf.data.TFRecordDataset([shard.location for shard in data.shards], num_parallel_reads=tf.data.AUTOTUNE)
-        .shuffle(100)
-        .batch(128)
-        .map(lambda batch: tf.io.parse_example(batch, spec), tf.data.AUTOTUNE)
-        .prefetch(tf.data.AUTOTUNE)
-    )
-
-    def ours() -> None:  # one epoch from cold, so that every record is read, checked and decoded
-        for _ in zip(range(data.records // 128), data.batches(128, 0), strict=False):
-            pass
-
-    cores = sorted(os.sched_getaffinity(0))
-    for count in sorted({1, len(cores)}):
-        for thread in os.listdir("/proc/self/task"):  # noqa: PTH208
-            os.sched_setaffinity(int(thread), cores[:count])
-        seconds = in_turns({"ours": ours, "tf.data": lambda: sum(1 for _ in theirs)}, 3)
-        rates = ", ".join(f"{name} {data.records / time:,.0f}" for name, time in seconds.items())
-        report(f"reader on {count} core(s), records/s: {rates}; ratio", seconds["tf.data"] / seconds["ours"], least=0.5)
-
-
 def step(work: Path) -> None:
     sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
     import numpy as np
@@ -189,7 +156,7 @@ def step(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tiny, learns, prepare, reader, step)}
+    parts = {part.__name__: part for part in (tiny, learns, prepare, step)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--keep", type=Path, help="work in this folder, where training resumes")

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -134,3 +135,9 @@ def test_sentence_pairs_get_two_segments_and_the_longer_is_cut(tmp_path):
     (tmp_path / "dev.csv").write_text("sentence1,sentence2,label\na,b,no\na,b,maybe\n")
     with pytest.raises(Invalid, match="line 3 has the label 'maybe'"):
         labelled.load(parsed, listing(tmp_path))
+
+
+def test_the_manual_names_every_parameter():
+    manual = (Path(__file__).parents[2] / "docs/electra.md").read_text()
+    names = {field.name for cls in (params.Pretrain, params.Finetune) for field in dataclasses.fields(cls)}
+    assert [name for name in names if f"`{name}`" not in manual] == []
