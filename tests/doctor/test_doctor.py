@@ -2,7 +2,6 @@ import json
 import os
 import shlex
 import shutil
-import ssl
 import subprocess
 from pathlib import Path
 
@@ -10,12 +9,10 @@ import pytest
 
 from tests.support.project import STACK, Project, eventually
 from tpustack import doctor
-from tpustack.cloud import api
 from tpustack.doctor.quota import tpu_quota
 from tpustack.spec.catalog import accelerators
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
-from tpustack.workspace.connection import connect
 
 REAL = {"target": "gcp", "gcp:project": "some-project", "gcp:zone": "us-central1-b"}
 READY = {"billing": True, "off": [], "denied": [], "quotas": {}}
@@ -193,27 +190,3 @@ def gcloud_parses(project, commands):
 )
 def test_tpu_quotas_have_the_names_that_users_have_been_shown(name, spot, metric, limit):
     assert tpu_quota(accelerators.parse(name), spot) == (metric, limit)
-
-
-def test_the_quota_project_that_gcloud_stored_is_sent_only_if_asked_for(tmp_path, monkeypatch):
-    stored = {"type": "authorized_user", "quota_project_id": "long-gone"}
-    stored |= dict.fromkeys(["client_id", "client_secret", "refresh_token"], "made-up")
-    (tmp_path / "user.json").write_text(json.dumps(stored))
-    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "user.json"))
-    monkeypatch.delenv("GOOGLE_CLOUD_QUOTA_PROJECT", raising=False)
-
-    def sent():
-        connection = connect(local=False, root=tmp_path)
-        connection.credentials.token = "fresh"  # so that nothing signs in
-        return connection.api.credentials().get("x-goog-user-project")
-
-    assert sent() is None
-    monkeypatch.setenv("GOOGLE_CLOUD_QUOTA_PROJECT", "chosen")
-    assert sent() == "chosen"
-
-
-def test_a_python_with_no_root_certificates_gets_certifis(tmp_path, monkeypatch):
-    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
-        monkeypatch.setenv(variable, str(tmp_path / "missing"))
-    assert not ssl.create_default_context().get_ca_certs()
-    assert len(api._trust().get_ca_certs()) > 50

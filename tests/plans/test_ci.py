@@ -7,7 +7,6 @@ import pytest
 
 from tests.support.plans import of
 from tests.support.project import STACK
-from tpustack.cloud import api
 from tpustack.components import Experiment, ci
 from tpustack.rehearsal import kinds
 from tpustack.spec.loading import load
@@ -55,11 +54,11 @@ def test_a_preview_that_would_end_a_run_only_reads_what_the_account_may(deployed
     deployed.file("data/b.txt", "not uploaded")
     deployed.write(**settings, secrets={"TOKEN": "token"})
     lend_secrets(deployed.cloud, deployed.stack.stack.secrets)
-    calls, send = [], api.send
-    with monkeypatch.context() as patch:
-        patch.setattr(api, "send", lambda method, url, *rest: calls.append((method, url)) or send(method, url, *rest))
-        stack = load(stackfile.read_stack(deployed.root, STACK), lenient=True)
-        declare(lambda: Experiment(STACK, stack, deployed.cloud))
+    calls, cloud = [], deployed.cloud
+    send = cloud.api.transport
+    cloud.api.transport = lambda method, url, *rest: calls.append((method, url)) or send(method, url, *rest)
+    stack = load(stackfile.read_stack(deployed.root, STACK), lenient=True)
+    declare(lambda: Experiment(STACK, stack, cloud))
     assert {method for method, _ in calls} == {"GET"}
     paths = {urllib.parse.urlsplit(url).path for _, url in calls}
     assert any(path.endswith("heartbeat.json") for path in paths)

@@ -87,14 +87,12 @@ class GitHub(ThreadingHTTPServer):
         return [each["body"] for each in mine if comment.MARKER in each["body"]]
 
     def answer(self, method, path, query, sent):
-        size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
-        paged = slice(size * (page - 1), size * page)
         if (method, path) == ("GET", "/pulls"):
-            return 200, [each for each in self.pulls if each["head"]["label"] == query["head"]][paged]
+            return 200, [each for each in self.pulls if each["head"]["label"] == query["head"]]
         if match := re.fullmatch(r"/issues/(\d+)/comments", path):
             if method == "POST":
                 return 201, self.add(int(match[1]), BOT, sent["body"])
-            return 200, [each for each in self.comments if each["pull"] == int(match[1])][paged]
+            return 200, [each for each in self.comments if each["pull"] == int(match[1])]
         (found,) = (each for each in self.comments if path == f"/issues/comments/{each['id']}")
         if method == "DELETE":
             self.comments.remove(found)
@@ -113,6 +111,12 @@ class Handler(BaseHTTPRequestHandler):
             path, query = url.path.removeprefix("/repos/lab/experiments"), dict(urllib.parse.parse_qsl(url.query))
             status, answer = self.server.answer(self.command, path, query, sent)
         self.send_response(status)
+        if isinstance(answer, list):
+            size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
+            if len(answer) > size * page:
+                following = urllib.parse.urlencode(query | {"page": page + 1})
+                self.send_header("Link", f'<http://{self.headers["Host"]}{url.path}?{following}>; rel="next"')
+            answer = answer[size * (page - 1) : size * page]
         self.end_headers()
         self.wfile.write(b"" if answer is None else json.dumps(answer).encode())
 

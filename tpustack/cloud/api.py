@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import http.client
 import json
@@ -12,7 +11,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping, Protocol
 
 TIMEOUT_SECONDS = 20
 NO_ANSWER = 0
@@ -28,49 +27,65 @@ class ApiError(Exception):
         self.message = message
 
 
+class Response(Protocol):
+    """What callers use of an `http.client.HTTPResponse`."""
+
+    status: int
+
+    @property
+    def headers(self) -> Any: ...
+    @property
+    def length(self) -> int | None: ...
+    def read(self, size: int | None = None, /) -> bytes: ...
+    def __enter__(self) -> Response: ...
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> None: ...
+
+
+# Makes one request from a method, a URL, headers and a body. Raises ApiError.
+Transport = Callable[[str, str, Mapping[str, str], Any], Response]
+
+
 @functools.lru_cache(maxsize=None)
 def _opener(direct: bool) -> urllib.request.OpenerDirector:
     if direct:
         return urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return urllib.request.build_opener(urllib.request.HTTPSHandler(context=_trust()))
-
-
-def _trust() -> ssl.SSLContext:
-    """Made once: before Python 3.12, urllib would read every root certificate again for each call."""
-    context, system = ssl.create_default_context(), ssl.get_default_verify_paths()
-    if not (system.cafile or system.capath):  # as with python.org's build for macOS
-        with contextlib.suppress(ImportError):
-            import certifi
-
-            context.load_verify_locations(certifi.where())
-    return context
+    # Before Python 3.12, urllib would read every root certificate again for each call.
+    return urllib.request.build_opener(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
 
 
 def send(method: str, url: str, headers: Mapping[str, str], data: Any = None) -> http.client.HTTPResponse:
-    """Make one request. Plain HTTP is only ever the metadata server or loopback, so it skips any proxy."""
+    """The transport without libraries. Plain HTTP is only the metadata server or loopback, so it skips any proxy."""
     request = urllib.request.Request(url, data, dict(headers), method=method)
     try:
         return _opener(url.startswith("http:")).open(request, timeout=TIMEOUT_SECONDS)
     except urllib.error.HTTPError as error:
         if error.code == 308:  # a resumable upload's "go on"
             return error  # type: ignore[return-value]
-        raise ApiError(error.code, _message(error)) from None
+        raise ApiError(error.code, error_message(_body(error), str(error.reason))) from None
     except (OSError, http.client.HTTPException) as error:
         raise ApiError(NO_ANSWER, f"no answer from {urllib.parse.urlsplit(url).hostname}: {error}") from None
 
 
-def read(response: http.client.HTTPResponse, size: int | None = None) -> bytes:
+def read(response: Response, size: int | None = None) -> bytes:
     try:
         return response.read(size)
     except (OSError, http.client.HTTPException) as error:
         raise ApiError(NO_ANSWER, f"the answer was cut short: {error}") from None
 
 
-def _message(error: urllib.error.HTTPError) -> str:
+def _body(error: urllib.error.HTTPError) -> bytes:
     try:
-        return str(json.loads(error.read())["error"]["message"])
-    except (ValueError, KeyError, TypeError, OSError):
-        return str(error.reason)
+        return error.read()
+    except (OSError, http.client.HTTPException):
+        return b""
+
+
+def error_message(body: bytes, reason: str) -> str:
+    """Google's own words, or else the HTTP reason."""
+    try:
+        return str(json.loads(body)["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        return reason
 
 
 def back_off(tries: int) -> None:
@@ -78,14 +93,22 @@ def back_off(tries: int) -> None:
 
 
 class Api:
-    """Calls made as one identity. An `endpoint` replaces every service's address."""
+    """Calls made as one identity. An `endpoint` replaces every service's address.
+
+    `credentials` gives the headers that identify the caller. It gives none if the `transport` adds them itself.
+    """
 
     def __init__(
-        self, credentials: Callable[[], Mapping[str, str]], endpoint: str | None = None, tries: int = 5
+        self,
+        credentials: Callable[[], Mapping[str, str]],
+        endpoint: str | None = None,
+        tries: int = 5,
+        transport: Transport = send,
     ) -> None:
         self.credentials = credentials
         self.endpoint = endpoint
         self.tries = tries
+        self.transport = transport
 
     def url(self, service: str, path: str, query: Mapping[str, object] | None = None) -> str:
         given = urllib.parse.urlencode({key: value for key, value in (query or {}).items() if value is not None})
@@ -93,11 +116,11 @@ class Api:
 
     def open(
         self, method: str, url: str, data: bytes | None = None, headers: Mapping[str, str] | None = None
-    ) -> http.client.HTTPResponse:
+    ) -> Response:
         tried = 0
         while True:
             try:
-                return send(method, url, {**self.credentials(), **(headers or {})}, data)
+                return self.transport(method, url, {**self.credentials(), **(headers or {})}, data)
             except ApiError as error:
                 if error.status not in TRANSIENT or tried + 1 >= self.tries:
                     raise
@@ -121,13 +144,15 @@ class Api:
                 return None
             raise
 
-    def pages(self, service: str, path: str, key: str, query: Mapping[str, object] | None = None) -> list[Any]:
-        """Every item under `key` of a paged listing."""
-        items: list[Any] = []
+    def each_page(self, service: str, path: str, query: Mapping[str, object] | None = None) -> Iterator[dict[str, Any]]:
         token = None
         while True:
             page = self.call("GET", service, path, {**(query or {}), "pageToken": token})
-            items += page.get(key, [])
+            yield page
             token = page.get("nextPageToken")
             if not token:
-                return items
+                return
+
+    def pages(self, service: str, path: str, key: str, query: Mapping[str, object] | None = None) -> list[Any]:
+        """Every item under `key` of a paged listing."""
+        return [item for page in self.each_page(service, path, query) for item in page.get(key, [])]

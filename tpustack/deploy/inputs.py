@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO
 
-from tpustack.cloud.api import ApiError, send
+from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import split_url
 from tpustack.deploy import file_tree, missing_data, notices
 from tpustack.record.buckets import DATA, Results
@@ -143,12 +143,16 @@ class Resolver:
         return self._uploaded(name, data, {each.name: each.etag for each in found}, pieces)
 
     def _web(self, name: str, data: Data) -> Resolved:
+        import requests
+
+        from tpustack.workspace.transport import SessionTransport
+
         try:  # not HEAD, which signed URLs refuse
-            with send("GET", data.url, {"User-Agent": "tpustack"}) as answer:
-                length, kind = answer.length, answer.headers.get_content_type()
+            with SessionTransport(requests.Session())("GET", data.url, {"User-Agent": "tpustack"}) as answer:
+                length, kind = answer.length, answer.headers.get("Content-Type", "").lower()
         except ApiError as error:
             raise ValueError(f"cannot be fetched: {error}. Check the address.") from None
-        if kind == "text/html" and not data.url.partition("?")[0].endswith((".html", ".htm")):
+        if kind.startswith("text/html") and not data.url.partition("?")[0].endswith((".html", ".htm")):
             raise ValueError("is a web page, not a file. Use the link that downloads the file itself.")
         source = Input(name, data.url, data.mode == "stream", data.sha256, length)
         return Resolved(source, data.sha256 or data.url, length or 0)

@@ -29,7 +29,7 @@ def examine(stack: Experiment, say: Say, valid: bool = True) -> Diagnosis:
     """Unless the stack's settings are `valid`, what it needs is not known, and only its project is looked at."""
     try:
         connection = connect(stack.local, stack.file.root)
-        connection.api.credentials()
+        connection.sign_in()
     except BadInput as error:
         if stack.local:
             raise

@@ -14,9 +14,9 @@ import grpc
 from google.protobuf import empty_pb2, json_format, struct_pb2
 from pulumi.runtime import proto, rpc
 
-from tpustack.cloud.api import ApiError
+from tpustack.cloud.api import Api, ApiError
 from tpustack.rehearsal import kinds
-from tpustack.workspace.connection import connect
+from tpustack.workspace import rehearsal_process
 from tpustack.workspace.pulumi_cli import STAND_IN_TOKEN, STAND_IN_VERSION
 
 
@@ -67,7 +67,8 @@ class Provider(proto.ResourceProviderServicer):
         if (token.get("value") if isinstance(token, dict) else token) != STAND_IN_TOKEN:  # it may come as a secret
             message = "This is tpustack's stand-in for Google Cloud, and serves only `target: local` stacks."
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"{message} Take .tpustack/plugin off your PATH.")
-        self.cloud = connect(local=True, root=self.root).api.call
+        address = rehearsal_process.lease(self.root)
+        self.cloud = Api(lambda: {"Authorization": f"Bearer {address.token}"}, address.endpoint).call
         return proto.ConfigureResponse()
 
     def Check(self, request: Any, context: grpc.ServicerContext) -> Any:

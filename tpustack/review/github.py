@@ -4,14 +4,16 @@ This holds a token that can write, so it runs from the default branch and treats
 gets the comment follows from GitHub's own event, which a fork cannot write.
 """
 
-import itertools
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tpustack.cloud.api import Api, ApiError
+import requests
+import urllib3
+
+from tpustack.cloud.api import TIMEOUT_SECONDS, TRANSIENT
 from tpustack.review import comment
 from tpustack.review.report import Report
 from tpustack.spec.problems import BadInput
@@ -24,15 +26,23 @@ _VARIABLES = ("GITHUB_API_URL", "GITHUB_EVENT_PATH", "GITHUB_TOKEN")
 
 class Repository:
     def __init__(self, address: str, token: str, name: str) -> None:
-        headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
-        self._api = Api(lambda: headers, f"{address.rstrip('/')}/repos/{name}")
+        self._url = f"{address.rstrip('/')}/repos/{name}"
+        self._session = requests.Session()
+        self._session.headers.update({"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"})
+        retries = urllib3.Retry(4, backoff_factor=0.5, status_forcelist=TRANSIENT, allowed_methods=None)
+        self._session.mount(address, requests.adapters.HTTPAdapter(max_retries=retries))
+
+    def _call(self, method: str, url: str, **given: Any) -> requests.Response:
+        response = self._session.request(method, url, timeout=TIMEOUT_SECONDS, **given)
+        response.raise_for_status()
+        return response
 
     def _listed(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
-        for page in itertools.count(1):
-            items: Any = self._api.call("GET", "", path, {**query, "per_page": PAGE, "page": page})
-            yield from items
-            if len(items) < PAGE:
-                return
+        page = self._call("GET", self._url + path, params={**query, "per_page": PAGE})
+        yield from page.json()
+        while "next" in page.links:
+            page = self._call("GET", page.links["next"]["url"])
+            yield from page.json()
 
     def pull_requests(self, run: dict[str, Any]) -> list[int]:
         """The open ones whose latest commit this run reviewed. The event's own list leaves out those from forks."""
@@ -52,12 +62,12 @@ class Repository:
             if (each["user"] or {}).get("login") == AUTHOR and each["body"].startswith(comment.MARKER)
         ]
         for extra in ours[1:]:  # a request that was sent again can have made two
-            self._api.call("DELETE", "", f"/issues/comments/{extra['id']}")
+            self._call("DELETE", f"{self._url}/issues/comments/{extra['id']}")
         if not ours and worth_starting:
-            self._api.call("POST", "", f"/issues/{pull}/comments", body={"body": body})
+            self._call("POST", f"{self._url}/issues/{pull}/comments", json={"body": body})
             return "Commented on"
         if ours and ours[0]["body"].strip() != body.strip():
-            self._api.call("PATCH", "", f"/issues/comments/{ours[0]['id']}", body={"body": body})
+            self._call("PATCH", f"{self._url}/issues/comments/{ours[0]['id']}", json={"body": body})
             return "Updated the comment on"
         return "Nothing new to say on"
 
@@ -79,7 +89,7 @@ def post(report: Report | None, say: Say) -> None:
         for pull in pulls:
             body = comment.render(report, run["head_sha"], run["head_repository"]["id"] != event["repository"]["id"])
             say(f"{repository.keep_comment(pull, body, report is None or bool(report.stacks))} #{pull}.")
-    except ApiError as error:
+    except requests.RequestException as error:
         raise BadInput(f"GitHub refused: {error}. The job needs `permissions: pull-requests: write`.") from None
     if not pulls:
         say("The pull request has been closed or has a newer commit, so its comment is left alone.")

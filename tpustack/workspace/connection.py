@@ -1,15 +1,16 @@
 """The user's own access to Google Cloud, or to the rehearsal. Which one follows from `target` and nothing else."""
 
 import base64
+import contextlib
 import logging
 import os
-import threading
 import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tpustack.cloud.api import Api, ApiError
+from tpustack.cloud.api import NO_ANSWER, Api, ApiError, Response
 from tpustack.cloud.storage import Store
 from tpustack.spec.problems import BadInput
 from tpustack.supervisor.timeouts import Timeouts
@@ -27,6 +28,14 @@ class Connection:
     timeouts: Timeouts
     credentials: Any = None  # google-auth's; the rehearsal has a plain token
 
+    def sign_in(self) -> None:
+        """Get a token now, and not with the first call. Raises BadInput if the credentials are refused."""
+        from google.auth.transport.requests import Request
+
+        if self.credentials and not self.credentials.valid:
+            with _sign_in_errors():
+                self.credentials.refresh(Request())
+
     def store(self, bucket: str) -> Store:
         return Store(self.api, bucket)
 
@@ -40,28 +49,47 @@ class Connection:
 
 
 def connect(local: bool, root: Path) -> Connection:
-    if local:
-        address = rehearsal_process.lease(root)
-        api = Api(lambda: {"Authorization": f"Bearer {address.token}"}, address.endpoint)
-        return Connection(api, Timeouts(address.tick))
-    import google.auth.exceptions
-    import google.auth.transport.requests
+    return _connect_to_rehearsal(root) if local else _connect_to_google()
+
+
+def _connect_to_rehearsal(root: Path) -> Connection:
+    import requests
+
+    from tpustack.workspace.transport import SessionTransport
+
+    address, session = rehearsal_process.lease(root), requests.Session()
+    session.trust_env = False  # loopback must not go through a proxy
+    api = Api(
+        lambda: {"Authorization": f"Bearer {address.token}"}, address.endpoint, transport=SessionTransport(session)
+    )
+    return Connection(api, Timeouts(address.tick))
+
+
+def _connect_to_google() -> Connection:
+    from google.auth.transport.requests import AuthorizedSession
+
+    from tpustack.workspace.transport import SessionTransport
 
     credentials = _default_credentials()
-    lock, transport = threading.Lock(), google.auth.transport.requests.Request()
+    authorized = SessionTransport(AuthorizedSession(credentials))
 
-    def headers() -> dict[str, str]:
-        found: dict[str, str] = {}
-        try:
-            with lock:
-                credentials.before_request(transport, "GET", "", found)
-        except google.auth.exceptions.RefreshError as error:
-            raise BadInput(f"Your Google Cloud credentials no longer work ({error}). {SIGN_IN}") from None
-        except google.auth.exceptions.TransportError as error:
-            raise ApiError(0, f"cannot reach Google's sign-in service: {error}") from None
-        return found
+    def transport(method: str, url: str, headers: Mapping[str, str], data: Any) -> Response:
+        with _sign_in_errors():
+            return authorized(method, url, headers, data)
 
-    return Connection(Api(headers), Timeouts(60), credentials)
+    return Connection(Api(dict, transport=transport), Timeouts(60), credentials)
+
+
+@contextlib.contextmanager
+def _sign_in_errors() -> Iterator[None]:
+    import google.auth.exceptions
+
+    try:
+        yield
+    except google.auth.exceptions.RefreshError as error:
+        raise BadInput(f"Your Google Cloud credentials no longer work ({error}). {SIGN_IN}") from None
+    except google.auth.exceptions.TransportError as error:
+        raise ApiError(NO_ANSWER, f"cannot reach Google's sign-in service: {error}") from None
 
 
 def _default_credentials() -> Any:
