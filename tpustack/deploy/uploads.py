@@ -6,9 +6,11 @@ import functools
 import io
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from typing import IO, TYPE_CHECKING
 
 from tpustack.cloud import parallel
+from tpustack.cloud.api import ApiError, error_message
 from tpustack.deploy.inputs import Piece
 from tpustack.deploy.requests import Launch
 from tpustack.record.buckets import CODE, DATA, Results
@@ -66,13 +68,14 @@ def _rewound(file: IO[bytes]) -> IO[bytes]:
 
 
 def _send(bucket: "storage.Bucket", piece: Piece, progress: Progress) -> None:
-    from google.api_core.exceptions import BadRequest, PreconditionFailed
+    from google.api_core.exceptions import GoogleAPICallError
+    from google.cloud.storage.exceptions import InvalidResponse
 
     blob = bucket.blob(piece.name)
     if piece.md5:
         blob.md5_hash = piece.md5  # the bucket refuses a file that has changed since it was hashed
     try:
-        with contextlib.closing(piece.open()) as source, contextlib.suppress(PreconditionFailed):
+        with contextlib.closing(piece.open()) as source:
             if piece.size <= CHUNK // 2:
                 blob.upload_from_string(source.read(), "application/octet-stream", if_generation_match=0)
                 progress(piece.size)
@@ -81,7 +84,11 @@ def _send(bucket: "storage.Bucket", piece: Piece, progress: Progress) -> None:
                 while block := source.read(CHUNK):
                     target.write(block)
                     progress(len(block))
-    except BadRequest as error:
-        raise BadInput(
-            f"{piece.name} changed while it was uploaded. Run `pulumi up` again. ({error.message})"
-        ) from None
+    except (GoogleAPICallError, InvalidResponse) as error:  # from an upload in one request, and from one in chunks
+        status = error.response.status_code
+        message = error_message(error.response.content, error.response.reason)
+        if status == HTTPStatus.BAD_REQUEST:
+            raise BadInput(f"{piece.name} changed while it was uploaded. Run `pulumi up` again. ({message})") from None
+        # A failed precondition usually means that another stack has just uploaded the same content.
+        if status != HTTPStatus.PRECONDITION_FAILED or not blob.exists():
+            raise ApiError(status, f"{piece.name} could not be uploaded: {message}") from None
