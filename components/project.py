@@ -56,6 +56,11 @@ class Project(pulumi.ComponentResource):
         self.register_outputs({"projectId": self.project_id})
 
     def _create(self, name: str, project_id: str, new: NewProject) -> gcp.organizations.Project:
+        ignored = []
+        if new.adopt:  # these two exist only in Pulumi's state, so an import cannot match them
+            ignored += ["autoCreateNetwork", "deletionPolicy"]
+        if not (new.folder or new.org):  # Google then files the project under the user's own organisation
+            ignored += ["folderId", "orgId"]
         return gcp.organizations.Project(
             name,
             project_id=project_id,
@@ -69,7 +74,6 @@ class Project(pulumi.ComponentResource):
                 parent=self,
                 retain_on_delete=new.keep,
                 import_=f"projects/{project_id}" if new.adopt else None,
-                # These two exist only in Pulumi's state, so an import cannot match them.
-                ignore_changes=["autoCreateNetwork", "deletionPolicy"] if new.adopt else None,
+                ignore_changes=ignored,
             ),
         )

@@ -52,6 +52,8 @@ def tables() -> Iterator[str]:
         single = ", ".join(f"`{each.name}` ({each.devices})" for each in shapes if each.hosts == 1)
         pods = [each for each in shapes if each.hosts > 1]
         price = ", ".join(f"{cost:g} in {region}" for region, cost in prices.CHIP_HOUR[family].items())
+        if family == "v2":
+            price += f"; {prices.V2_POD_CHIP_HOUR['us-central1']:g} in a pod"
         cells = (single, f"`{pods[0].name}` ({pods[0].hosts} hosts) to `{pods[-1].name}`", f"`{generation.runtime}`")
         lists = (", ".join(generation.disk_types), ", ".join(generation.zones))
         yield f"| {' | '.join((family, *cells, *lists, price))} |"

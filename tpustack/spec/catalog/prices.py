@@ -19,6 +19,7 @@ CHIP_HOUR = {
     "v5p": {"us-central1": 4.20, "us-east5": 4.20},
     "v6e": {"us-east1": 2.70, "us-east5": 2.70, "europe-west4": 2.97},
 }
+V2_POD_CHIP_HOUR = {"us-central1": 1.50}  # Google prices a v2 pod apart from a single v2-8
 MACHINE_HOUR = {"n2-standard-8": 0.39, "g2-standard-4": 0.71}
 GPU_HOUR = {"t4": 0.54, "l4": 1.01, "a100": 3.68, "h100": 11.07}  # each, with its share of the usual machine
 VCPU_HOUR = 0.07  # above the general-purpose families, for a `machineType` that the table lacks
@@ -31,7 +32,8 @@ EGRESS_GB_WITHIN, EGRESS_GB_BETWEEN = 0.02, 0.12  # within a continent, and at m
 
 def hourly(accelerator: Accelerator, region: str, machine_type: str | None) -> float:
     if accelerator.kind == TPU:
-        known = CHIP_HOUR[accelerator.family]
+        is_v2_pod = accelerator.family == "v2" and accelerator.hosts > 1
+        known = V2_POD_CHIP_HOUR if is_v2_pod else CHIP_HOUR[accelerator.family]
         return round(known.get(region, min(known.values()) * ELSEWHERE) * accelerator.chips, 4)
     machine = machine_type or accelerator.api_name
     price = MACHINE_HOUR.get(machine)
