@@ -1,5 +1,8 @@
 name: "tpustack"
-runtime: python
+runtime:
+  name: python
+  options:
+    toolchain: pip  # use tpustack's Python, also beside a uv.lock or a poetry.lock
 main: __main__.py
 description: Experiments on Cloud TPUs, one stack file each
 config:

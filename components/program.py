@@ -100,7 +100,7 @@ def provider(local: bool, project: str, after: pulumi.Resource | None = None) ->
     one that the stand-in accepts."""
     import pulumi_gcp as gcp
 
-    if not local and os.environ.get(pulumi_cli.NO_DOWNLOADS):
+    if not local and os.environ.get(pulumi_cli.NO_DOWNLOADS) == "true":
         install = ["pulumi", "plugin", "install", "resource", "gcp", metadata.version("pulumi-gcp")]
         if (done := subprocess.run(install, capture_output=True, text=True)).returncode:
             raise BadInput(

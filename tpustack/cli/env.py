@@ -1,7 +1,9 @@
 import shlex
 from pathlib import Path
 
+from tpustack.spec.loading import locate
 from tpustack.spec.parsing import stackfile
+from tpustack.spec.problems import BadInput
 from tpustack.workspace import pulumi_cli
 
 
@@ -11,5 +13,19 @@ def env() -> None:
     pulumi = pulumi_cli.Pulumi(root)
     if pulumi.keeps_state_here and "dev" in stackfile.stack_names(root) and not pulumi.selected():
         pulumi.quietly("stack", "select", "--create", "--stack", "dev")
-    for name, value in pulumi_cli.environment(root).items():
+    variables = pulumi_cli.environment(root)
+    if pulumi_cli.deployed_here(root) or (not pulumi.keeps_state_here and _has_real_stack(root)):
+        # `destroy` and `refresh` do not run the program, so Pulumi must fetch the provider that the state names.
+        variables[pulumi_cli.NO_DOWNLOADS] = "false"
+    for name, value in variables.items():
         print(f"export {name}={shlex.quote(value)}")
+
+
+def _has_real_stack(root: Path) -> bool:
+    for name in stackfile.stack_names(root):
+        try:
+            if not locate(stackfile.read_stack(root, name)).local:
+                return True
+        except BadInput:  # a file with a mistake may still have resources
+            return True
+    return False

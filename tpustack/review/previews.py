@@ -1,7 +1,6 @@
 """`pulumi preview`, read as data, and run against the team's state."""
 
 import json
-import re
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -53,9 +52,9 @@ def run(pulumi: Pulumi, stack: str, *flags: str) -> Preview:
         document = json.loads(done.stdout)
     except ValueError:
         document = {}
-    said = [(each.get("severity"), _plain(each.get("message", ""))) for each in document.get("diagnostics", [])]
+    said = [_diagnostic(each) for each in document.get("diagnostics", [])]
     if done.returncode:
-        errors = [text for severity, text in said if severity == "error" and text != "preview failed"]
+        errors = [text for severity, text in said if severity == "error"]
         raise BadInput("\n".join(dict.fromkeys(errors)) or f"`pulumi preview` failed: {done.stderr.strip()}")
     steps = [each for each in document.get("steps", []) if _is_resource(_state(each))]
     ends_runs, notes = [], []
@@ -72,8 +71,10 @@ def _is_resource(state: dict[str, Any]) -> bool:
     return bool(state.get("custom")) and not state["type"].startswith("pulumi:providers:")
 
 
-def _plain(message: str) -> str:
-    return re.sub(r"^(warning|error): ", "", message.strip())
+def _diagnostic(given: dict[str, str]) -> tuple[str, str]:
+    """Its severity, and its message without the severity in front."""
+    severity = given.get("severity", "")
+    return severity, given.get("message", "").strip().removeprefix(f"{severity}: ")
 
 
 class SharedState:

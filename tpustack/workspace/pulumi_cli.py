@@ -1,14 +1,11 @@
 """The Pulumi CLI, and the environment that it needs."""
 
-import asyncio
 import contextlib
-import fcntl
 import functools
 import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,19 +15,23 @@ import psutil
 
 from tpustack.spec.parsing.stackfile import read_yaml
 from tpustack.spec.problems import BadInput
-from tpustack.workspace import folders
+from tpustack.workspace import engine_events, folders
+from tpustack.workspace.pulumi_install import pulumi_binary
 
-PULUMI = "3.125.0"  # the one on conda-forge; any later one on PATH will do
 STAND_IN_VERSION, STAND_IN_TOKEN = "0.0.1-local", "tpustack-rehearsal"
 NO_DOWNLOADS = "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"
 LENIENT = "TPUSTACK_LENIENT"  # lets a preview, and never an update, do without data that this computer lacks
 # Pulumi adds this line to a stack file that lacks it. It only lets Pulumi recognise the empty passphrase.
 EMPTY_PASSPHRASE = "encryptionsalt: v1:O2rTPIQe0Tw=:v1:OPStE9B7pF5Oy8C1:PKu/tnVeUwUVjVQhODg001RQ5eomYQ==\n"
-_CHATTER = re.compile(r"^@ \w+\.+$| creating \(\d+s\)")
+PIP_RUNTIME = "runtime: {name: python, options: {toolchain: pip}}"
+_TOOLCHAIN_FILES = ("uv.lock", "poetry.lock", "pyproject.toml")  # from which a recent Pulumi guesses a toolchain
 
 PROJECT_FILE = f"""\
 name: {{name}}
-runtime: python
+runtime:
+  name: python
+  options:
+    toolchain: pip  # use tpustack's Python, also beside a uv.lock or a poetry.lock
 main: __main__.py
 description: Experiments on Cloud TPUs, one stack file each
 config:
@@ -42,34 +43,6 @@ plugins:
       version: {STAND_IN_VERSION}
       path: .tpustack/plugin
 """
-
-
-def pulumi_binary() -> Path:
-    if found := shutil.which("pulumi"):
-        return Path(found)
-    prefix = folders.cache() / f"pulumi-{PULUMI}"
-    with (folders.cache() / "pulumi.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "cli" / "pulumi").exists():
-            print(f"Installing the Pulumi CLI {PULUMI} from conda-forge...", file=sys.stderr)
-            asyncio.run(_install(prefix))
-    return prefix / "cli" / "pulumi"
-
-
-async def _install(prefix: Path) -> None:
-    import rattler
-
-    packages = folders.cache() / "conda"
-    try:
-        wanted = [f"pulumi-core=={PULUMI}", f"pulumi-sdk-python=={PULUMI}"]
-        gateway = rattler.Gateway(cache_dir=packages / "index")
-        solved = await rattler.solve(["conda-forge"], wanted, gateway, virtual_packages=rattler.VirtualPackage.detect())
-        # The programs are static, and use our Python: conda's own Python is not needed.
-        ours = [record for record in solved if record.name.normalized.startswith("pulumi")]
-        await rattler.install(ours, prefix, cache_dir=packages, show_progress=False)
-    except Exception as error:
-        raise BadInput(f"The Pulumi CLI could not be installed ({error}). Put your own `pulumi` on PATH.") from None
-    (prefix / "bin").rename(prefix / "cli")  # marks it complete
 
 
 def chosen_backend(root: Path) -> str | None:
@@ -95,6 +68,7 @@ def environment(root: Path, isolated: bool = False) -> dict[str, str]:
     state = folders.private(root) / "state"
     state.mkdir(exist_ok=True)
     _write_plugin(root)
+    _name_the_toolchain(root)
     ours = {
         "PULUMI_BACKEND_URL": f"{state.as_uri()}?metadata=skip",  # its sidecar files are not written atomically
         "PULUMI_CONFIG_PASSPHRASE": "",  # tpustack puts no secret into Pulumi's state
@@ -103,7 +77,7 @@ def environment(root: Path, isolated: bool = False) -> dict[str, str]:
     if not isolated:
         if _project_backend(root):
             ours["PULUMI_BACKEND_URL"] = ""  # Pulumi then reads it from the file, and it cannot stray to other projects
-            _warn_of_stranded_stacks(state)
+            _warn_of_stranded_stacks(root)
         ours |= {name: value for name in ours if (value := _users_own(name))}
         if "PULUMI_CONFIG_PASSPHRASE_FILE" in os.environ:
             del ours["PULUMI_CONFIG_PASSPHRASE"]
@@ -116,15 +90,33 @@ def environment(root: Path, isolated: bool = False) -> dict[str, str]:
     }
 
 
+def _name_the_toolchain(root: Path) -> None:
+    """Upgrade a Pulumi.yaml from the first release, where a recent Pulumi would run the user's own environment."""
+    project = root / "Pulumi.yaml"
+    folders_above = (root.resolve(), *root.resolve().parents)
+    if not project.exists() or not any((each / name).exists() for each in folders_above for name in _TOOLCHAIN_FILES):
+        return
+    plain = rb"""(?m)^runtime: *["']?python["']?(?= *(#.*)?\r?$)"""
+    upgraded, count = re.subn(plain, PIP_RUNTIME.encode(), project.read_bytes())
+    if count:
+        project.write_bytes(upgraded)
+        print(f"Pulumi.yaml now says `{PIP_RUNTIME}`, so that Pulumi uses tpustack's Python.", file=sys.stderr)
+
+
+def deployed_here(root: Path) -> list[str]:
+    """The stacks in `.tpustack/` whose target is gcp."""
+    files = sorted(folders.private(root).glob("state/.pulumi/stacks/*/*.json"))
+    return [file.stem for file in files if re.search(rb'"target":\s*"gcp"', file.read_bytes())]
+
+
 @functools.cache
-def _warn_of_stranded_stacks(state: Path) -> None:
-    for file in sorted(state.glob(".pulumi/stacks/*/*.json")):
-        if re.search(rb'"target":\s*"gcp"', file.read_bytes()):
-            print(
-                f"Pulumi.yaml names a backend, but the stack {file.stem} still has resources in {state}. Move it: "
-                "see docs/teams.md.",
-                file=sys.stderr,
-            )
+def _warn_of_stranded_stacks(root: Path) -> None:
+    for stack in deployed_here(root):
+        print(
+            f"Pulumi.yaml names a backend, but the stack {stack} still has resources in {root / '.tpustack/state'}. "
+            "Move it: see docs/teams.md.",
+            file=sys.stderr,
+        )
 
 
 def _write_plugin(root: Path) -> None:
@@ -173,22 +165,28 @@ class Pulumi:
         return done.stdout.strip().rpartition("/")[2] if done.returncode == 0 else None
 
     def up(self, stack: str) -> int:
-        """Run `pulumi up`. Its output goes to standard error."""
-        command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack", stack]
-        process = psutil.Popen(
-            command, cwd=self.root, env=self.env, stdout=subprocess.PIPE, text=True, errors="replace"
-        )
+        """Run `pulumi up`, and describe its events on standard error.
+
+        The Automation API is not used here. It starts five more processes, changes the selected stack, and offers no
+        way to interrupt the engine.
+        """
+        flags = ["--yes", "--skip-preview", "--non-interactive", "--json", "--color", "never", "--stack", stack]
+        command = ["pulumi", "up", *flags]
+        process = psutil.Popen(command, cwd=self.root, env=self.env, stdout=subprocess.PIPE, encoding="utf-8")
         try:
-            for line in process.stdout:
-                if not _CHATTER.search(line):
-                    print(re.sub(r"^.{4}pulumi:pulumi:Stack \S+ running ", "    ", line), end="", file=sys.stderr)
+            for message in engine_events.messages(process.stdout):
+                print(message, file=sys.stderr, flush=True)
             return process.wait()
         finally:
-            if (
-                process.poll() is None
-            ):  # we were interrupted: let it release the stack's lock, then take its plugins too
-                family = [process, *process.children(recursive=True)]
-                process.send_signal(signal.SIGINT)
-                for each in psutil.wait_procs(family, timeout=5)[1]:
-                    with contextlib.suppress(psutil.Error):
-                        each.kill()
+            if process.poll() is None:
+                _interrupt(process)
+
+
+def _interrupt(engine: psutil.Process) -> None:
+    """Let the engine release the stack's lock, then end it and its plugins."""
+    family = [engine, *engine.children(recursive=True)]
+    engine.send_signal(signal.SIGINT)
+    _, alive = psutil.wait_procs(family, timeout=5)
+    for each in alive:
+        with contextlib.suppress(psutil.Error):
+            each.kill()
