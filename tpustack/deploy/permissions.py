@@ -55,11 +55,7 @@ def by_role(stack: Experiment) -> dict[str, list[str]]:
             "cloudscheduler.admin": _named("cloudscheduler.jobs", "create enable get update delete"),
         }
     if TPU in _kinds(stack):
-        roles["tpu.admin"] = [
-            *_named("tpu.nodes", "create get list delete"),
-            "tpu.nodes.update",  # the first `tpustack ssh` adds a key to the node's metadata, also with OS Login
-            *_named("tpu.operations", "get list"),
-        ]
+        roles["tpu.admin"] = [*_named("tpu.nodes", "create get list delete"), *_named("tpu.operations", "get list")]
     if _kinds(stack) - {TPU}:
         roles["compute.instanceAdmin.v1"] = [
             *_named("compute.instances", "create get list delete setServiceAccount"),
