@@ -10,7 +10,7 @@ USED := cloudfunctionsv2|cloudrun|cloudscheduler|compute|iam|organizations|proje
 UNUSED := pulumi_gcp/(?!($(USED))/)\w+/|/tests?/
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test test-fast test-product test-workloads test-cloud bench lint typecheck typecheck-product typecheck-workloads jobs-env docs plans locks
+.PHONY: demo setup test test-fast test-product test-workloads test-cloud bench lint typecheck typecheck-product typecheck-workloads jobs-env docs picture plans locks
 
 demo: setup
 	@$(BIN)/tpustack demo
@@ -59,6 +59,9 @@ bench: setup .venv/tools jobs-env
 
 docs: setup
 	$(BIN)/python docs/make_settings.py >docs/settings.md
+
+picture: setup
+	$(BIN)/python -m docs.make_picture
 
 plans: .venv/tools
 	UPDATE_PLANS=1 $(BIN)/python -m pytest -q tests/plans/test_plans.py -k expected
