@@ -29,8 +29,8 @@ def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Acces
     }
     if not up:
         raise BadInput(
-            f"{f'--run {run}' if run else f'The stack {deployed.stack.file.stack}'} has no machine up; see "
-            "`tpustack status`. `keepAlive` holds one after its run has ended."
+            f"{f'--run {run}' if run else f'The stack {deployed.stack.file.stack}'} has no running machine. See "
+            "`tpustack status`. `keepAlive` keeps one after its run ends."
         )
     (slot, (first, attempt)), *others = up.items()
     if others:
