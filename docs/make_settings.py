@@ -12,17 +12,20 @@ INTRODUCTION = """\
 
 <!-- Made by `make docs` from tpustack/spec/. -->
 
-Settings go under `config:` in `Pulumi.<stack>.yaml`, as `tpustack:NAME`; those that start with `gcp:` stand as they
-are. A setting is used or refused, never ignored. A stack with neither `workload` nor `run` declares only its project,
-network, bucket and disk, for other stacks to name as `existing`.
+Put settings under `config:` in `Pulumi.<stack>.yaml`, as `tpustack:NAME`. Those that start with `gcp:` need no other
+prefix. A setting that cannot be used is an error; it is never ignored.
 
-Values are read from the file's own text, so `2.10` stays 2.10, and settings cannot come from `--config-file`. Quote
-such values all the same: `pulumi config set`, and `pulumi stack init` on a new file, save 2.10 as 2.1. Letter case,
-`snake_case` keys and typographic dashes are understood. Times are like `90s`, `1h30m` or `4d`, up to `300d`. Paths
-start from the stack file's folder. The file may have 256 kB.
+- Write times like `90s`, `1h30m` or `4d`, up to `300d`.
+- Paths are relative to the folder of the stack file.
+- Put quotes around a version such as `"2.10"`, or `pulumi config set` and `pulumi stack init` will rewrite it as 2.1.
+- Keys can be in any letter case, or in `snake_case`.
+- All settings must be in the stack file, which can be up to 256 kB. `--config-file` is not supported.
 
-The outputs are `target`, `bucket` (its name), `runs` (the `id` and `url` of each), `hourlyCost` and `worstCaseCost`.
-For a sweep those two are of all its runs. A stack that sets `ci` also has the output `ci`.
+A stack without `workload` or `run` creates only a project, network, bucket and disk. Other stacks can use them as
+`existing`.
+
+The stack's outputs are `target`, `bucket` (its name), `runs` (the `id` and `url` of each), `hourlyCost` and
+`worstCaseCost`. In a sweep, the two costs cover all runs. A stack that sets `ci` also has the output `ci`.
 
 | Setting | Default | Meaning |
 |---|---|---|"""
@@ -43,9 +46,10 @@ def rows(section: type[Section], prefix: str = "") -> Iterator[str]:
 
 def tables() -> Iterator[str]:
     yield "\n## Accelerators\n"
-    yield f"Prices are on-demand USD of {prices.DATE}. A region that is not listed counts at {prices.ELSEWHERE} times"
-    yield "the lowest price, and a zone that is not listed gets a warning. `tpustack/spec/` names the sources.\n"
-    yield "| TPU | One host (devices) | Pods | Runtime for JAX and PyTorch | Disks | Zones | A chip-hour |"
+    yield f"Prices are on-demand list prices in USD, of {prices.DATE}. In a region that is not listed, the price is"
+    yield f"assumed to be {prices.ELSEWHERE} times the lowest one. A zone that is not listed gets a warning."
+    yield "The sources are in `tpustack/spec/catalog/`.\n"
+    yield "| TPU | One host (devices) | Pods | Runtime for JAX and PyTorch | Disks | Zones | Per chip-hour |"
     yield "|---|---|---|---|---|---|---|"
     for family, generation in accelerators.GENERATIONS.items():
         shapes = [accelerators.parse(f"{family}-{size}") for size in generation.sizes]
@@ -57,12 +61,12 @@ def tables() -> Iterator[str]:
         cells = (single, f"`{pods[0].name}` ({pods[0].hosts} hosts) to `{pods[-1].name}`", f"`{generation.runtime}`")
         lists = (", ".join(generation.disk_types), ", ".join(generation.zones))
         yield f"| {' | '.join((family, *cells, *lists, price))} |"
-    yield "\n| Compute Engine | Machine type | An hour in us-central1 |\n|---|---|---|"
+    yield "\n| Compute Engine | Machine type | Price per hour in us-central1 |\n|---|---|---|"
     names = [f"{model}:{count}" for model, sizes in accelerators.GPU_MACHINES.items() for count in sizes]
     for each in map(accelerators.parse, [*names, "cpu"]):
         yield f"| `{each.name}` | {each.api_name} | {prices.hourly(each, 'us-central1', None):.2f} |"
     yield "\n## TensorFlow runtimes\n"
-    yield "Built-ins need 2.16 or later. A release without its patch number means the one shown here.\n"
+    yield "Built-in workloads require 2.16 or later. A version without a patch number means the one shown here.\n"
     yield "| `tfVersion` | `v3-8` | `v5e-8` | `v5e-16` |\n|---|---|---|---|"
     for version in {each.rpartition(".")[0]: each for each in runtimes.TENSORFLOWS}.values():
         yield f"| {version} | {' | '.join(runtime(name, version) for name in ('v3-8', 'v5e-8', 'v5e-16'))} |"

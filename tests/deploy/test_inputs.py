@@ -137,35 +137,39 @@ def test_git_is_fetched_by_branch_tag_or_commit_and_a_bad_ref_is_named(project):
             launch(project, git={"url": url} | wrong)
 
 
-def test_an_unchanged_input_is_neither_hashed_nor_sent_again(deployed, monkeypatch):
-    deployed.file("data/big", os.urandom(20 << 20))
-    deployed.file("data/small", "1")
+def test_an_unchanged_input_is_neither_hashed_nor_sent_again(project, monkeypatch):
+    project.write()
+    project.file("data/big", os.urandom(20 << 20))
+    project.file("data/small", "1")
     time.sleep(0.05)
     hashed, said, md5 = [], [], file_tree._md5
     monkeypatch.setattr(file_tree, "_md5", lambda file, progress: hashed.append(file.name) or md5(file, progress))
 
+    bucket = make_bucket(project, project.stack.stack.bucket, "us-central1").bucket
+    upload(launch(project), project.cloud, bucket, print)  # the agent
+
     def send():
-        upload(launch(deployed, data="data"), deployed.cloud, deployed.stack.stack.bucket, said.append)
+        upload(launch(project, data="data"), project.cloud, bucket, said.append)
 
     send()
     send()
-    deployed.file("data/small", "22")
+    project.file("data/small", "22")
     send()
     assert sorted(hashed) == ["big", "small", "small"]
     assert [line.split(" to ")[0] for line in said if " to " in line] == ["Uploading 21.0 MB", "Uploading 2 bytes"]
 
 
-def test_data_in_another_region_is_refused_with_its_price(deployed):
-    make_bucket(deployed, "far-away", "europe-west4").write("corpus/a", bytes(1000))
+def test_data_in_another_region_is_refused_with_its_price(project):
+    make_bucket(project, "far-away", "europe-west4").write("corpus/a", bytes(1000))
     with pytest.raises(
         Problems, match=r"is in europe-west4 but the machine is in us-central1.*\$0.12 a GB.*allowEgress"
     ):
-        launch(deployed, data="gs://far-away/corpus")
-    assert launch(deployed, data="gs://far-away/corpus", allowEgress=True).inputs[0].grant_on == "far-away"
-    with pytest.raises(Problems, match="holds no objects"):
-        launch(deployed, data="gs://far-away/corp")
+        launch(project, data="gs://far-away/corpus")
+    assert launch(project, data="gs://far-away/corpus", allowEgress=True).inputs[0].grant_on == "far-away"
+    with pytest.raises(Problems, match="contains no objects"):
+        launch(project, data="gs://far-away/corp")
     with pytest.raises(Problems, match=r"rehearsal\.data"):
-        launch(deployed, data="gs://real-bucket/corpus")
+        launch(project, data="gs://real-bucket/corpus")
 
 
 def test_what_should_exist_is_looked_for_before_anything_is_rented(deployed):

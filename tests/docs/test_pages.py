@@ -80,5 +80,6 @@ def test_its_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-def test_the_readme_lists_every_page():
-    assert [page for page in PAGES if page != "README.md" and page not in PAGES["README.md"].read_text()] == []
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\(docs/([^)#]+)", PAGES["README.md"].read_text())
+    assert set(PAGES) - set(linked) == {"README.md"}

@@ -11,7 +11,7 @@ from tests.support.plans import requested
 from tests.support.world import World
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
 
-pytestmark = pytest.mark.xdist_group("plans")
+pytestmark = [pytest.mark.xdist_group("plans"), pytest.mark.slow]
 
 
 def parse(method, target, body):

@@ -53,7 +53,7 @@ def test_with_no_cloud_a_change_gets_the_check_the_cost_and_a_rehearsed_plan(rep
     assert {("replace", "Guard"), ("create", "V2Vm"), ("update", "BucketObject")} <= actions(big).keys()
     assert not {kind for _, kind in actions(big)} & {"Bucket", "Network", "Account"}
     assert big["ends_runs"]
-    assert len([note for note in big["notes"] if note.startswith("Not seen here")]) == 3
+    assert len([note for note in big["notes"] if note.startswith("Not available here")]) == 3
     assert "Did you mean maxCost?" in found["typo"]["problems"][0]
     assert "deletes nothing" in found["dev"]["notes"][0]
     assert "not compared with live state" in comment.render(report.read(repository.root / "../review.json"))
@@ -72,7 +72,7 @@ def test_a_live_review_names_the_run_that_would_end_and_only_a_preview_does_with
     (found,) = review(project, "--live").values()
     assert (found["plan"], found["problems"]) == ("live", [])
     assert run in found["ends_runs"][0]
-    assert "Not seen here: data is taken to be what the stack last ran with." in found["notes"]
+    assert "Not available here: data is assumed to be what the stack last ran with." in found["notes"]
     project.env[pulumi_cli.LENIENT] = "true"
     assert "is not a file or folder" in project.up(status=None)
 

@@ -100,7 +100,7 @@ def fetch(
     checksum: tuple[str, str] | None,
     moved: Callable[[int], None],
 ) -> None:
-    """Download to `target`, which appears only when whole. A part left by an earlier try is carried on."""
+    """Download to `target`, which appears only when whole. A part left by an earlier try is resumed."""
     target.parent.mkdir(parents=True, exist_ok=True)
     tag = hashlib.md5(f"{target.name} {size} {checksum}".encode()).hexdigest()
     part = target.with_name(f".{tag}.tmp")

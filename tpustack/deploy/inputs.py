@@ -50,7 +50,7 @@ class OutOfReach(ValueError):
 
 class Resolver:
     """Without a connection, only what needs no cloud account is looked at. For a lenient experiment, an input that
-    cannot be read here is taken to be what the stack last ran with, and the result is only fit for a preview."""
+    cannot be read here is assumed to be what the stack last ran with, and the result is only fit for a preview."""
 
     def __init__(self, experiment: Experiment, connection: Connection | None, say: Say) -> None:
         self.experiment, self.connection, self.say = experiment, connection, say
@@ -72,12 +72,14 @@ class Resolver:
     def _assumed(self, name: str, data: Data) -> Resolved:
         stream, url = data.mode == "stream", data.url.rstrip("/")
         if sources.scheme_of(url) in ("gs", "stack"):
-            self._note(f"Not seen here: {data.url} is out of reach, so it was not checked and its grant is left out.")
+            self._note(
+                f"Not available here: {data.url} cannot be accessed, so it was not checked and its grant is left out."
+            )
             return Resolved(Input(name, url, stream), url, 0)
         if last := self._last_upload(name):
-            self._note(f"Not seen here: {data.url} is taken to be what the stack last ran with.")
+            self._note(f"Not available here: {data.url} is assumed to be what the stack last ran with.")
             return Resolved(Input(name, last, stream), last.rpartition("/")[2], 0)
-        self._note(f"Not seen here: {data.url} was not checked, and the run's id will differ with it.")
+        self._note(f"Not available here: {data.url} was not checked, and the run's id will differ with it.")
         return Resolved(Input(name, url, stream), url, 0)
 
     def _last_upload(self, name: str) -> str | None:
@@ -95,11 +97,11 @@ class Resolver:
 
     def _uploaded(self, name: str, data: Data, described: object, pieces: list[Piece]) -> Resolved:
         if not pieces:
-            raise ValueError("holds no files. Check the path.")
+            raise ValueError("contains no files. Check the path.")
         if len(pieces) > MOST_FILES:
             raise ValueError(f"holds over {MOST_FILES:,} files. Pack them into shards or archives.")
         if odd := next((each.name for each in pieces if not each.name.isprintable()), None):
-            raise ValueError(f"holds {odd!r}, which a bucket cannot name. Rename it.")
+            raise ValueError(f"holds {odd!r}, which is not a valid name in a bucket. Rename it.")
         identity = file_tree.digest(described)
         prefix = f"{DATA}{identity}/"
         source = Input(name, f"gs://{self.experiment.bucket}/{prefix.rstrip('/')}", data.mode == "stream")
@@ -122,7 +124,7 @@ class Resolver:
             bucket, folder = split_url(last)
             if assumed := missing_data.left_behind(top, files, self.connection.store(bucket).tree(folder)):
                 self._note(
-                    f"Not seen here: {len(assumed):,} file(s) of {data.url} are taken to be those of the last run."
+                    f"Not available here: {len(assumed):,} file(s) of {data.url} are assumed to match the last run."
                 )
                 sums |= assumed
         pieces = [Piece(file.name, file.size, sums.get(file.name), file.open) for file in files]
@@ -168,14 +170,14 @@ class Resolver:
         if other.local != self.experiment.local:
             rehearse = "Run both stacks with target: local, or give rehearsal.data a local sample."
             fix = rehearse if self.experiment.local else "Run that stack on gcp first."
-            raise ValueError(f"has target: {other.settings.target}, so its results are out of reach. {fix}")
+            raise ValueError(f"has target: {other.settings.target}, so its results cannot be read. {fix}")
         if self.connection is None:
             return Resolved(Input(name, data.url), data.url, 0)
         results = Results(self.connection.store(other.bucket))
         index = results.index(other.names.base).get()
         if index and len(index.runs) > 1:
             folder = f"gs://{other.bucket}/runs/RUN/model"
-            raise ValueError(f"is a sweep of {len(index.runs):,} runs. Name one's results, as {folder}.")
+            raise ValueError(f"is a sweep of {len(index.runs):,} runs. Name the results of one run, such as {folder}.")
         status = results.run(index.runs[0]).status.get() if index and index.runs else None
         if status is None or status.state != SUCCEEDED:
             state = f"is {status.state}" if status else "has not run"
@@ -202,7 +204,7 @@ class Resolver:
             kind = OutOfReach if error.status == 403 else ValueError
             raise kind(f"cannot be listed: {error}. Check the name and your access to it.") from None
         if not sizes:
-            raise ValueError("holds no objects. Check the path.")
+            raise ValueError("contains no objects. Check the path.")
         self._check_region(bucket, total)
         # A pull request's account may share nothing, but it sees the policies of the project's own buckets.
         permission = {"permissions": f"storage.buckets.{'get' if self.experiment.lenient else 'set'}IamPolicy"}
@@ -229,7 +231,7 @@ class Resolver:
         if location != region:
             rate = prices.egress_per_gb(location or "unknown", region)
             raise ValueError(
-                f"is in {location or 'a place that you may not look up'} but the machine is in {region}, so every read "
+                f"is in {location or 'an unknown location'} but the machine is in {region}, so every read "
                 f"is billed: about ${rate:.2f} a GB, or ${rate * total / 1e9:,.2f} each time a host reads its "
                 f"{format_size(total)}. Copy it to a bucket in {region}, change gcp:zone, or set allowEgress: true."
             )
