@@ -106,6 +106,7 @@ def test_nothing_passes_in_a_project_that_cannot_be_seen(empty):
     assert found.findings[1].fix == ["gcloud projects list"]
 
 
+@pytest.mark.slow
 def test_nothing_passes_without_credentials_and_a_broken_stack_file_still_gets_a_list(empty):
     empty.write(**REAL)
     empty.env["GOOGLE_APPLICATION_CREDENTIALS"] = str(empty.root / "missing.json")

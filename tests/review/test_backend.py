@@ -10,6 +10,7 @@ def name_backend(project, backend):
     project.file("Pulumi.yaml", pulumi_cli.PROJECT_FILE.format(name="lab") + f"backend: {backend}\n")
 
 
+@pytest.mark.slow
 def test_a_projects_backend_does_not_follow_the_shell_into_another_project(repository, tmp_path, monkeypatch):
     name_backend(repository, "{url: 'gs://team-state'}")
     monkeypatch.setenv("PULUMI_BACKEND_URL", pulumi_cli.environment(repository.root)["PULUMI_BACKEND_URL"])
@@ -20,6 +21,7 @@ def test_a_projects_backend_does_not_follow_the_shell_into_another_project(repos
     assert pulumi_cli.environment(repository.root)["PULUMI_BACKEND_URL"] == "s3://mine"
 
 
+@pytest.mark.slow
 def test_a_real_stack_that_a_new_backend_would_hide_is_pointed_out(repository, capsys):
     for stack, target in (("first", "gcp"), ("dev", "local")):
         repository.file(f".tpustack/state/.pulumi/stacks/lab/{stack}.json", f'{{"inputs": {{"target": "{target}"}}}}')

@@ -40,6 +40,7 @@ def test_where_conda_forge_has_no_build_pulumis_installer_is_run_once(tmp_path, 
 
 
 @pytest.mark.parametrize("lock", ["uv.lock", "poetry.lock"])
+@pytest.mark.slow
 def test_a_released_project_below_a_lock_file_is_told_to_use_our_python(tmp_path, capsys, lock):
     root = tmp_path / "experiments"
     root.mkdir()
