@@ -24,7 +24,7 @@ test:
 
 # No engine, no framework and no download. tests/conftest.py says which tests are slow.
 test-fast: .venv/tools
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not slow" tests --ignore tests/workloads
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not slow" -p tests.support.fast_tier tests --ignore tests/workloads
 
 # Side by side: the product's tests often wait for a tick, and the workloads' can use that time.
 test-product: .venv/tools

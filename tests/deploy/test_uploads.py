@@ -1,6 +1,7 @@
 """Refusals of an upload, which Google's client raises differently for small files and for large ones."""
 
 import functools
+import gc
 import io
 
 import pytest
@@ -31,3 +32,6 @@ def test_a_refused_upload_is_explained_and_a_second_copy_is_no_error(project, si
         project.conditions(outages=[{"pattern": "POST /upload", "status": status}])
         with pytest.raises(ApiError, match=f"refused could not be uploaded.*{status}"):
             send("refused")
+    project.conditions(outages=[])
+    gc.collect()  # a writer that was left open would now upload its buffer
+    assert project.cloud.store("results").stat("refused") is None

@@ -5,6 +5,7 @@ from tpustack.supervisor import backstop, decide, fleet, limits, verdict
 
 
 @pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.slow
 def test_the_promises_hold_in_random_histories(first):
     for seed in range(first, first + 100):
         try:

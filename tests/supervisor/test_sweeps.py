@@ -15,6 +15,7 @@ from tpustack.supervisor import decide, dispatch, limits, publish
 QUOTA = {"code": 8, "message": "Quota limit 'TPUV4PodPerProjectPerZoneForTPUAPI' has been exceeded."}
 
 
+@pytest.mark.slow
 def test_the_promises_hold_in_random_sweeps():
     for seed in range(40):
         try:

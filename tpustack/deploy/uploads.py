@@ -84,6 +84,7 @@ def _send(bucket: "storage.Bucket", piece: Piece, progress: Progress) -> None:
                 while block := source.read(CHUNK):
                     target.write(block)
                     progress(len(block))
+                target.close()  # inside the block, a failure cancels the upload, or garbage collection would retry it
     except (GoogleAPICallError, InvalidResponse) as error:  # from an upload in one request, and from one in chunks
         status = error.response.status_code
         message = error_message(error.response.content, error.response.reason)
