@@ -20,6 +20,7 @@ from tpustack.deploy.preflight import run_preflight
 from tpustack.deploy.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import Launch, prepare
 from tpustack.deploy.uploads import record_requests, upload
+from tpustack.formatting import plain_line
 from tpustack.record import buckets, codec
 from tpustack.record.plan import INSTANCE
 from tpustack.spec import experiment as spec
@@ -59,6 +60,8 @@ class Experiment(pulumi.ComponentResource):
             problems = [*refused.problems, *problems]
         if problems:
             raise Problems(stack.file.path.name, problems)
+        for warning in launch.warnings if launch else ():
+            pulumi.log.warn(plain_line(warning))
         return launch
 
     def _after(self, *earlier: pulumi.Resource) -> pulumi.ResourceOptions:

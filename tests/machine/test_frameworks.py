@@ -1,47 +1,92 @@
-"""What an accelerator that cannot be rehearsed is given."""
+"""What a job is given for its framework, seen from the programs that use it."""
 
+import os
+import subprocess
 import sys
 
 import pytest
 
-from tpustack.agent import frameworks
+from tpustack.agent import frameworks, install
+from tpustack.record.environment import TORCH_TPU, Environment
 from tpustack.record.plan import Job
 from tpustack.rehearsal import hosts
 from tpustack.rehearsal.machines import Machine
 
-
-def tensorflow(version, **rest):
-    return Job("true", None, "tpu", 8, framework="tensorflow", framework_version=version, **rest)
-
-
-def test_an_old_tensorflow_is_the_runtimes_own(tmp_path):
-    job = tensorflow("2.10.0")
-    recipe, variables = frameworks.recipe(job, "tpu"), frameworks.variables(job, "tpu", 1, "node", tmp_path)
-    assert (recipe.python, recipe.system_packages, recipe.arguments) == (sys.executable, True, [])
-    assert "tensorflow" in recipe.excluded
-    assert variables["TPU_NAME"] == "local"
-    assert not {"NEXT_PLUGGABLE_DEVICE_USE_C_API", "TF_USE_LEGACY_KERAS", "TPU_LOAD_LIBRARY"} & set(variables)
+# Stand-ins that answer as the frameworks do, for a host with the given devices.
+JAX = "import types\ndef local_devices(): return [types.SimpleNamespace(platform={platform!r})] * {count}"
+TORCH = """
+class Tensor:
+    def sum(self): return self
+    def item(self): return 1.0
+def ones(size, device):
+    if not {driver_works}: raise RuntimeError("TPU initialization failed")
+    return Tensor()
+"""
 
 
-def test_a_new_tensorflow_gets_its_wheel_and_its_own_libtpu(tmp_path):
+def passes_device_check(job, folder, modules, hosts=1):
+    for name, source in modules.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(source)
+    program = frameworks.device_check(job, "tpu", hosts)
+    return subprocess.run([sys.executable, "-S", "-c", program], cwd=folder, capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(("platform", "count", "passes"), [("tpu", 4, True), ("tpu", 3, False), ("cpu", 4, False)])
+def test_jax_must_see_every_chip_of_its_host(tmp_path, platform, count, passes):
+    job, modules = Job("true", None, "tpu", 16, framework="jax"), {"jax.py": JAX.format(platform=platform, count=count)}
+    assert passes_device_check(job, tmp_path, modules, hosts=4) == passes
+
+
+@pytest.mark.parametrize(
+    ("device", "driver_works", "passes"), [("TPU", True, True), ("TPU", False, False), ("CPU", True, False)]
+)
+def test_torch_xla_must_compute_on_the_tpu(tmp_path, device, driver_works, passes):
+    modules = {
+        "torch.py": TORCH.format(driver_works=driver_works),
+        "torch_xla/__init__.py": "",
+        "torch_xla/runtime.py": f"def device_type(): return {device!r}",
+    }
+    assert passes_device_check(Job("true", None, "tpu", 1, framework="torch"), tmp_path, modules) == passes
+
+
+@pytest.mark.parametrize("driver_works", [True, False])
+def test_torch_tpu_is_checked_without_torch_xla(tmp_path, driver_works):
+    job = Job("true", None, "tpu", 1, framework="torch", environment=Environment(torch_backend=TORCH_TPU))
+    modules = {"torch.py": TORCH.format(driver_works=driver_works), "torch_tpu.py": ""}
+    assert passes_device_check(job, tmp_path, modules) == driver_works
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc's loader")
+def test_an_extension_of_torch_xla_finds_the_libpython_of_a_python_outside_the_loaders_path(tmp_path):
+    """The extension is linked as `_XLAC` is: it needs libpython, and has a RUNPATH of its own."""
+    python, packages = tmp_path / "python", tmp_path / "venv/lib/python3.99/site-packages"
+    for folder in (python / "bin", python / "lib", tmp_path / "venv/bin", packages / "torch_xla"):
+        folder.mkdir(parents=True)
+    (python / "bin/python3.99").touch()
+    (tmp_path / "venv/bin/python").symlink_to(python / "bin/python3.99")
+
+    def link(output, source, *flags):
+        command = ["cc", "-shared", "-fPIC", "-o", output, "-x", "c", "-", "-x", "none", *flags]
+        subprocess.run(command, input=source, text=True, check=True)
+
+    library, extension = python / "lib/libpython3.99.so.1.0", packages / "_XLAC.so"
+    link(library, "int answer(void) { return 1; }", f"-Wl,-soname,{library.name}")
+    runpath = "-Wl,--enable-new-dtags,-rpath,$ORIGIN/torch_xla/lib"
+    link(extension, "int answer(void); int ask(void) { return answer(); }", library, runpath)
+    load = [sys.executable, "-c", f"import ctypes; ctypes.CDLL({os.fspath(extension)!r})"]
+    assert library.name in subprocess.run(load, capture_output=True, text=True).stderr
+    install.link_libpython(tmp_path / "venv")
+    subprocess.run(load, check=True)
+
+
+def test_tensorflow_loads_the_libtpu_of_its_own_environment(tmp_path):
     library = tmp_path / "lib/python3.11/site-packages/libtpu/libtpu.so"
     library.parent.mkdir(parents=True)
     library.touch()
-    own, built_in = tensorflow("2.17.1"), tensorflow("2.17.1", locks=["lock.txt"])
-    assert {"tensorflow-tpu==2.17.1", "--find-links", "tf-keras==2.17.*"} <= set(
-        frameworks.recipe(own, "tpu").arguments
-    )
-    variables = frameworks.variables(own, "tpu", 1, "node", tmp_path)
-    assert variables["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] == str(library)
-    assert (variables["NEXT_PLUGGABLE_DEVICE_USE_C_API"], variables["TF_USE_LEGACY_KERAS"]) == ("true", "1")
-    assert "TF_USE_LEGACY_KERAS" not in frameworks.variables(built_in, "tpu", 1, "node", tmp_path)
-
-
-def test_a_tensorflow_pod_has_one_client_that_loads_no_libtpu(tmp_path):
-    job = tensorflow("2.17.1")
-    variables = frameworks.variables(job, "tpu", 4, "node", tmp_path)
-    assert frameworks.runs_on_first_host_only(job, 4)
-    assert (variables["TPU_NAME"], variables["TPU_LOAD_LIBRARY"]) == ("node", "0")
+    job = Job("true", None, "tpu", 8, framework="tensorflow", framework_version="2.17.1")
+    assert frameworks.variables(job, "tpu", 1, "node", tmp_path)["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] == str(library)
+    assert "TF_PLUGGABLE_DEVICE_LIBRARY_PATH" not in frameworks.variables(job, "tpu", 4, "node", tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["tpu", "gpu"])

@@ -12,6 +12,8 @@ from tpustack.cloud.api import Api, ApiError
 from tpustack.record.buckets import RunFolder
 from tpustack.record.plan import Request
 
+USER = "tpustack"
+
 
 def device_kind(request: Request) -> str:
     return os.environ.get("TPUSTACK_DEVICE_KIND") or request.job.device_kind
@@ -25,6 +27,10 @@ def variables(request: Request, attempt: int, run: RunFolder, host: Host) -> dic
     return {
         **os.environ,
         "HOME": str(home()),
+        "USER": USER,
+        "LOGNAME": USER,
+        "SHELL": "/bin/bash",
+        "PATH": f"{home() / '.local/bin'}:{os.environ.get('PATH', os.defpath)}",
         "LANG": os.environ.get("LANG") or "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
         "DATA_DIR": str(host.data),

@@ -11,12 +11,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tpustack.agent import frameworks
+from tpustack.agent import frameworks, install
+from tpustack.agent.frameworks import Recipe
 from tpustack.agent.host import home
 from tpustack.agent.shell import Shell
+from tpustack.record.environment import Environment
 from tpustack.record.plan import Job
 
 UV = "0.13.15"
+# With one of these variables, uv has been told where to get a Python.
+_PYTHON_CHOICES = {"UV_PYTHON_INSTALL_DIR", "UV_PYTHON_PREFERENCE", "UV_PYTHON_DOWNLOADS", "UV_NO_MANAGED_PYTHON"}
 # unattended-upgrades often holds the lock just after boot
 APT = ["sudo", "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-y", "-o", "DPkg::Lock::Timeout=900"]
 
@@ -40,38 +44,67 @@ def find_uv(shell: Shell) -> str:
     return str(target / "bin" / "uv")
 
 
-def own_requirements(work: Path) -> list[str]:
-    found = ["-r", "requirements.txt"] if (work / "requirements.txt").is_file() else []
+def wanted(job: Job, work: Path) -> Environment:
+    """A run that the first release deployed has no record of its environment, so it follows that release's rules."""
+    if job.environment:
+        return job.environment
+    arguments = ["-r", "requirements.txt"] if (work / "requirements.txt").is_file() else []
     project = work / "pyproject.toml"
     tables = re.findall(r"^\[([\w-]+)\]", project.read_text("utf-8-sig", "replace"), re.M) if project.is_file() else []
     if "build-system" in tables:
-        return [*found, "-e", "."]
-    return [*found, "-r", "pyproject.toml"] if "project" in tables else found
+        arguments += ["-e", "."]
+    elif "project" in tables:
+        arguments += ["-r", "pyproject.toml"]
+    return Environment(arguments=arguments, requirements=["pip"])
 
 
 def build(shell: Shell, job: Job, kind: str) -> Path:
-    """Everything is resolved in one step, so that the user's pins and the accelerator's libraries agree."""
-    uv, recipe, own = find_uv(shell), frameworks.recipe(job, kind), own_requirements(shell.cwd)
-    arguments = ["pip", *recipe.arguments, *job.packages, *(part for lock in job.locks for part in ("-r", lock)), *own]
-    target = home() / "venv"
-    if job.locks and not (own or job.setup):  # nothing will change it, so a later job can use it too
-        wanted = repr((recipe, arguments, [(shell.cwd / lock).read_bytes() for lock in job.locks]))
-        cache = Path(os.environ.get("TPUSTACK_CACHE") or home() / ".cache")
-        target = cache / "environments" / hashlib.sha256(wanted.encode()).hexdigest()[:16]
+    """Creates the environment, and activates it in `shell`."""
+    for name in (".bashrc", ".profile"):  # installers append to them, and scripts source them
+        (home() / name).touch()
+    uv, project = find_uv(shell), wanted(job, shell.cwd)
+    recipe = frameworks.recipe(job, kind, frameworks.is_like_a_machine())
+    target = _folder(job, recipe, project, shell.cwd)
     target.parent.mkdir(parents=True, exist_ok=True)
     python, complete = target / "bin" / "python", target / "complete"
     with target.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (complete.exists() and python.exists()):
             shutil.rmtree(target, ignore_errors=True)
-            system = ["--system-site-packages"] if recipe.system_packages else []
-            create = [uv, "venv", "-q", "--no-project", "--python", recipe.python, *system, str(target)]
-            shell.require(f"getting Python {recipe.python}", create)
-            excludes = target / "excludes.txt"
-            excludes.write_text("\n".join(recipe.excluded))
-            if recipe.excluded:
-                arguments += ["--excludes", excludes.as_uri()]  # as a URL: uv splits this option's value at spaces
-            shell.require("installing the requirements", [uv, "pip", "install", "--python", str(python), *arguments])
+            if (project.git_tag or project.commits) and not shutil.which("git", path=shell.env["PATH"]):
+                install_apt(shell, ["git"])
+            _create(shell, uv, job, recipe, target)
+            for step in install.steps(uv, job, recipe, project, target, shell.cwd):
+                _take(shell, step)
+            install.link_libpython(target)
             complete.touch()
     shell.env.update(VIRTUAL_ENV=str(target), PATH=f"{python.parent}:{Path(uv).parent}:{shell.env['PATH']}")
+    if project.uv_project:  # `uv run` would build a second environment, without the accelerator's packages
+        shell.env.update(UV_PROJECT_ENVIRONMENT=str(target), UV_NO_SYNC="1")
     return target
+
+
+def _folder(job: Job, recipe: Recipe, project: Environment, work: Path) -> Path:
+    """An environment that nothing will change is kept where a later job can use it too."""
+    if not job.locks or project.arguments or project.editable or job.setup:
+        return home() / "venv"
+    locks = [(work / lock).read_bytes() for lock in job.locks]
+    described = repr((recipe, job.packages, project.requirements, sorted(project.versions.items()), locks))
+    cache = Path(os.environ.get("TPUSTACK_CACHE") or home() / ".cache")
+    return cache / "environments" / hashlib.sha256(described.encode()).hexdigest()[:16]
+
+
+def _create(shell: Shell, uv: str, job: Job, recipe: Recipe, target: Path) -> None:
+    command = [uv, "venv", "-q", "--no-project", "--python", recipe.python, str(target)]
+    if recipe.system_packages:
+        command.append("--system-site-packages")
+    elif job.environment and not _PYTHON_CHOICES.intersection(shell.env):
+        command.append("--managed-python")  # Ubuntu 22.04's own python3.11 is a release candidate
+    shell.require(f"getting Python {recipe.python}", command)
+
+
+def _take(shell: Shell, step: install.Step) -> None:
+    if not step.if_failed:
+        shell.require(step.what, step.command)
+    elif shell.run(step.command):
+        shell.log.say(f"{step.what} failed. {step.if_failed}")

@@ -6,15 +6,22 @@ The TensorFlow variables are those of Google's own TPU tests (GoogleCloudPlatfor
 from __future__ import annotations
 
 import platform
+import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tpustack.record.environment import TORCH_TPU, Environment
 from tpustack.record.plan import Job
 
 TENSORFLOW = "2.19.1"
 TORCH = "2.9.0"  # the newest release with a PyTorch/XLA
-LIBTPU_FOR_TENSORFLOW = "https://storage.googleapis.com/libtpu-tf-releases/index.html"
+PYTHON = "3.11"
+LIBTPU = ["libtpu", "libtpu-nightly"]
+# Old releases of each framework require a libtpu that is not on the package index.
+LIBTPU_FOR_JAX = ["https://storage.googleapis.com/jax-releases/libtpu_releases.html"]
+LIBTPU_FOR_TENSORFLOW = ["https://storage.googleapis.com/libtpu-tf-releases/index.html"]
+LIBTPU_FOR_TORCH = [f"https://storage.googleapis.com/libtpu-{page}/index.html" for page in ("releases", "wheels")]
 
 _COUNT_DEVICES = {
     "jax": "import jax; found = sum(device.platform == kind for device in jax.local_devices())",
@@ -28,59 +35,107 @@ found = len(tf.config.list_logical_devices(kind.upper()))
 """,
     "torch": """
 import torch
-if kind == "tpu":
-    from torch_xla._internal import tpu
-    found = tpu.num_available_chips()
-else:
-    found = torch.cuda.device_count() if kind == "gpu" else 1
+found = torch.cuda.device_count() if kind == "gpu" else 1
+""",
+    # These two compute on the device, as a list of chips says nothing about the driver.
+    "torch-xla": """
+import torch, torch_xla, torch_xla.runtime
+one = torch.ones(1, device="xla").sum().item()
+found = int(one == 1 and torch_xla.runtime.device_type() == kind.upper())
+""",
+    "torch-tpu": """
+import torch, torch_tpu
+found = int(torch.ones(1, device="tpu").sum().item())
 """,
 }
 
 
 @dataclass
 class Recipe:
-    python: str = "3.11"
+    python: str = PYTHON
     system_packages: bool = False
-    arguments: list[str] = field(default_factory=list)  # for `uv pip install`
+    requirements: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
     excluded: list[str] = field(default_factory=list)  # packages that would overwrite the accelerator's build
+    pages: list[str] = field(default_factory=list)  # where to look for libtpu, besides the index
 
 
-def _release(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")[:2]))
+def release(version: str, parts: int = 2) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:parts]))
 
 
-def recipe(job: Job, kind: str) -> Recipe:
+def is_like_a_machine() -> bool:
+    """Whether this computer can install the packages that were built for a machine."""
+    return (sys.platform, platform.machine()) == ("linux", "x86_64")
+
+
+def recipe(job: Job, kind: str, linux: bool = True) -> Recipe:
+    """`kind` is the device that is really there. `linux` is false on a computer that is not like a machine."""
     if job.framework == "tensorflow":
-        found = _tensorflow(job, kind)
-    elif job.framework == "jax":  # no version: the lock's, or the user's, decides, and libtpu follows it
-        found = Recipe(arguments=[{"tpu": "jax[tpu]", "gpu": "jax[cuda12]", "cpu": "jax"}[kind]])
+        found = _tensorflow(job, kind, linux)
+    elif job.framework == "jax":
+        found = _jax(job, kind)
     elif job.framework == "torch":
-        xla = [f"torch_xla[tpu]=={TORCH}", f"torch=={TORCH}"] if kind == "tpu" else ["torch"]
-        found = Recipe(arguments=[*xla, "numpy"])
+        found = _torch(job, kind, linux)
     else:
         found = Recipe()
     found.python = job.python or found.python
+    if kind != "tpu":
+        found.excluded += LIBTPU
     return found
 
 
-def _tensorflow(job: Job, kind: str) -> Recipe:
-    version = job.framework_version or TENSORFLOW
-    release, plain = _release(version), ["tensorflow", "tensorflow-cpu"]
-    if kind == "tpu" and release < (2, 16):  # no wheel was published: the TPU build is in the image's own Python
-        return Recipe(sys.executable, system_packages=True, excluded=plain)
-    found = Recipe("3.11" if release >= (2, 12) else "3.10")
+def _jax(job: Job, kind: str) -> Recipe:
+    """It names no version: the lock's, or the user's, decides, and libtpu follows it."""
+    found = Recipe(requirements=[{"tpu": "jax[tpu]", "gpu": "jax[cuda12]", "cpu": "jax"}[kind]])
+    version = job.environment.versions.get("jax") if job.environment else None
+    may_be_old = release(version, 3) < (0, 5, 1) if version else not job.locks
+    if kind == "tpu" and may_be_old:
+        found.pages = LIBTPU_FOR_JAX
+    return found
+
+
+def _torch(job: Job, kind: str, linux: bool) -> Recipe:
+    backend = _torch_backend(job, kind, linux)
+    if backend is None:
+        return Recipe(requirements=["torch", "numpy"])
+    if backend == TORCH_TPU:
+        return Recipe(requirements=["torch", "numpy", TORCH_TPU])
+    version = f"{job.framework_version}.*" if job.framework_version else TORCH
+    extra = "[tpu]" if kind == "tpu" else ""
+    found = Recipe(requirements=[f"torch_xla{extra}=={version}", f"torch=={version}", "numpy"])
+    if kind == "tpu" and release(version) < (2, 7):
+        found.pages = LIBTPU_FOR_TORCH
+    return found
+
+
+def _torch_backend(job: Job, kind: str, linux: bool) -> str | None:
+    """PyTorch/XLA also runs on a CPU, so a script that is written for it can be tried there."""
+    backend = (job.environment or Environment()).torch_backend
     if kind == "tpu":
-        found.arguments, found.excluded = [f"tensorflow-tpu=={version}"], plain
-        if release < (2, 19):  # their libtpu is not on the package index
-            found.arguments += ["--find-links", LIBTPU_FOR_TENSORFLOW]
-    elif kind == "cpu" and (sys.platform, platform.machine()) == ("linux", "x86_64"):
-        found.arguments, found.excluded = [f"tensorflow-cpu=={version}"], ["tensorflow"]
+        return backend
+    can_stand_in = job.environment and job.device_kind == "tpu" and linux and backend != TORCH_TPU
+    return backend if can_stand_in else None
+
+
+def _tensorflow(job: Job, kind: str, linux: bool) -> Recipe:
+    version = job.framework_version or TENSORFLOW
+    minor, plain = release(version), ["tensorflow", "tensorflow-cpu"]
+    if kind == "tpu" and minor < (2, 16):  # no wheel was published: the TPU build is in the image's own Python
+        return Recipe(sys.executable, system_packages=True, constraints=["numpy<2"], excluded=plain)
+    found = Recipe(PYTHON if minor >= (2, 12) else "3.10")
+    if kind == "tpu":
+        found.requirements, found.excluded = [f"tensorflow-tpu=={version}"], plain
+        if minor < (2, 19):
+            found.pages = LIBTPU_FOR_TENSORFLOW
+    elif kind == "cpu" and linux:
+        found.requirements, found.excluded = [f"tensorflow-cpu=={version}"], ["tensorflow"]
     else:
-        found.arguments = [f"tensorflow{'[and-cuda]' if kind == 'gpu' else ''}=={version}"]
-    if release < (2, 16):
-        found.arguments.append("numpy<2")
+        found.requirements = [f"tensorflow{'[and-cuda]' if kind == 'gpu' else ''}=={version}"]
+    if minor < (2, 16):
+        found.requirements.append("numpy<2")
     elif not job.locks:
-        found.arguments.append("tf-keras=={}.{}.*".format(*release))
+        found.requirements.append("tf-keras=={}.{}.*".format(*minor))
     return found
 
 
@@ -102,13 +157,13 @@ def variables(job: Job, kind: str, hosts: int, node: str, environment: Path) -> 
         found["JAX_NUM_CPU_DEVICES"] = str(job.device_count // hosts)
     if job.framework != "tensorflow":
         return found
-    release = _release(job.framework_version or TENSORFLOW)
-    if release >= (2, 16) and not job.locks:
+    minor = release(job.framework_version or TENSORFLOW)
+    if minor >= (2, 16) and not job.locks:
         found["TF_USE_LEGACY_KERAS"] = "1"  # Keras 3's fit() miscounts gradients under tf.distribute
     if hosts > 1:
         return {**found, "TPU_LOAD_LIBRARY": "0"}
     found["TPU_NAME"] = "local"
-    if kind == "tpu" and release >= (2, 15):
+    if kind == "tpu" and minor >= (2, 15):
         library = next(environment.glob("lib/*/site-packages/libtpu/libtpu.so"), "/lib/libtpu.so")
         found.update(NEXT_PLUGGABLE_DEVICE_USE_C_API="true", TF_PLUGGABLE_DEVICE_LIBRARY_PATH=str(library))
     return found
@@ -120,7 +175,8 @@ def device_check(job: Job, kind: str, hosts: int) -> str | None:
         return None
     # Only JAX's count of chips is the same on every generation; for the others, any is the proof of a working driver.
     least = job.device_count // hosts if kind == "gpu" or (job.framework, kind) == ("jax", "tpu") else 1
+    backend = _torch_backend(job, kind, is_like_a_machine()) if job.framework == "torch" else None
     return (
-        f"import os, sys\nkind = {kind!r}\n{_COUNT_DEVICES[job.framework]}\n"
+        f"import os, sys\nkind = {kind!r}\n{_COUNT_DEVICES[backend or job.framework]}\n"
         f"print('{job.framework} sees', found, kind.upper(), 'device(s) on this host')\nsys.exit(found < {least})"
     )

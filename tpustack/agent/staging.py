@@ -30,10 +30,12 @@ class Download(NamedTuple):
 
 
 def unpack(archive: IO[bytes], folder: Path) -> None:
-    """Extract the plain files of a gzipped tar stream."""
+    """Extract the plain files and folders of a gzipped tar stream."""
     with tarfile.open(fileobj=archive, mode="r|gz") as tar:
         for member in tar:
-            if content := member.isfile() and tar.extractfile(member):
+            if member.isdir():
+                transfer.inside(folder, member.name).mkdir(parents=True, exist_ok=True)
+            elif content := member.isfile() and tar.extractfile(member):
                 target = transfer.inside(folder, member.name)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as file:

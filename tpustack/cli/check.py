@@ -7,7 +7,10 @@ import typer
 from tpustack.cli.common import BAD_INPUT, FileArgument, JsonOption, StackOption, say, stack_or_example
 from tpustack.compiler.report import sections
 from tpustack.compiler.stack import UTILISATION, Outcome, compile_stack
+from tpustack.deploy.code_listing import Listing
 from tpustack.deploy.requests import Launch, prepare
+from tpustack.formatting import plain_line
+from tpustack.record.plan import Job
 from tpustack.spec import summary
 from tpustack.spec.loading import load
 from tpustack.spec.parsing.stackfile import stack_names
@@ -15,6 +18,7 @@ from tpustack.spec.problems import BadInput, Problems
 from tpustack.spec.warnings import stack_warnings
 from tpustack.workspace.progress import format_size
 
+_MAIN_PACKAGES = ("jax", "torch", "torch-xla", "torch-tpu", "tensorflow", "tensorflow-tpu", "libtpu")
 CompileOption = Annotated[
     bool, typer.Option("--compile", help="Also compile the training step for the stack's TPU: memory, time and cost.")
 ]
@@ -34,9 +38,12 @@ def check(
     stack: StackOption = None,
     compiles: CompileOption = False,
     utilisation: UtilisationOption = None,
+    files: Annotated[
+        bool, typer.Option("--files", help="List what is uploaded, and what is left out and why.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Check a stack's settings, code and data, and show its cost. Needs no credentials and no state."""
+    """Check a stack's settings, code, packages and data, and show its cost. Needs no credentials and no state."""
     if utilisation is not None and not compiles:
         raise BadInput("--utilisation has no effect without --compile. Add that.")
     if utilisation is not None and not 1 <= utilisation <= 100:
@@ -49,13 +56,18 @@ def check(
             raise
         print(json.dumps({"ok": False, "problems": [vars(problem) for problem in refused.problems]}, indent=2))
         raise typer.Exit(BAD_INPUT) from None
-    outcome = compile_stack(experiment, utilisation or UTILISATION, say) if compiles else Outcome()
+    outcome = compile_stack(experiment, launch, utilisation or UTILISATION, say) if compiles else Outcome()
     lines, warnings = dict(summary.lines(experiment)), [*stack_warnings(experiment), *outcome.warnings]
+    warnings += launch.warnings if launch else []
     lines |= _uploads(launch) if launch else {}
     if as_json:
         shown: dict[str, Any] = {"ok": not outcome.problems, "problems": [vars(each) for each in outcome.problems]}
         shown |= {"warnings": warnings, "hourlyCost": experiment.hourly_cost}
         shown |= {"worstCaseCost": experiment.worst_case_cost, "summary": lines}
+        shown["environment"] = _environment(launch.requests[0].job) if launch else None
+        if files:
+            shown["files"] = [file.name for file in launch.code.listing.files] if launch else []
+            shown["leftOut"] = dict(sorted(launch.code.listing.left_out.items())) if launch else {}
         if compiles:
             shown["compiled"] = [report.as_json() for report in outcome.reports]
         print(json.dumps(shown, indent=2))
@@ -66,6 +78,8 @@ def check(
     others = [each for each in stack_names(experiment.file.root) if each != experiment.file.stack]
     if others and not (file or stack):
         say(f"That is the selected stack. To check another, name it: {', '.join(others[:10])}.")
+    if files and launch:
+        _show_files(launch.code.listing)
     for section in sections(outcome.reports):
         _show(*section)
     if outcome.problems:
@@ -73,12 +87,10 @@ def check(
 
 
 def _uploads(launch: Launch) -> dict[str, str]:
-    found, job = {}, launch.requests[0].job
+    found, files = {}, launch.code.listing.files
     if launch.code.own:
-        files = [file for file in launch.code.files if not (job.locks and file.name.startswith("workloads/"))]
-        listed = [file.name for file in files if file.name in ("requirements.txt", "pyproject.toml")]
-        installs = " and ".join(filter(None, [job.framework, *listed, job.setup and "setup"])) or "no packages"
-        found["code"] = f"{len(files):,} file(s), {format_size(sum(file.size for file in files))}; installs {installs}"
+        found["code"] = f"{len(files):,} file(s), {format_size(sum(file.size for file in files))}"
+    found["installs"] = _installs(launch.requests[0].job)
     if pieces := [piece for each in launch.inputs for piece in each.pieces]:
         found["data"] = (
             f"{len(pieces):,} file(s) from this computer, {format_size(sum(piece.size for piece in pieces))}"
@@ -86,5 +98,30 @@ def _uploads(launch: Launch) -> dict[str, str]:
     return found
 
 
+def _environment(job: Job) -> dict[str, Any]:
+    """`packages` is empty if they were not checked. A package from git has its commit as its version."""
+    packages = {}
+    if job.environment and job.environment.resolved:
+        commits = {name: line.rpartition("@")[2].partition("#")[0] for name, line in job.environment.commits.items()}
+        packages = dict(sorted((job.environment.versions | commits).items()))
+    return {"python": job.python, "framework": job.framework, "packages": packages}
+
+
+def _installs(job: Job) -> str:
+    packages = _environment(job)["packages"]
+    parts = [f"Python {job.python}" if job.python else "the image's Python"]
+    parts += [f"{name} {packages[name]}" for name in _MAIN_PACKAGES if name in packages] or [job.framework or ""]
+    parts += [f"{len(packages)} package(s) in all" if packages else "", "then `setup`" if job.setup else ""]
+    return ", ".join(filter(None, parts))
+
+
+def _show_files(listing: Listing) -> None:
+    uploaded = [f"{file.name} ({format_size(file.size)})" for file in listing.files]
+    uploaded += (f"{name}/ (empty)" for name in listing.empty_folders)
+    left_out = [f"{name}: {why}" for name, why in sorted(listing.left_out.items())]
+    for heading, lines in (("Uploaded:", uploaded), ("Left out:", left_out)):
+        print(heading, *(f"  {plain_line(line)}" for line in lines or ["nothing"]), sep="\n")
+
+
 def _show(heading: str, lines: Iterable[tuple[str, str]]) -> None:
-    print(heading, *(f"  {label:<8} {line}" for label, line in lines), sep="\n", flush=True)
+    print(heading, *(f"  {label:<8} {plain_line(line)}" for label, line in lines), sep="\n", flush=True)

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tpustack.compiler import environment
@@ -55,12 +55,12 @@ class Measure:
     donated: int | None = None
 
 
-def obstacle(run: RunSpec, code: Code) -> str | None:
+def obstacle(run: RunSpec, job: Job, code: Code) -> str | None:
     """Why this run cannot be compiled."""
     workload, names = run.settings.workload, {file.name for file in code.files}
     if run.accelerator.kind != TPU:
         return f"{run.accelerator.name} is not a TPU"
-    if (framework := run.framework or code.framework() or "jax") != "jax":
+    if (framework := job.framework or "jax") != "jax":
         return f"the job runs on {framework}, and only JAX can be compiled without a TPU"
     if workload and f"workloads/{workload}/compile.py" not in names:
         return f"{workload} has no training step"
@@ -70,8 +70,9 @@ def obstacle(run: RunSpec, code: Code) -> str | None:
 
 
 class Case(contextlib.AbstractContextManager["Case"]):
-    def __init__(self, run: RunSpec, code: Code, inputs: dict[str, Path], say: Say) -> None:
+    def __init__(self, run: RunSpec, job: Job, code: Code, inputs: dict[str, Path], say: Say) -> None:
         self.run, self.code, self.say = run, code, say
+        self.job = replace(job, framework="jax")
         self.inputs = {name: path.resolve() for name, path in inputs.items() if path.exists()}
         self.cached = True
         self._held = contextlib.ExitStack()
@@ -86,7 +87,8 @@ class Case(contextlib.AbstractContextManager["Case"]):
             name: [(file.name, file.size, file.status.st_mtime_ns) for file in file_tree.walk(path)]
             for name, path in self.inputs.items()
         }
-        job = [self.code.name, settings.workload, settings.params, settings.env, settings.python, data]
+        job: list[object] = [self.code.name, settings.workload, settings.params, settings.env, self.job.python, data]
+        job.append(self.job.environment and self.job.environment.versions)
         return file_tree.digest([job, chips.topology(self.run.accelerator), PROBE.read_text()])
 
     def measure(self, batch_size: int | None = None) -> Measure | None:
@@ -123,9 +125,7 @@ class Case(contextlib.AbstractContextManager["Case"]):
         scratch = Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="tpustack-compile-")))
         for name in ("work", "data", "model", "home", "logs"):
             (scratch / name).mkdir()
-        for file in self.code.files:
-            (scratch / "work" / file.name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(file.path, scratch / "work" / file.name)
+        self.code.copy(scratch / "work")
         for name, path in self.inputs.items():
             for file in file_tree.walk(path):
                 (link := scratch / "data" / name / file.name).parent.mkdir(parents=True, exist_ok=True)
@@ -134,10 +134,7 @@ class Case(contextlib.AbstractContextManager["Case"]):
 
     @functools.cached_property
     def _python(self) -> Path:
-        settings = self.run.settings
-        locks = [environment.LOCK] if settings.workload else []
-        job = Job("", None, TPU, self.run.accelerator.devices, python=settings.python, framework="jax", locks=locks)
-        return environment.install(job, self._scratch / "work", self._held, self.say)
+        return environment.install(self.job, self._scratch / "work", self._held, self.say)
 
     def _variables(self) -> dict[str, str]:
         """None of this shell's, which may hold secrets, and none of the stack's `secrets`."""

@@ -2,28 +2,28 @@
 
 import fcntl
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import uv
 
 from tpustack.agent import frameworks
-from tpustack.agent.environment import own_requirements
+from tpustack.agent.install import steps
 from tpustack.compiler.process import require
 from tpustack.deploy import file_tree
 from tpustack.record.plan import Job
+from tpustack.spec.problems import BadInput
 from tpustack.workspace import folders
 from tpustack.workspace.progress import Say
-
-LOCK = "workloads/requirements/jax.txt"
 
 
 def install(job: Job, work: Path, held: ExitStack, say: Say) -> Path:
     """Gives its Python. A user's requirements may point into `work`, so those are renewed each time, and `held`."""
-    recipe, own = frameworks.recipe(job, "tpu"), own_requirements(work)
-    arguments = [*recipe.arguments, *(part for lock in job.locks for part in ("-r", lock)), *own]
-    lists = [work / name for name in (*job.locks, "requirements.txt", "pyproject.toml")]
-    key = file_tree.digest([recipe.python, arguments, [path.read_bytes().hex() for path in lists if path.is_file()]])
+    assert job.environment
+    recipe, project = frameworks.recipe(job, "tpu"), replace(job.environment, tools=[])
+    own = bool(project.arguments or project.editable)
+    key = file_tree.digest([recipe.python, job.locks, project.arguments, project.requirements, project.versions])
     target = folders.cache() / "compile" / "environments" / key[:16]
     target.parent.mkdir(parents=True, exist_ok=True)
     python, complete, tool = target / "bin" / "python", target / "complete", uv.find_uv_bin()
@@ -39,8 +39,9 @@ def install(job: Job, work: Path, held: ExitStack, say: Say) -> Path:
         create = [tool, "venv", "-q", "--no-project", "--python", recipe.python, str(target)]
         require(f"Getting Python {recipe.python}", create, work, None, say)
     if is_new or own:
-        command = [tool, "pip", "install", "-q", "--python", str(python), *arguments]
-        require("Installing the requirements", command, work, None, say)
+        for step in steps(tool, job, recipe, project, target, work):
+            with suppress(BadInput) if step.if_failed else nullcontext():
+                require(step.what.capitalize(), step.command, work, None, say)
         complete.touch()
     if not own:
         lock.close()

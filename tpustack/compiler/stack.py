@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from tpustack.compiler import search
 from tpustack.compiler.case import Case, Measure, obstacle
 from tpustack.compiler.report import Report, title
-from tpustack.deploy import code
+from tpustack.deploy.requests import Launch
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput, Problem
 from tpustack.workspace.progress import Say
@@ -23,18 +23,19 @@ class Outcome:
     problems: list[Problem] = field(default_factory=list)
 
 
-def compile_stack(experiment: Experiment, utilisation: float, say: Say) -> Outcome:
+def compile_stack(experiment: Experiment, launch: Launch | None, utilisation: float, say: Say) -> Outcome:
     """It is a problem when nothing could be compiled, so that success always means a step that fits."""
     if why := _unavailable(experiment):
         return Outcome(problems=[Problem(FLAG, None, why)])
-    outcome, gathered = Outcome(), code.gather(experiment, say)
+    assert launch
+    outcome = Outcome()
     reasons: dict[str, str] = {}
-    for run in experiment.runs:
-        if why := obstacle(run, gathered):
+    for run, request in zip(experiment.runs, launch.requests, strict=True):
+        if why := obstacle(run, request.job, launch.code):
             reasons[title(run)] = why
             continue
         try:
-            with Case(run, gathered, experiment.local_inputs, say) as case:
+            with Case(run, request.job, launch.code, experiment.local_inputs, say) as case:
                 if measure := case.measure():
                     outcome.reports.append(_report(case, Report(run, measure, utilisation, case.cached)))
                 else:

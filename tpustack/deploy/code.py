@@ -1,6 +1,7 @@
 """The job's code: the user's folder or repository, and a built-in's own files."""
 
 import atexit
+import functools
 import gzip
 import heapq
 import os
@@ -9,11 +10,13 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from tpustack.deploy import bundles, file_tree
+from tpustack.deploy import bundles, code_listing, file_tree
+from tpustack.deploy.code_listing import MOST_FILES, Listing
 from tpustack.deploy.file_tree import File
 from tpustack.record.buckets import CODE
 from tpustack.spec.builtins import BUILTINS
@@ -23,10 +26,7 @@ from tpustack.spec.settings import Git
 from tpustack.workspace import folders
 from tpustack.workspace.progress import Say, format_size
 
-MOST_BYTES, MOST_FILES = 250_000_000, 20_000
-PLOT_MARK = "Drawn by tpustack plot"
-# Stack files, and the credentials that Google's sign-in action leaves in a workflow's checkout.
-_NOT_CODE = re.compile(r"(.*/)?(Pulumi(\.[^/]*)?\.ya?ml|gha-creds-\w+\.json)")
+MOST_BYTES = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,17 @@ class Code:
     own: str | None  # a digest of the user's files. A built-in's are left out, so that an upgrade keeps a run's id.
     name: str | None  # in the results bucket
     folder: Path | None
+    listing: Listing  # of the user's files
+    checksums: dict[str, str]  # of all the files
+    as_released: bool = False  # chosen by the first release's rules, for runs that it deployed
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, File]:
+        return {file.name: file for file in self.files}
+
+    def text(self, name: str) -> str:
+        """The content of one of the files, or nothing if there is no such file."""
+        return self.by_name[name].text() if name in self.by_name else ""
 
     def pack(self, target: IO[bytes]) -> None:
         with gzip.GzipFile("", "wb", 6, target, mtime=0) as packed, tarfile.open(fileobj=packed, mode="w|") as tar:
@@ -43,73 +54,67 @@ class Code:
                 member.size, member.mode = file.size, 0o755 if _executable(file) else 0o644
                 with file.open() as content:
                     tar.addfile(member, content)
+            for name in self.listing.empty_folders:
+                member = tarfile.TarInfo(name)
+                member.type, member.mode = tarfile.DIRTYPE, 0o755
+                tar.addfile(member)
 
-    def framework(self) -> str | None:
-        """The one framework that the code's requirements name, if it is just one."""
-        listed = [file.path for file in self.files if file.name in ("requirements.txt", "pyproject.toml")]
-        text = "\n".join(path.read_text("utf-8-sig", "replace") for path in listed)
-        named = set(re.findall(r"""(?:^\s*|["'])(jax|tensorflow|torch)(?=[\s"'\[=<>~;]|$)""", text.lower(), re.M))
-        return named.pop() if len(named) == 1 else None
+    def copy(self, target: Path, names: Iterable[str] | None = None) -> None:
+        """Copies the named files, or all of them, into a folder."""
+        target.mkdir(parents=True, exist_ok=True)
+        for name in self.by_name if names is None else names:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(self.by_name[name].path, target / name)
+        for name in self.listing.empty_folders:
+            (target / name).mkdir(parents=True, exist_ok=True)
 
 
-def gather(experiment: Experiment, say: Say) -> Code:
+def gather(experiment: Experiment, say: Say, as_released: bool = False) -> Code:
     settings = experiment.settings
     key, shown = ("git", settings.git.url) if settings.git else ("workdir", settings.workdir)
     folder = _fetch(settings.git, experiment.file.root, say) if settings.git else experiment.workdir
     try:
-        own = _own_files(folder, experiment, key, shown) if folder else []
+        listing = _list(folder, experiment, key, shown, as_released) if folder else Listing()
+        own = listing.files
         sums = file_tree.checksums(own, say, experiment.workdir)
     except OSError as error:
         raise InvalidSetting(key, shown, f"cannot be read: {error}. Fix that, or list it in .tpustackignore.") from None
     own_digest = file_tree.digest([(file.name, sums[file.name], _executable(file)) for file in own]) if folder else None
-    ours = _builtin_files(settings.workload) if settings.workload else []
-    if ours and any(file.name.startswith("workloads/") for file in own):
+    builtin = _builtin_files(settings.workload) if settings.workload else []
+    if builtin and any(file.name.startswith("workloads/") for file in own):
         raise InvalidSetting(key, shown, "has a folder `workloads`, which the built-in needs. Rename it, or ignore it.")
-    name = f"{CODE}{file_tree.digest([own_digest, file_tree.checksums(ours, say)])}.tar.gz" if own or ours else None
-    return Code(own + ours, own_digest, name, folder)
+    builtin_sums = file_tree.checksums(builtin, say)
+    content = [own_digest, builtin_sums, *listing.empty_folders]
+    name = f"{CODE}{file_tree.digest(content)}.tar.gz" if own or builtin or listing.empty_folders else None
+    return Code(own + builtin, own_digest, name, folder, listing, sums | builtin_sums, as_released)
 
 
 def local_files(experiment: Experiment) -> list[Path]:
     """The files of `workdir` that are the job's code. Raises InvalidSetting or OSError."""
-    folder = experiment.workdir
-    found = _own_files(folder, experiment, "workdir", experiment.settings.workdir) if folder else []
-    return [file.path for file in found]
+    if not experiment.workdir:
+        return []
+    return [file.path for file in _list(experiment.workdir, experiment, "workdir", experiment.settings.workdir).files]
 
 
 def _executable(file: File) -> bool:
     return bool(file.status.st_mode & 0o100)
 
 
-def _own_files(folder: Path, experiment: Experiment, key: str, shown: object) -> list[File]:
-    # What a repository tracks is wanted even where its .gitignore matches.
-    ignore_files = file_tree.IGNORE_FILES[1:] if key == "git" else file_tree.IGNORE_FILES
-    files = []
-    for file in file_tree.walk(folder, ignore_files, [experiment.file.path, *experiment.local_inputs.values()]):
-        if not (_NOT_CODE.fullmatch(file.name) or _is_our_plot(file)):
-            files.append(file)
-        if len(files) > MOST_FILES:
-            break
-    total = sum(file.size for file in files)
-    if total > MOST_BYTES or len(files) > MOST_FILES:
-        largest = ", ".join(
-            f"{file.name} ({format_size(file.size)})" for file in heapq.nlargest(5, files, lambda f: f.size)
-        )
-        found = (
-            f"over {MOST_FILES:,} files"
-            if len(files) > MOST_FILES
-            else f"{format_size(total)}, over {format_size(MOST_BYTES)}"
-        )
-        advice = "List what the job does not need in .tpustackignore, and give data as `data`."
-        raise InvalidSetting(key, shown, f"holds {found}. The largest: {largest}. {advice}")
-    return files
-
-
-def _is_our_plot(file: File) -> bool:
-    """Looking at a live run's curves must not make the next `pulumi up` end it."""
-    if not file.name.lower().endswith((".png", ".svg")):
-        return False
-    with file.open() as content:
-        return PLOT_MARK.encode() in content.read(2048)
+def _list(folder: Path, experiment: Experiment, key: str, shown: object, as_released: bool = False) -> Listing:
+    apart = dict.fromkeys(experiment.local_inputs.values(), "it is given as `data`")
+    apart[experiment.file.path] = code_listing.STACK_FILE
+    listing = code_listing.list_code(folder, apart, fresh_clone=key == "git", as_released=as_released)
+    files, total = listing.files, sum(file.size for file in listing.files)
+    if len(files) > MOST_FILES:
+        found = f"over {MOST_FILES:,} files"
+    elif total > MOST_BYTES:
+        found = f"{format_size(total)}, over {format_size(MOST_BYTES)}"
+    else:
+        return listing
+    largest = heapq.nlargest(5, files, lambda file: file.size)
+    named = ", ".join(f"{file.name} ({format_size(file.size)})" for file in largest)
+    advice = "List what the job does not need in .tpustackignore, and give data as `data`."
+    raise InvalidSetting(key, shown, f"holds {found}. The largest: {named}. {advice}")
 
 
 def _builtin_files(workload: str) -> list[File]:

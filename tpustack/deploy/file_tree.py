@@ -13,14 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-import pathspec
-
 from tpustack.workspace import folders
 from tpustack.workspace.progress import Progress, Say
 
-IGNORE_FILES = (".gitignore", ".tpustackignore")
 NEVER = {".git", ".tpustack", "__pycache__", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints"}
-_Rules = list[tuple[str, pathspec.GitIgnoreSpec]]
 
 
 @dataclass(frozen=True)
@@ -36,42 +32,36 @@ class File:
     def open(self) -> IO[bytes]:
         return self.path.open("rb")
 
+    def text(self) -> str:
+        return read_text(self.path)
 
-def walk(top: Path, ignore_files: Iterable[str] = (), left_out: Iterable[Path] = ()) -> Iterator[File]:
+
+def read_text(path: Path) -> str:
+    """A text file in UTF-8, or in the UTF-16 that PowerShell writes."""
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content), "replace")
+
+
+def walk(top: Path, left_out: Iterable[Path] = ()) -> Iterator[File]:
     """A folder's files, or the one file. Links are followed, except those that form a loop. Raises OSError."""
     if not top.is_dir():
         yield File(top.name, top, top.stat())
         return
     skipped = {path.resolve() for path in left_out}
 
-    def visit(folder: Path, prefix: str, rules: _Rules, above: set[Path]) -> Iterator[File]:
+    def visit(folder: Path, prefix: str, above: set[Path]) -> Iterator[File]:
         real = folder.resolve()
-        if real in above or (ignore_files and (folder / "pyvenv.cfg").exists()):
+        if real in above:
             return
-        rules = [*rules, *((prefix, _spec(folder / name)) for name in ignore_files if (folder / name).is_file())]
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            name, is_folder = prefix + entry.name, entry.is_dir()
-            if entry.name in NEVER or real / entry.name in skipped or _ignored(name + "/" * is_folder, rules):
+            if entry.name in NEVER or real / entry.name in skipped:
                 continue
-            if is_folder:
-                yield from visit(Path(entry), name + "/", rules, above | {real})
+            if entry.is_dir():
+                yield from visit(Path(entry), f"{prefix}{entry.name}/", above | {real})
             elif stat.S_ISREG((status := entry.stat()).st_mode):
-                yield File(name, Path(entry), status)
+                yield File(prefix + entry.name, Path(entry), status)
 
-    yield from visit(top, "", [], set())
-
-
-def _spec(path: Path) -> pathspec.GitIgnoreSpec:
-    content = path.read_bytes()
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    return pathspec.GitIgnoreSpec.from_lines(text.splitlines())
-
-
-def _ignored(name: str, rules: _Rules) -> bool:
-    for prefix, spec in reversed(rules):  # the deepest file that has a say decides
-        if (verdict := spec.check_file(name[len(prefix) :]).include) is not None:
-            return verdict
-    return False
+    yield from visit(top, "", set())
 
 
 def checksums(files: list[File], say: Say, remember_as: Path | None = None) -> dict[str, str]:

@@ -12,7 +12,7 @@ from tpustack.deploy import file_tree
 from tpustack.deploy.file_tree import File
 
 _PLACEHOLDER = re.compile(r"(.*/)?(\.git\w+|\.keep|readme(\.\w+)?)", re.I)
-_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\n.*^size (\d+)$", re.M | re.S)
+_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n.*^size (\d+)\r?$", re.M | re.S)
 
 
 def is_absent(top: Path) -> bool:
@@ -23,12 +23,13 @@ def is_absent(top: Path) -> bool:
 def left_behind(top: Path, files: list[File], uploaded: Mapping[str, Stored]) -> dict[str, str]:
     """The checksums of the `uploaded` files that git would not bring here. Any other that is gone was deleted."""
     here = {file.name: file for file in files}
-    pointed_at = [name for name, file in here.items() if name in uploaded and _lfs_size(file) == uploaded[name].size]
+    pointed_at = [name for name, file in here.items() if name in uploaded and lfs_size(file) == uploaded[name].size]
     ignored = _ignored(top, [name for name in uploaded if name not in here])
     return {name: md5 for name in (*pointed_at, *ignored) if (md5 := uploaded[name].md5)}
 
 
-def _lfs_size(file: File) -> int | None:
+def lfs_size(file: File) -> int | None:
+    """The size of the content, if this file is only Git LFS's pointer to it."""
     match = _LFS_POINTER.match(file.path.read_bytes()) if file.size < 1024 else None
     return int(match[1]) if match else None
 

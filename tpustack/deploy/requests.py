@@ -1,16 +1,19 @@
 """From a stack with a job to the requests for its runs."""
 
+import contextlib
 import getpass
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tpustack.agent import frameworks
-from tpustack.deploy import bundles, code, file_tree, machine
+from tpustack.deploy import bundles, code, code_checks, file_tree, machine
 from tpustack.deploy.bundles import Bundle
 from tpustack.deploy.code import Code
+from tpustack.deploy.commands import commands
+from tpustack.deploy.deployed import Deployed, framework_in_run_ids
 from tpustack.deploy.inputs import Resolved, Resolver
+from tpustack.deploy.packages.environments import Environments
 from tpustack.record.plan import Index, Job, Limits, Plan, Request
 from tpustack.spec import sweep, trc
 from tpustack.spec.experiment import Experiment
@@ -22,7 +25,6 @@ from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.connection import Connection
 from tpustack.workspace.progress import Say, format_size
 
-NOTEBOOK_PACKAGES = ["jupyterlab>=4.2,<5", "tensorboard", "setuptools<81"]  # TensorBoard imports pkg_resources
 RESERVE_TICKS = 4  # one to notice that the budget is spent, and three for the machines to go
 
 
@@ -32,6 +34,7 @@ class Launch:
     agent: Bundle
     code: Code
     inputs: list[Resolved]
+    warnings: list[str]  # about the code and its packages
 
     def plan(self, stack: Experiment, epoch: str, timeouts: Timeouts, pulumi_launches: bool) -> Plan:
         return Plan.of(epoch, _limits(stack, timeouts), self.requests, pulumi_launches)
@@ -45,38 +48,55 @@ def prepare(experiment: Experiment, connection: Connection | None, say: Say, own
     """Raises Problems. Without a connection this only checks: the request is not fit to run."""
     problems: list[Problem] = []
     gathered, inputs, resolver = None, [], Resolver(experiment, connection, say)
-    try:
-        gathered = code.gather(experiment, say)
-    except InvalidSetting as invalid:
-        problems.append(invalid.problem)
+    deployed = Deployed(experiment, connection)
     for name, data in experiment.settings.data.items():
         try:
             inputs.append(resolver.resolve(name, data))
         except InvalidSetting as invalid:
             problems.append(invalid.problem)
+    try:
+        gathered = _gather(experiment, inputs, deployed, say)
+    except InvalidSetting as invalid:
+        problems.insert(0, invalid.problem)
     problems += (problem for run in experiment.machines for problem in _space_problems(run, inputs))
     problems += _script_problems(experiment, gathered) if gathered else ()
     if gathered and gathered.folder and experiment.settings.git and experiment.settings.workload:
         present = {} if experiment.lenient else experiment.local_inputs
         problems += builtin_problems(experiment.runs, {**present, ".": gathered.folder})
+    started = commands(experiment.settings, gathered) if gathered else []
+    problems += code_checks.problems(experiment.settings, gathered, started) if gathered else ()
     if problems or gathered is None:
         raise Problems(experiment.file.path.name, problems)
-    agent, owner = bundles.agent(), owner or _user()
-    made = {
-        run.accelerator: (_job(experiment, run, gathered, inputs), machine.describe(experiment, run, agent, owner))
-        for run in experiment.machines
-    }
+
+    agent, owner, run_ids = bundles.agent(), owner or _user(), _run_ids(experiment, gathered, inputs)
+    environments = Environments(gathered, started, say, may_resolve=not experiment.lenient)
+    made = {}
     requests: dict[str, Request] = {}
-    for run in experiment.runs:
+    for run, run_id in zip(experiment.runs, run_ids, strict=True):
+        if run.accelerator not in made:
+            try:
+                job = environments.resolve(run, _job(experiment, run, gathered, inputs), deployed.jobs_for(run_id))
+            except InvalidSetting as invalid:
+                raise Problems(experiment.file.path.name, [invalid.problem]) from None
+            made[run.accelerator] = job, machine.describe(experiment, run, agent, owner)
         job, described = made[run.accelerator]
-        job = replace(job, params=run.settings.params)
-        run_id = f"{experiment.file.stack}-{_identity(run, job, gathered, inputs)[:10]}"
         if run_id in requests:
             twins = f"{sweep.label(experiment.runs[list(requests).index(run_id)].values)} and {sweep.label(run.values)}"
             message = f"makes one run twice: {twins} are the same in {experiment.settings.workload}. Remove one."
             raise Problems(experiment.file.path.name, [Problem("sweep", None, message)])
-        requests[run_id] = Request(run_id, job, described, experiment.local)
-    return Launch(list(requests.values()), agent, gathered, inputs)
+        requests[run_id] = Request(run_id, replace(job, params=run.settings.params), described, experiment.local)
+    warnings = [*code_checks.warnings(experiment.settings, gathered, started), *environments.warnings]
+    return Launch(list(requests.values()), agent, gathered, inputs, list(dict.fromkeys(warnings)))
+
+
+def _gather(stack: Experiment, inputs: list[Resolved], deployed: Deployed, say: Say) -> Code:
+    """Runs that the first release deployed keep their files, and so their ids, until the job changes."""
+    if deployed.by_first_release:
+        with contextlib.suppress(InvalidSetting):
+            released = code.gather(stack, say, as_released=True)
+            if set(deployed.run_ids).intersection(_run_ids(stack, released, inputs)):
+                return released
+    return code.gather(stack, say)
 
 
 def _user() -> str:
@@ -124,22 +144,13 @@ def _script_problems(experiment: Experiment, gathered: Code) -> Iterator[Problem
 
 
 def _job(stack: Experiment, run: RunSpec, gathered: Code, inputs: list[Resolved]) -> Job:
+    """Without its Python, framework and packages, which `Environments.resolve` adds."""
     settings = run.settings
-    framework = run.framework or gathered.framework()
-    locks = []
-    if settings.workload not in (None, "notebook"):
-        release = (settings.tf_version or frameworks.TENSORFLOW).rpartition(".")[0]
-        locks = [f"workloads/requirements/{'jax' if framework == 'jax' else f'tensorflow-{release}'}.txt"]
     return Job(
         run=settings.run or f"python -m workloads.{settings.workload}",
         code=gathered.name,
         device_kind=run.accelerator.kind,
         device_count=run.accelerator.devices,
-        python=settings.python,
-        framework=framework,
-        framework_version=settings.tf_version,
-        locks=locks,
-        packages=NOTEBOOK_PACKAGES if settings.workload == "notebook" else [],
         setup=settings.setup,
         apt=list(settings.apt),
         env=settings.env,
@@ -150,7 +161,12 @@ def _job(stack: Experiment, run: RunSpec, gathered: Code, inputs: list[Resolved]
     )
 
 
-def _identity(run: RunSpec, job: Job, gathered: Code, inputs: list[Resolved]) -> str:
+def _run_ids(stack: Experiment, gathered: Code, inputs: list[Resolved]) -> list[str]:
+    named = framework_in_run_ids(gathered)
+    return [f"{stack.file.stack}-{_identity(run, named, gathered, inputs)[:10]}" for run in stack.runs]
+
+
+def _identity(run: RunSpec, named_framework: str | None, gathered: Code, inputs: list[Resolved]) -> str:
     """A hash of code, params, data and framework. Only what is set goes in, so a new setting changes no old id."""
     settings, builtin = run.settings, run.builtin
     parts = {
@@ -163,7 +179,7 @@ def _identity(run: RunSpec, job: Job, gathered: Code, inputs: list[Resolved]) ->
         "env": settings.env,
         "params": builtin.identity(settings.params) if builtin else settings.params,
         "data": {each.input.name: each.identity for each in inputs},
-        "framework": job.framework,
+        "framework": run.framework or named_framework,
         "tfVersion": settings.tf_version,
         "resumeFrom": settings.resume_from,
         # Swept values that are not in the params: the accelerator, and what a rehearsal has cut.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tpustack.record.environment import Environment
+
 NODE, QUEUED, INSTANCE = "node", "queued", "instance"
 CONTROL_KEY, SLOT_KEY = "tpustack-control", "tpustack-slot"  # in a machine's metadata
 
@@ -74,6 +76,7 @@ class Job:
     params: dict[str, Any] = field(default_factory=dict)
     inputs: list[Input] = field(default_factory=list)
     resume_from: str | None = None  # a run in the same bucket
+    environment: Environment | None = None  # None for a run that the first release deployed
 
 
 @dataclass(frozen=True)

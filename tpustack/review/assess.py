@@ -45,7 +45,7 @@ class Assessor:
             review.after = _cost(after)
             review.notes += [*stack_warnings(after), *_data_problems(after)]
             if after.has_job:
-                prepare(after, None, lambda message: None)
+                review.notes += prepare(after, None, lambda message: None).warnings
             self._plan(before, after, review)
         except BadInput as error:
             review.problems.append(str(error))

@@ -1,0 +1,1 @@
+"""Works out what a machine will install, before it is rented. See docs/own-code.md."""

@@ -1,0 +1,25 @@
+"""What a job's hosts install. It is worked out once, on the user's computer, and stays with the run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+TORCH_XLA, TORCH_TPU = "torch-xla", "torch-tpu"
+
+
+@dataclass(frozen=True)
+class Environment:
+    """It names no package index: a machine uses its own default, or the one that the project's files name."""
+
+    key: str = ""  # a digest of everything that the rest follows from
+    arguments: list[str] = field(default_factory=list)  # for uv: the project's files, extras and groups
+    requirements: list[str] = field(default_factory=list)  # those that uv cannot read from the project's files
+    editable: bool = False  # whether the project itself is a package to install
+    git_tag: str | None = None  # for a package that takes its version from git
+    uv_project: bool = False  # whether `uv run` would look for the project's own environment
+    tools: list[str] = field(default_factory=list)  # commands that get an environment of their own
+    torch_backend: str = TORCH_XLA
+    resolved: bool = False
+    versions: dict[str, str] = field(default_factory=dict)  # by package
+    commits: dict[str, str] = field(default_factory=dict)  # by package: a requirement with a git URL and a commit
+    warnings: list[str] = field(default_factory=list)
