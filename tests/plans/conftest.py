@@ -6,6 +6,7 @@ import functools
 import pulumi
 import pytest
 
+from tests.support.buckets import new_bucket
 from tpustack.cli.common import examples
 from tpustack.deploy import code
 from tpustack.rehearsal import kinds
@@ -52,27 +53,29 @@ def declare():
 def plan_of(tmp_path_factory):
     from tpustack.components import Experiment
 
-    roots = []
+    roots = {}  # a cloud for each region, since examples in different regions name the same buckets
+    buckets = set()
 
     @functools.cache
     def plan(name):
         path = examples()[name]
         stack = load(stackfile.read_file(path, path.parent))
-        roots.append(tmp_path_factory.mktemp("cloud"))
-        cloud = connect(local=True, root=roots[-1])
+        if stack.region not in roots:
+            roots[stack.region] = tmp_path_factory.mktemp("cloud")
+        cloud = connect(local=True, root=roots[stack.region])
         for url in (each.url for each in stack.settings.data.values() if each.url.startswith("gs://")):
             bucket, _, folder = url.removeprefix("gs://").partition("/")
-            body = {"type": kinds.BUCKET, "inputs": {"name": bucket, "location": stack.region}}
-            cloud.api.call("POST", "", "/_rehearsal/resources/create", body=body)
+            if (stack.region, bucket) not in buckets:
+                new_bucket(cloud, bucket, stack.region)
+                buckets.add((stack.region, bucket))
             cloud.store(bucket).write(f"{folder}/shard", b"")
         with pytest.MonkeyPatch.context() as patch:  # an example's repository is this one
             patch.setattr(code, "_fetch", lambda git, root, say: sources.examples_folder())
-            try:
-                return record(lambda: Experiment(name, stack, cloud))
-            finally:
-                rehearsal_process.shut_down(roots[-1])
+            return record(lambda: Experiment(name, stack, cloud))
 
-    return plan
+    yield plan
+    for root in roots.values():
+        rehearsal_process.shut_down(root)
 
 
 @pytest.fixture(scope="session")
