@@ -25,7 +25,8 @@ from tpustack.record import codec
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, SUCCEEDED, Ledger
 from tpustack.record.plan import SLOT_KEY
-from tpustack.record.reports import WORKING, Exit, Heartbeat, Snapshots
+from tpustack.record.reports import WORKING, Exit, Heartbeat
+from tpustack.record.snapshots import Snapshots
 from tpustack.rehearsal.cloud import Cloud
 from tpustack.rehearsal.machines import Machine
 from tpustack.rehearsal.web import Server

@@ -1,116 +1,307 @@
-"""Fault 22, against the rehearsal's real bucket server."""
+"""Snapshots of MODEL_DIR on one host, against the rehearsal's bucket server."""
+
+import dataclasses
+import json
+import os
+import random
+import shutil
+import time
 
 import pytest
 
-from tpustack.agent import snapshots
+from tests.support.saving import SavingHost, described
 from tpustack.agent.host import Failure
 from tpustack.agent.log import Log
+from tpustack.agent.saving import scan, threads
+from tpustack.agent.saving.manifest import Superseded
 from tpustack.cloud import transfer
+from tpustack.record.buckets import Results
+from tpustack.record.snapshots import LINK, Saved
+from tpustack.runs.download import pull_run
+from tpustack.spec.problems import BadInput
+
+ODD_NAMES = ["a b.txt", "é日本.txt", "q?x#y%20.txt", "a:b*c[1]", "-rf", "back\\slash", ".hidden", "trail ", "tab\tname"]
 
 
 class Died(BaseException):
     pass
 
 
-class Attempt:
-    def __init__(self, project, number):
-        self.run, self.folder = project.stack.results.run("r"), project.root / f"model-{number}"
-        self.saver = snapshots.Saver(self.run, number, self.folder)
-        self.saver.take_over(0)
-        self.saver.restored(snapshots.restore(self.run, self.folder, lambda done, total: None))
-
-    def write(self, **files):
-        for name, content in files.items():
-            (self.folder / name).write_text(content)
-        return self
-
-    def save(self):
-        return self.saver.save(settle=False)
-
-    @property
-    def files(self):
-        return {path.name: path.read_text() for path in self.folder.iterdir()}
-
-    @property
-    def shown(self):
-        store = self.run.store
-        return {name: store.read(item.name)[0].decode() for name, item in store.tree(self.run.model).items()}
+@pytest.fixture
+def attempt(store, tmp_path):
+    return lambda number, **setup: SavingHost(store, tmp_path, number, **setup)
 
 
 def during_upload(monkeypatch, act):
     upload = transfer.upload
 
-    def uploading(store, name, file, size):
-        stored = upload(store, name, file, size)
-        act(file.name)
+    def uploading(store, name, file, end, start=0):
+        stored = upload(store, name, file, end, start)
+        act(file.name, end - start)
         return stored
 
     monkeypatch.setattr(transfer, "upload", uploading)
 
 
-def test_22_a_host_that_dies_mid_upload_leaves_the_last_snapshot_whole(deployed, monkeypatch):
-    first = Attempt(deployed, 1).write(weights="1", optimizer="1")
-    first.save()
+def pulled(host, folder, **options):
+    pull_run(host.run, "r", folder, print, **options)
+    return {path: each for path, each in described(folder).items() if path != ".gitignore"}
 
-    def die(name):
+
+@pytest.mark.parametrize("ending", ["preempted", "succeeded"])
+def test_links_folders_modes_and_times_come_back_on_the_machine_and_with_pull(attempt, tmp_path, ending):
+    first = attempt(1).write({"step_100/w": "weights", "zero": "", "run.sh": "x", **{name: name for name in ODD_NAMES}})
+    folder = first.folder
+    (folder / "empty/inner").mkdir(parents=True)
+    for link, target in {"latest": "step_100", "best": "latest", "last.ckpt": "step_100/w", "nowhere": "no"}.items():
+        (folder / link).symlink_to(target)
+    (folder / "run.sh").chmod(0o755)
+    os.utime(folder / "zero", (1e9, 1e9))
+    first.save() if ending == "preempted" else first.succeed()
+    assert described(attempt(2).folder) == pulled(first, tmp_path / "out") == described(folder)
+    assert first.shown["last.ckpt"] == b"weights"
+    assert not first.log.warnings
+
+
+def test_a_link_out_of_the_folder_saves_its_content_and_an_absolute_link_within_it_still_works(attempt, tmp_path):
+    first = attempt(1, data=tmp_path / "data").write({"w": "1"})
+    for name in ("export", "data"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(name)
+    links = {"final": tmp_path / "export", "data": tmp_path / "data", "abs": first.folder / "w", "up": tmp_path}
+    for link, target in links.items():
+        (first.folder / link).symlink_to(target)
+    first.succeed()
+    assert first.shown == {"final/file": b"export", "w": b"1", "abs": b"1"}
+    assert str((attempt(2).folder / "abs").readlink()) == "w"
+    assert "'up'" in first.log.warnings[0]
+
+
+def test_a_restore_or_a_pull_never_writes_outside_its_folder(attempt, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    first = attempt(1).write({"sub/file": "x"}).save()
+    manifest = first.run.snapshots.get()
+    link = Saved("", 0, None, 0o777, 0, LINK, str(outside))
+    others = {"sub": link, ".gitignore": dataclasses.replace(link, target=str(outside / "marker"))}
+    first.run.snapshots.put(dataclasses.replace(manifest, others=others))
+    attempt(2)
+    pulled(first, tmp_path / "out")
+
+    assert attempt(3, fresh_from=3).write({"sub/file": "y"}).succeed().shown == {"sub/file": b"y"}
+    assert pulled(first, tmp_path / "out")["sub/file"][2] == b"y"
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/sub").symlink_to(outside)
+    with pytest.raises(BadInput, match="--force"):
+        pulled(first, tmp_path / "mine", force=False)
+
+    manifest = first.run.snapshots.get()
+    first.run.snapshots.put(dataclasses.replace(manifest, latest={"../../outside/file": manifest.latest["sub/file"]}))
+    with pytest.raises(transfer.Damaged):
+        attempt(4)
+    assert not list(outside.iterdir())
+
+
+def test_a_host_that_dies_mid_upload_leaves_the_last_snapshot_whole(attempt, monkeypatch):
+    first = attempt(1).write({"weights": "1", "optimizer": "1"}).save()
+
+    def die(name, size):
         raise Died
 
     during_upload(monkeypatch, die)
     with pytest.raises(Died):
-        first.write(weights="22", optimizer="22").save()
-    assert Attempt(deployed, 2).files == first.shown == {"weights": "1", "optimizer": "1"}
+        first.write({"weights": "22", "optimizer": "22"}).save()
+    assert attempt(2).files == first.shown == {"weights": b"1", "optimizer": b"1"}
 
 
-def test_22_a_file_that_is_rewritten_while_it_is_read_does_not_count(deployed, monkeypatch):
-    first = Attempt(deployed, 1).write(old="good")
-    first.save()
+def test_a_file_that_is_rewritten_while_it_is_read_does_not_count(attempt, monkeypatch):
+    first = attempt(1).write({"old": "good"}).save()
     (first.folder / "old").unlink()
-    during_upload(monkeypatch, lambda name: first.write(new=first.files["new"] + "more"))
-    assert not first.write(new="half").save()
-    assert Attempt(deployed, 2).files == {"old": "good"}
+    during_upload(monkeypatch, lambda name, size: first.write({"new": os.urandom(100)}))
+    first.write({"new": "half"}).save()
+    assert attempt(2).files == {"old": b"good"}
+
+
+def test_a_folder_that_is_rotated_faster_than_it_uploads_never_comes_back_in_part(attempt, monkeypatch):
+    first, sent = attempt(1), []
+
+    def checkpoint(step):
+        first.write({f"{step}.tmp/shard{number}": str(step) for number in range(20)})
+        (first.folder / f"{step}.tmp").rename(first.folder / str(step))
+        shutil.rmtree(first.folder / str(step - 1), ignore_errors=True)
+
+    def rotate(name, size):
+        sent.append(name)
+        if len(sent) % 12 == 0:
+            checkpoint(2 + len(sent) // 12)
+
+    checkpoint(1)
+    first.save()
+    monkeypatch.setattr(threads, "THREADS", 1)
+    during_upload(monkeypatch, rotate)
+    checkpoint(2)
+    first.save()
+    assert attempt(2).files == {f"1/shard{number}": b"1" for number in range(20)}
+
+
+def test_a_folder_with_fewer_files_than_the_one_before_waits_with_its_link_but_not_for_ever(attempt):
+    first = attempt(1, patience=4).write({"step_1/model": "1", "step_1/optimizer": "1"})
+    (first.folder / "latest").symlink_to("step_1")
+    first.save()
+    shutil.rmtree(first.folder / "step_1")
+    (first.folder / "latest").unlink()
+    (first.folder / "latest").symlink_to("step_2")
+    first.write({"step_2/model": "2"}).saver.save()
+    assert first.shown == {"step_1/model": b"1", "step_1/optimizer": b"1"}
+    assert first.run.snapshots.get().others["latest"].target == "step_1"
+    time.sleep(4)
+    assert first.save().shown == {"step_2/model": b"2"}
 
 
 @pytest.mark.parametrize("late", ["upload", "publication"])
-def test_22_an_old_attempt_that_writes_late_changes_nothing(deployed, late):
-    old = Attempt(deployed, 1).write(weights="old")
-    old.save()
-    new = Attempt(deployed, 2).write(weights="newest")
-    new.save()
-    with pytest.raises(snapshots.Superseded):
-        old.write(weights="late").save() if late == "upload" else old.saver.finish()
-    assert Attempt(deployed, 3).files == new.shown == {"weights": "newest"}
+def test_an_old_attempt_that_writes_late_changes_nothing(attempt, late):
+    old = attempt(1).write({"weights": "old"}).save()
+    new = attempt(2).write({"weights": "newest"}).save()
+    with pytest.raises(Superseded):
+        old.write({"weights": "late"}).save() if late == "upload" else old.succeed()
+    assert attempt(3).files == new.shown == {"weights": b"newest"}
 
 
-def test_only_changes_are_uploaded_and_two_snapshots_are_kept(deployed, monkeypatch):
-    attempt, sent = Attempt(deployed, 1).write(same="0", **{"half.tmp": "x"}), []
-    during_upload(monkeypatch, lambda name: sent.append(name.rpartition("/")[2]))
+def test_only_changes_are_uploaded_and_two_snapshots_are_kept(attempt, monkeypatch, store):
+    first, sent = attempt(1).write({"same": "0", "half.tmp": "x"}), []
+    during_upload(monkeypatch, lambda name, size: sent.append(name.rpartition("/")[2]))
     for version in ("1", "22", "333"):
-        attempt.write(weights=version).save()
+        first.write({"weights": version}).save()
     assert sorted(sent) == ["same", "weights", "weights", "weights"]
-    store, run = attempt.run.store, attempt.run
-    assert len(store.objects(run.blobs)) == 3
+    assert len(store.objects(first.run.blobs)) == 3
 
-    store.delete(run.snapshots.get().latest["weights"].blob)
-    assert Attempt(deployed, 2).files == {"same": "0", "weights": "22"}
-    store.delete(run.snapshots.get().latest["same"].blob)
+    store.delete(first.run.snapshots.get().latest["weights"].blob)
+    second = attempt(2)
+    assert second.files == {"same": b"0", "weights": b"22"}
+    assert "the one before it" in second.log.warnings[0]
+    store.delete(first.run.snapshots.get().latest["same"].blob)
     with pytest.raises(Failure, match="retry --fresh"):
-        Attempt(deployed, 3)
+        attempt(3)
 
 
-def test_16_the_results_are_complete_though_the_job_emptied_the_bucket(deployed):
-    attempt = Attempt(deployed, 1).write(weights="1")
-    attempt.save()
-    for item in attempt.run.store.objects(attempt.run.prefix):
-        attempt.run.store.delete(item.name)
-    attempt.saver.finish()
-    assert attempt.shown == {"weights": "1"}
-    assert attempt.run.snapshots.get().final
-    assert not attempt.run.store.objects(attempt.run.blobs)
+def test_the_previous_snapshot_has_an_older_checkpoint_and_not_just_a_shorter_log(attempt):
+    first = attempt(1).write({"weights": "good", "history": "1\n"}).save().write({"weights": "diverged"}).save()
+    for _ in range(2):
+        with (first.folder / "history").open("a") as log:
+            log.write("more\n")
+        first.save()
+    assert attempt(2, previous_from=2).files["weights"] == b"good"
+    assert attempt(3, previous_from=2).files["weights"] == b"good"
+
+
+def test_only_the_new_bytes_of_a_growing_file_are_sent_until_its_start_changes(attempt, monkeypatch, tmp_path):
+    first, sent, choose = attempt(1), [], random.Random(0)
+    during_upload(monkeypatch, lambda name, size: sent.append(size))
+    for host in (first, None):
+        host = host or attempt(2)
+        with (host.folder / "samples.bin").open("ab", buffering=0) as file:
+            for _ in range(3):
+                file.write(choose.randbytes(200_000))
+                host.save()
+    assert sent == [200_000] * 6
+    assert pulled(host, tmp_path / "out") == described(host.folder)
+    with (host.folder / "samples.bin").open("r+b") as file:
+        for position in (500_000, 1_200_000):
+            os.pwrite(file.fileno(), b"changed", position)
+    assert host.succeed().shown == host.files
+
+
+def test_one_file_that_cannot_be_saved_costs_only_that_file(attempt):
+    first = attempt(1).write({"final_model.bin": "weights", "cat\r.png": "x", "out.tmp": "x"})
+    os.mkfifo(first.folder / "pipe")
+    assert first.succeed().shown == {"final_model.bin": b"weights"}
+    assert ["cat\\r.png" in first.log.warnings[0], "out.tmp" in first.log.warnings[1]] == [True, True]
+
+
+@pytest.mark.parametrize(("text", "problem"), [("{'loss': 1}", "not valid JSON"), ("1" + " " * (1 << 20), "larger")])
+def test_a_result_that_cannot_be_shown_gets_a_warning(attempt, text, problem):
+    (warning,) = attempt(1).write({"result.json": text}).succeed().log.warnings
+    assert problem in warning
+
+
+def test_too_many_files_are_refused(attempt, monkeypatch):
+    monkeypatch.setattr(scan, "MOST_FILES", 3)
+    with pytest.raises(Failure, match="over 3 files"):
+        attempt(1).write(dict.fromkeys("abcd", "")).save()
+
+
+def test_the_results_are_complete_though_the_job_emptied_the_bucket(attempt, store):
+    first = attempt(1).write({"weights": "1"}).save()
+    for item in store.objects(first.run.prefix):
+        store.delete(item.name)
+    assert first.succeed().shown == {"weights": b"1"}
+    assert first.run.snapshots.get().final
+    assert not store.objects(first.run.blobs)
+
+
+def test_the_only_copy_on_a_persistent_disk_is_never_erased(attempt, tmp_path):
+    disk = tmp_path / "disk/model"
+    attempt(1, folder=disk).write({"saved": "1"}).save().write({"unsaved": "1"})
+    second = attempt(2, folder=disk)
+    assert second.files == {"saved": b"1"}
+    (kept,) = disk.parent.glob("unsaved/*/*")
+    assert kept.name == "unsaved"
+    assert str(kept.parent) in second.log.warnings[0]
+
+    second.write({"final": "2"}).saver.upload_results()  # and the host dies before the manifest is swapped
+    assert attempt(3, folder=disk).succeed().shown == {"saved": b"1", "final": b"2"}
+    other = attempt(1, run="other", folder=disk)
+    assert (other.files, other.log.warnings) == ({}, [])
+
+
+def test_a_snapshot_of_the_first_release_is_restored_and_pulled(attempt, store, tmp_path):
+    run = Results(store).run("r")
+    item = store.write(run.blobs + "1-0123456789abcdef0123456789abcdef", b"weights")
+    store.copy(item.name, run.model + "step_1/w")
+    files = {"step_1/w": {"blob": item.name, "size": item.size, "md5": item.md5}}
+    manifest = {"format": 1, "attempt": 1, "latest": files, "previous": {}, "final": False}
+    store.write(run.snapshots.name, json.dumps(manifest).encode())
+    pull_run(run, "r", tmp_path / "out", print)
+    assert (tmp_path / "out/step_1/w").read_text() == "weights"
+    assert attempt(2).save().succeed().shown == {"step_1/w": b"weights"}
+
+
+def test_a_bucket_with_a_customer_managed_key_restores_and_copies_nothing_twice(
+    attempt, storage_server, store, tmp_path
+):
+    bucket = storage_server.storage().bucket(store.bucket)
+    bucket.default_kms_key_name = "projects/p/locations/us/keyRings/r/cryptoKeys/k"
+    bucket.patch()
+    first = attempt(1).write({"weights": "1"}).save()
+    assert [item.md5 for item in store.listing(first.run.model)] == [None]
+    shown = store.stat(first.run.model + "weights")
+    first.write({"more": "2"}).save()
+    assert store.stat(shown.name) == shown
+    assert attempt(2).files == first.files
+    pulled(first, tmp_path / "out")
+    inode = (tmp_path / "out/weights").stat().st_ino
+    pulled(first, tmp_path / "out")
+    assert (tmp_path / "out/weights").stat().st_ino == inode
+
+
+def test_checkpoint_url_is_copied_by_resume_from_pulled_on_request_and_emptied_by_fresh(attempt, store, tmp_path):
+    first = attempt(1)
+    store.write(first.saver.manifest.checkpoints + "20/state", b"shard")
+    resumed = attempt(1, run="next", resume_from=first.succeed().run)
+    assert store.tree(resumed.saver.manifest.checkpoints).keys() == {"20/state"}
+    assert pulled(resumed, tmp_path / "plain").keys() == set()
+    assert pulled(resumed, tmp_path / "out", checkpoints=True)["checkpoints/20/state"][2] == b"shard"
+
+    store.delete(resumed.saver.manifest.checkpoints + "20/state")
+    attempt(2, run="next", resume_from=first.run)
+    assert not store.objects(resumed.run.checkpoints)
+    assert attempt(2, fresh_from=2).saver.manifest.checkpoints != first.saver.manifest.checkpoints
+    assert not store.objects(first.run.checkpoints)
 
 
 @pytest.mark.parametrize("piece", [1, 3, 1000])
-def test_a_secret_is_hidden_however_the_output_is_cut_and_a_bar_keeps_its_last_state(deployed, piece):
-    worker = deployed.stack.results.run("r").worker(1, 0)
+def test_a_secret_is_hidden_however_the_output_is_cut_and_a_bar_keeps_its_last_state(store, piece):
+    worker = Results(store).run("r").worker(1, 0)
     log, output = Log(worker), b"key=s3cret-value.\r\n10%\r50%\r100%\nline-one-of-key\nno newline s3cret-value"
     log.hide("s3cret-value")
     log.hide("line-one-of-key\nline-two-of-key")

@@ -1,8 +1,10 @@
 """The rehearsal's bucket server, under Google's own client and ours."""
 
+import gzip
 import os
 import random
 import socket
+import types
 import urllib.parse
 
 import pytest
@@ -10,6 +12,7 @@ from google.api_core import exceptions
 
 from tests.support.buckets import new_bucket
 from tpustack.cloud import api, transfer
+from tpustack.cloud.storage import Store
 from tpustack.rehearsal import storage_api
 from tpustack.workspace import rehearsal_process
 
@@ -103,3 +106,46 @@ def test_our_transfers_resume_and_are_checked(store, tmp_path, monkeypatch):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["copy"]
     with pytest.raises(transfer.Damaged):
         transfer.inside(tmp_path, "a/../../escape")
+
+
+def test_an_object_stored_with_gzip_encoding_arrives_decompressed(bucket, store, tmp_path):
+    blob = bucket.blob("train.txt")
+    blob.content_encoding = "gzip"
+    blob.upload_from_string(gzip.compress(b"hello\n"))
+    (item,) = store.objects("train")
+    transfer.download(store, item, tmp_path / "train.txt")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"hello\n"]
+    assert store.read("train.txt")[0] == blob.download_as_bytes() == b"hello\n"
+
+
+def test_googles_client_composes_renames_and_deletes_in_a_batch(bucket, store):
+    first, second = bucket.blob("a"), bucket.blob("b")
+    first.upload_from_string("first ")
+    second.upload_from_string("second")
+    for target, sources in {"ab": [first, second], "aa": [first, first]}.items():
+        bucket.blob(target).compose(sources)
+    assert [bucket.blob(name).download_as_bytes() for name in ("a", "ab", "aa")] == [
+        b"first ",
+        b"first second",
+        b"first first ",
+    ]
+    assert store.stat("ab").md5 is None
+    bucket.rename_blob(first, "c")
+    with bucket.client.batch():
+        bucket.blob("aa").delete()
+        second.delete()
+    assert [blob.name for blob in bucket.list_blobs(start_offset="ab", end_offset="d")] == ["ab", "c"]
+
+
+def test_a_download_that_keeps_failing_is_tried_by_one_loop_only(store, tmp_path, monkeypatch):
+    item, calls = store.write("file", b"x"), []
+
+    def refuse(method, url, headers, data):
+        calls.append(url)
+        raise api.ApiError(503, "try later")
+
+    monkeypatch.setattr(api, "time", types.SimpleNamespace(sleep=lambda seconds: None))
+    failing = Store(api.Api(dict, store.api.endpoint, tries=3, transport=refuse), store.bucket)
+    with pytest.raises(api.ApiError):
+        transfer.download(failing, item, tmp_path / "file")
+    assert len(calls) == 3

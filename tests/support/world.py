@@ -12,7 +12,8 @@ from tpustack.cloud.storage import Conflict, Store, Stored
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import FAILED, INTERRUPTED, SUCCEEDED, Ledger
 from tpustack.record.plan import INSTANCE, NODE, SLOT_KEY, Command, Job, Limits, Machine, Plan, Request, Slot
-from tpustack.record.reports import WORKING, Exit, Heartbeat, Snapshots
+from tpustack.record.reports import WORKING, Exit, Heartbeat
+from tpustack.record.snapshots import Snapshots
 from tpustack.rehearsal import web
 from tpustack.rehearsal.machines import Conditions, Machines
 from tpustack.rehearsal.scheduler import is_due

@@ -52,6 +52,10 @@ class Host:
         return max(self.tick / 6, 1)
 
     @property
+    def save_interval(self) -> float:
+        return max(self.tick / 3, 1)
+
+    @property
     def patience(self) -> float:
         """How long to bear a bucket that refuses us. New grants can take minutes to apply."""
         return max(10 * self.tick, 15)
@@ -59,6 +63,10 @@ class Host:
     @property
     def work(self) -> Path:
         return home() / "work"
+
+    @property
+    def compile_cache(self) -> Path:
+        return home() / ".cache" / "jax-compilation"
 
     @property
     def storage(self) -> Path:

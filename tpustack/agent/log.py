@@ -14,6 +14,7 @@ TOTAL_BYTES = 256 << 20  # past this, each flush keeps only TRICKLE_BYTES
 TRICKLE_BYTES = 8 << 10
 LINE_BYTES = 64 << 10
 TAIL_LINES, TAIL_WIDTH = 20, 300
+MOST_WARNINGS, WARNING_WIDTH = 12, 600
 
 
 class Log:
@@ -28,6 +29,7 @@ class Log:
         self._part, self._unsent = b"", False
         self._tail: collections.deque[str] = collections.deque(maxlen=TAIL_LINES)
         self.progress_at = time.time()
+        self.warnings: list[str] = []
 
     def hide(self, secret: str) -> None:
         lines = [line.strip() for line in secret.encode().splitlines()]
@@ -40,6 +42,13 @@ class Log:
     def say(self, message: str) -> None:
         with self._lock:
             self._keep(self._cleared(f"[tpustack] {message}\n".encode(errors="replace")))
+
+    def warn(self, sentence: str) -> None:
+        """Once in the log, and in the run's status."""
+        cleared = self._cleared(sentence.encode(errors="replace")).decode(errors="replace")[:WARNING_WIDTH]
+        if cleared not in self.warnings and len(self.warnings) < MOST_WARNINGS:
+            self.warnings.append(cleared)
+            self.say(f"warning: {cleared}")
 
     def begin(self, step: str) -> None:
         """The last lines that a status shows are those of the step that failed."""

@@ -18,6 +18,7 @@ from tpustack.record.reports import FINISHING, PREPARING, WORKING, Heartbeat
 
 METRICS_TAIL_BYTES = 64 << 10
 MOST_METRICS = 40
+COUNTERS = ("step", "total_steps", "steps_per_second")  # these are calculated with, so they must be numbers
 
 
 class Reporter:
@@ -25,6 +26,8 @@ class Reporter:
         self.host, self.workers, self.log = host, workers, log
         self.phase, self.doing, self.started = PREPARING, "booting", False
         self.failed_at: float | None = None
+        self.advice = ""
+        self.metrics_worker = host.worker  # the host that writes metrics.jsonl; only worker 0's metrics are shown
         self._first_step: tuple[float, float] | None = None
         self._lock = threading.Lock()
 
@@ -39,11 +42,19 @@ class Reporter:
             now = time.time()
             progress_at = now if self.phase == FINISHING else self.log.progress_at
             metrics = self._metrics(now) if self.started else {}
-            self.workers[self.host.worker].heartbeat.put(
-                Heartbeat(
-                    now, self.phase, self.doing, progress_at, self.started, self.failed_at, metrics, self.log.tail()
-                )
+            beat = Heartbeat(
+                at=now,
+                phase=self.phase,
+                doing=self.doing,
+                progress_at=progress_at,
+                started=self.started,
+                failed_at=self.failed_at,
+                metrics=metrics,
+                tail=self.log.tail(),
+                warnings=list(self.log.warnings),
+                advice=self.advice,
             )
+            self.workers[self.host.worker].heartbeat.put(beat)
             self.log.flush()
 
     def meet(self, pause: Callable[[float], None]) -> None:
@@ -71,6 +82,8 @@ class Reporter:
         return {index: worker for index, worker in enumerate(self.workers) if index != self.host.worker}
 
     def _metrics(self, now: float) -> dict[str, Any]:
+        if self.metrics_worker != self.host.worker and (beat := _heartbeat(self.workers[self.metrics_worker])):
+            return beat.metrics
         metrics = latest_metrics(self.host.model / "metrics.jsonl")
         if "step" in metrics and "steps_per_second" not in metrics:
             if not self._first_step or metrics["step"] < self._first_step[1]:
@@ -88,17 +101,19 @@ def _heartbeat(worker: WorkerFolder) -> Heartbeat | None:
 
 
 def latest_metrics(path: Path) -> dict[str, Any]:
-    """The last value of each number in the file's last lines."""
+    """The last value of each number in the file's last lines. NaN and the infinities become text."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - METRICS_TAIL_BYTES))
             lines = file.read(METRICS_TAIL_BYTES).splitlines()[-10:]
     except OSError:
         return {}
-    found = {}
+    found: dict[str, Any] = {}
     for line in lines:
         with contextlib.suppress(ValueError, AttributeError, OverflowError):
             for name, value in json.loads(line).items():
-                if type(value) in (int, float) and math.isfinite(value):
+                if type(value) in (int, float) and abs(value) < 1e300:
                     found[name[:80]] = value
+                elif type(value) is float and not math.isfinite(value) and name not in COUNTERS:
+                    found[name[:80]] = json.dumps(value)
     return dict(list(found.items())[:MOST_METRICS])

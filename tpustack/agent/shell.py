@@ -14,8 +14,10 @@ from typing import Sequence
 
 from tpustack.agent.host import Failure
 from tpustack.agent.log import Log
+from tpustack.agent.saving.writers import JobWatch
 
 GRACE_SECONDS = 15  # a spot machine has about 30, and the last upload needs some of them
+LINGER_SECONDS = 2  # helpers, such as those of multiprocessing, end a moment after their parent
 
 
 class Stopped(Exception):
@@ -34,14 +36,14 @@ class Shell:
         if code := self.run(command):
             raise Failure(f"{what} {ending(code)}")
 
-    def run(self, command: Sequence[str], leave_children: bool = False) -> int:
+    def run(self, command: Sequence[str], leave_children: bool = False, watch: JobWatch | None = None) -> int:
         """Run a command with its output in the log. Its children end with it, as one could still hold the TPU."""
         self.pause(0)
         try:
             process = subprocess.Popen(
                 command,
                 cwd=self.cwd,
-                env=self.env,
+                env={**self.env, **watch.env} if watch else self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -51,18 +53,19 @@ class Shell:
             self.log.say(f"cannot run {command[0]}: {error.strerror}")
             return 127
         assert process.stdout
-        output, kill_at = process.stdout.fileno(), None
-        while process.poll() is None:
+        output = process.stdout.fileno()
+        if watch:
+            watch.started(process.pid)
+        try:
+            was_stopped = self._wait(process, output, watch)
+        finally:
+            if watch:
+                watch.ended(process.poll() or 0)
+        deadline = time.time() + LINGER_SECONDS
+        while watch and not (was_stopped or process.returncode) and watch.find_background() and time.time() < deadline:
             self._pump(output, 0.1)
-            if self.stop.is_set() and kill_at is None:
-                _signal(process, signal.SIGTERM)
-                kill_at = time.time() + GRACE_SECONDS
-            elif kill_at and time.time() > kill_at:
-                _signal(process, signal.SIGKILL)
-        while kill_at and time.time() < kill_at and _signal(process, 0):  # bash goes at once; its job may be saving
-            self._pump(output, 0.1)
-        if not leave_children or kill_at:
-            _signal(process, signal.SIGKILL)
+        if not leave_children or was_stopped:
+            _end(process, signal.SIGKILL, watch)
         for _ in range(32):
             if not self._pump(output, 0):
                 break
@@ -70,6 +73,23 @@ class Shell:
         threading.Thread(target=self._drain, args=(process,), daemon=True).start()
         self.pause(0)
         return process.returncode
+
+    def _wait(self, process: subprocess.Popen[bytes], output: int, watch: JobWatch | None) -> bool:
+        """Returns whether the command had to be stopped."""
+        kill_at = None
+        # After a signal bash goes at once, but its job may still be saving.
+        while process.poll() is None or (kill_at and _signal(process, 0)):
+            if watch:
+                watch.poll()
+            if self.stop.is_set() and kill_at is None:
+                _end(process, signal.SIGTERM, watch)
+                kill_at = time.time() + GRACE_SECONDS
+            elif kill_at and time.time() > kill_at:
+                _end(process, signal.SIGKILL, watch)
+                process.wait()
+                break
+            self._pump(output, 0.1)
+        return kill_at is not None
 
     def _pump(self, output: int, timeout: float) -> bool:
         if not select.select([output], [], [], timeout)[0]:
@@ -87,6 +107,11 @@ class Shell:
         with process.stdout as output:
             while os.read(output.fileno(), 1 << 16):
                 pass
+
+
+def _end(process: subprocess.Popen[bytes], number: int, watch: JobWatch | None) -> None:
+    with watch.signalling(number) if watch else contextlib.nullcontext():
+        _signal(process, number)
 
 
 def _signal(process: subprocess.Popen[bytes], number: int) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import RunOption, StackOption, WorkerOption, exit_for, find_deployed, say
+from tpustack.runs.logs import LogReader
 from tpustack.spec.problems import BadInput
 
 
@@ -18,7 +19,8 @@ def logs(
     """Print a host's log."""
     deployed = find_deployed(stack)
     run_id, folder = deployed.folder(run)
-    printed: dict[str, int] = {}
+    reader = LogReader()
+    printed: set[int] = set()
     first = attempt or 1
     label = " (rehearsal)" if deployed.stack.local else ""
     while True:
@@ -27,14 +29,12 @@ def logs(
         if attempts and (worker >= max(len(each.heard) for each in attempts) or (first > len(attempts) and not follow)):
             raise BadInput(f"Run {run_id} has {len(attempts)} attempt(s), on {len(attempts[-1].heard)} host(s) from 0.")
         for number in range(first, (attempt or len(attempts)) + 1):
-            for index, part in enumerate(folder.store.objects(folder.worker(number, worker).logs)):
-                if index == 0 and part.name not in printed:
+            for text in reader.news(folder.worker(number, worker)):
+                if number not in printed:
                     say(f"--- {run_id}, attempt {number}, worker {worker}{label} ---")
-                if part.size > printed.setdefault(part.name, 0):
-                    content = folder.store.read(part.name)[0] or b""
-                    sys.stdout.buffer.write(content[printed[part.name] :])
-                    sys.stdout.flush()
-                    printed[part.name] = len(content)
+                    printed.add(number)
+                sys.stdout.buffer.write(text)
+                sys.stdout.flush()
         if not follow or view.status.settled:
             break
         first = attempt or max(len(attempts), 1)

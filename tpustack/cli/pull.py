@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import RunOption, StackOption, find_deployed, say
-from tpustack.runs.download import is_empty, pull_into, write_run_list
+from tpustack.runs.download import is_empty, pull_run, write_run_list
 from tpustack.runs.views import tally
 from tpustack.spec.problems import BadInput
 
@@ -14,16 +14,23 @@ def pull(
     stack: StackOption = None,
     run: RunOption = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files in DIR that are not from this run.")] = False,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Also fetch `CHECKPOINT_URL`, into DIR/checkpoints.")
+    ] = False,
 ) -> None:
     """Fetch a run's `MODEL_DIR`, or a sweep's into a folder each. What is already there is not fetched again."""
     deployed = find_deployed(stack)
     views = deployed.views(deployed.run_ids(run))
     started = [view.status.id for view in views if view.status.attempts]
     fresh = is_empty(folder)
+
+    def fetch(run_id: str, target: Path) -> int:
+        return pull_run(deployed.results.run(run_id), run_id, target, say, force, checkpoints)
+
     if len(views) == 1:
-        count = pull_into(deployed, views[0].status.id, folder, say, force)
+        count = fetch(views[0].status.id, folder)
     else:
-        count = sum(pull_into(deployed, run_id, folder / run_id, say, force) for run_id in started)
+        count = sum(fetch(run_id, folder / run_id) for run_id in started)
         if count:
             write_run_list(views, folder, force or fresh, say)
     if not count:

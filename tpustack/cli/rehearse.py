@@ -12,10 +12,11 @@ import typer
 from tpustack.cli.common import FileArgument, JsonOption, StackOption, exit_for, say, stack_or_example
 from tpustack.cli.printing import print_json, print_status
 from tpustack.cli.up import up_and_wait
-from tpustack.record.ledger import LIMIT
+from tpustack.record.ledger import LIMIT, SUCCEEDED
 from tpustack.rehearsal import faults, seed_resources
 from tpustack.runs.client import DeployedStack
-from tpustack.runs.download import pull_into
+from tpustack.runs.download import pull_run
+from tpustack.runs.logs import LogReader, following
 from tpustack.runs.views import RunView
 from tpustack.spec.loading import load
 from tpustack.spec.parsing.stackfile import StackFile
@@ -44,6 +45,7 @@ def rehearse(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Pull the results, and the log, into this folder.")
     ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print the job's log as it comes.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run any stack file on this computer, through the real `pulumi up`. Its own file and state are left alone."""
@@ -60,7 +62,9 @@ def rehearse(
         seed_resources.create_existing(experiment, deployed.connection)
         cloud = deployed.connection.api
         cloud.call("POST", "", "/_rehearsal/conditions", body={"faults": [vars(each) for each in wanted]})
-        views = up_and_wait(pulumi, deployed, "rehearsal")
+        output = sys.stderr if as_json else sys.stdout
+        with following(deployed, output.buffer) if follow else contextlib.nullcontext():
+            views = up_and_wait(pulumi, deployed, "rehearsal")
         if missed := len(wanted) - cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"]:
             longer = ", or --full" if experiment.quick and experiment.settings.workload else ""
             say(f"{missed} fault(s) did not happen, because the job ended first. Give an earlier time{longer}.")
@@ -74,18 +78,21 @@ def rehearse(
 
 
 def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:
-    pull_into(deployed, view.status.id, out, say)
     folder = deployed.results.run(view.status.id)
+    pull_run(folder, view.status.id, out, say, checkpoints=True)
     out.mkdir(exist_ok=True)
+    (out / "rehearsal.log").unlink(missing_ok=True)  # the job may have left a link with this name
     with (out / "rehearsal.log").open("wb") as log:
         for attempt in view.status.history.attempts:
             for worker in range(len(attempt.heard)):
                 log.write(f"--- attempt {attempt.number}, worker {worker} ---\n".encode())
-                parts = folder.store.objects(folder.worker(attempt.number, worker).logs)
-                log.writelines(folder.store.read(part.name)[0] or b"" for part in parts)
+                log.writelines(LogReader().news(folder.worker(attempt.number, worker)))
 
 
 def _advice(views: list[RunView], out: Path | None) -> str:
+    for view in views:
+        if view.status.state != SUCCEEDED and view.heartbeat and view.heartbeat.advice:
+            return view.heartbeat.advice
     if any(view.status.state == LIMIT and "maxDuration" in view.status.reason for view in views):
         return "It ran out of time. Shorten the job with `rehearsal.params` or `.run`, or raise `rehearsal.timeout`."
     return (

@@ -32,7 +32,7 @@ def tensorboard(
     def fetch(view: RunView) -> int:
         folder, own = deployed.results.run(view.status.id), re.sub(r"[^\w.=,-]+", "", sweep.label(view.values))[:200]
         events = {name: item for name, item in folder.store.tree(folder.model).items() if "tfevents" in name}
-        download(folder, outdated(events, copy / f"{own} {view.status.id[-10:]}" if own else copy))
+        download(folder.store, outdated(events, copy / f"{own} {view.status.id[-10:]}" if own else copy))
         return len(events)
 
     def refresh() -> int:

@@ -11,8 +11,9 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from typing import Any, Callable, Iterator, Mapping, Protocol
+from typing import Any, Callable, Iterator, Mapping, Protocol, TypeVar
 
+T = TypeVar("T")
 TIMEOUT_SECONDS = 20
 NO_ANSWER = 0
 TRANSIENT = frozenset({NO_ANSWER, 408, 429, 500, 502, 503, 504})
@@ -88,8 +89,17 @@ def error_message(body: bytes, reason: str) -> str:
         return reason
 
 
-def back_off(tries: int) -> None:
-    time.sleep(min(0.5 * 2**tries, 16) * random.uniform(0.75, 1.25))
+def retry(call: Callable[[], T], should_retry: Callable[[ApiError, int], bool]) -> T:
+    """The only retry loop. `should_retry` gets each error, and the number of failures so far."""
+    failures = 0
+    while True:
+        try:
+            return call()
+        except ApiError as error:
+            failures += 1
+            if not should_retry(error, failures):
+                raise
+        time.sleep(min(0.25 * 2 ** min(failures, 6), 16) * random.uniform(0.75, 1.25))
 
 
 class Api:
@@ -114,26 +124,28 @@ class Api:
         given = urllib.parse.urlencode({key: value for key, value in (query or {}).items() if value is not None})
         return (self.endpoint or f"https://{service}.googleapis.com") + path + (f"?{given}" if given else "")
 
+    def retry(self, call: Callable[[], T]) -> T:
+        return retry(call, lambda error, failures: error.status in TRANSIENT and failures < self.tries)
+
     def open(
         self, method: str, url: str, data: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> Response:
-        tried = 0
-        while True:
-            try:
-                return self.transport(method, url, {**self.credentials(), **(headers or {})}, data)
-            except ApiError as error:
-                if error.status not in TRANSIENT or tried + 1 >= self.tries:
-                    raise
-            back_off(tried)
-            tried += 1
+        """One try. Callers put it inside `retry` together with reading the answer, which can also fail."""
+        return self.transport(method, url, {**self.credentials(), **(headers or {})}, data)
+
+    def request(self, method: str, url: str, data: bytes | None, headers: Mapping[str, str]) -> dict[str, Any]:
+        def once() -> bytes:
+            with self.open(method, url, data, headers) as response:
+                return read(response)
+
+        return json.loads(self.retry(once) or b"{}")
 
     def call(
         self, method: str, service: str, path: str, query: Mapping[str, object] | None = None, body: Any = None
     ) -> dict[str, Any]:
         data = None if body is None else json.dumps(body).encode()
         headers = {} if body is None else {"Content-Type": "application/json"}
-        with self.open(method, self.url(service, path, query), data, headers) as response:
-            return json.loads(read(response) or b"{}")
+        return self.request(method, self.url(service, path, query), data, headers)
 
     def find(self, service: str, path: str) -> dict[str, Any] | None:
         """GET a resource. Only a 404 means that it is not there."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import urllib.parse
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Iterator, Sequence
 
+from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError, read
 
 NO_GENERATION = 0  # the generation to ask for when an object must not exist yet
@@ -22,10 +22,21 @@ class Stored:
     size: int
     generation: int
     md5: str | None  # base64; composite objects have none
+    crc32c: str | None = None
+    gzipped: bool = False  # stored with `Content-Encoding: gzip`; the size and checksums are of the compressed bytes
+    encrypted: bool = False  # with a customer-managed key
 
     @classmethod
     def parse(cls, item: dict[str, Any]) -> Stored:
-        return cls(item["name"], int(item["size"]), int(item["generation"]), item.get("md5Hash"))
+        return cls(
+            item["name"],
+            int(item["size"]),
+            int(item["generation"]),
+            item.get("md5Hash"),
+            item.get("crc32c"),
+            gzipped=item.get("contentEncoding") == "gzip",
+            encrypted="kmsKeyName" in item,
+        )
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -61,9 +72,13 @@ class Store:
 
     def read(self, name: str, limit: int | None = None) -> tuple[bytes | None, int]:
         """An object's content (at most `limit` bytes) and generation, or `(None, NO_GENERATION)`."""
-        try:
+
+        def once() -> tuple[bytes, int]:
             with self.api.open("GET", self.media_url(name), headers={"Cache-Control": "no-cache"}) as response:
                 return read(response, limit), int(response.headers["x-goog-generation"])
+
+        try:
+            return self.api.retry(once)
         except ApiError as error:
             if error.status == 404:
                 return None, NO_GENERATION
@@ -74,14 +89,13 @@ class Store:
         kind = "application/json" if name.endswith(".json") else "application/octet-stream"
         url = self.upload_url(name, "media", generation)
         try:
-            with self.api.open("POST", url, content, {"Content-Type": kind}) as response:
-                return Stored.parse(json.loads(read(response)))
+            return Stored.parse(self.api.request("POST", url, content, {"Content-Type": kind}))
         except ApiError as error:
             if error.status == 412:
                 raise Conflict(name) from None
             raise
 
-    def copy(self, source: str, target: str, generation: int | None = None) -> None:
+    def copy(self, source: str, target: str, generation: int | None = None) -> Stored:
         """Copy within the bucket, without moving the bytes through this process."""
         path = f"/storage/v1{self._path(source)}/rewriteTo{self._path(target)}"
         query: dict[str, object] = {"ifGenerationMatch": generation}
@@ -92,6 +106,15 @@ class Store:
             if error.status == 412:
                 raise Conflict(target) from None
             raise
+        return Stored.parse(answer["resource"])
+
+    def compose(self, sources: Sequence[str], target: str) -> Stored:
+        """Join objects on the server. The result has no MD5."""
+        body = {
+            "sourceObjects": [{"name": name} for name in sources],
+            "destination": {"contentType": "application/octet-stream"},
+        }
+        return Stored.parse(self.api.call("POST", "storage", f"/storage/v1{self._path(target)}/compose", body=body))
 
     def delete(self, name: str, generation: int | None = None) -> None:
         """Delete an object, unless it is already gone or no longer at `generation`."""
@@ -101,9 +124,23 @@ class Store:
             if error.status not in (404, 412):
                 raise
 
+    def listing(self, prefix: str) -> Iterator[Stored]:
+        """A page at a time. Objects that have a customer-managed key are listed without checksums."""
+        query: dict[str, object] = {"prefix": prefix}
+        while True:
+            page = self.api.call("GET", "storage", f"/storage/v1/b/{self.bucket}/o", query)
+            yield from map(Stored.parse, page.get("items", []))
+            query["pageToken"] = page.get("nextPageToken")
+            if not query["pageToken"]:
+                return
+
     def objects(self, prefix: str) -> list[Stored]:
-        items = self.api.pages("storage", f"/storage/v1/b/{self.bucket}/o", "items", {"prefix": prefix})
-        return [Stored.parse(item) for item in items]
+        """With their checksums, which takes one more call for each object that has a customer-managed key."""
+        items = {item.name: item for item in self.listing(prefix)}
+        hidden = [item.name for item in items.values() if item.encrypted and not item.crc32c]
+        for item in filter(None, parallel.each(self.stat, hidden)):
+            items[item.name] = item
+        return list(items.values())
 
     def folders(self, prefix: str) -> list[str]:
         query = {"prefix": prefix, "delimiter": "/"}

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import base64
+import gzip
 import hashlib
 import json
 import os
+import shutil
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, Callable, Iterator
 
-from tpustack.cloud.api import NO_ANSWER, TRANSIENT, ApiError, back_off, read, send
+from tpustack.cloud.api import NO_ANSWER, TRANSIENT, ApiError, read, retry, send
 from tpustack.cloud.storage import Store, Stored
 
 BLOCK = 1 << 20
-TRIES = 6
+TRIES = 8
 _START = {"Content-Type": "application/json", "X-Upload-Content-Type": "application/octet-stream"}
 
 
@@ -36,61 +39,69 @@ def blocks(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
         yield block
 
 
-def md5_of(file: IO[bytes], size: int) -> str:
+def md5_of(file: IO[bytes], end: int, start: int = 0) -> str:
     digest = hashlib.md5()
-    for block in blocks(file, 0, size):
+    for block in blocks(file, start, end):
         digest.update(block)
     return encoded(digest)
 
 
-def upload(store: Store, name: str, file: IO[bytes], size: int) -> Stored:
-    """Upload the first `size` bytes of an open file."""
-    if size <= BLOCK:
-        stored, md5 = store.write(name, b"".join(blocks(file, 0, size))), md5_of(file, size)
+def upload(store: Store, name: str, file: IO[bytes], end: int, start: int = 0) -> Stored:
+    """Upload the bytes of an open file from `start` to `end`."""
+    if end - start <= BLOCK:
+        stored = store.write(name, b"".join(blocks(file, start, end)))
+        md5 = md5_of(file, end, start)
     else:
         with ThreadPoolExecutor(1) as pool:
-            hashing = pool.submit(md5_of, file, size)
-            stored, md5 = _upload_resumably(store, name, file, size), hashing.result()
+            hashing = pool.submit(md5_of, file, end, start)
+            stored = store.api.retry(_ResumableUpload(store, name, file, start, end).send_rest)
+            md5 = hashing.result()
     if stored.md5 != md5:
         store.delete(name, stored.generation)
         raise Damaged(f"{file.name} changed, or was damaged on its way to the bucket")
     return stored
 
 
-def _upload_resumably(store: Store, name: str, file: IO[bytes], size: int) -> Stored:
-    with store.api.open("POST", store.upload_url(name, "resumable"), b"{}", _START) as opened:
-        session = opened.headers["Location"]
-    offset: int | None = 0  # None: ask the server how much it has
-    failures = 0
-    while True:
-        try:
-            if offset is None:
-                answer = send("PUT", session, {"Content-Range": f"bytes */{size}"}, b"")
-            else:
-                headers = {"Content-Range": f"bytes {offset}-{size - 1}/{size}", "Content-Length": str(size - offset)}
-                answer = send("PUT", session, headers, blocks(file, offset, size))
+class _ResumableUpload:
+    def __init__(self, store: Store, name: str, file: IO[bytes], start: int, end: int) -> None:
+        self.store, self.name, self.file = store, name, file
+        self.start, self.end = start, end
+        self.session = ""
+
+    def send_rest(self) -> Stored:
+        """After a failure, a second call asks the server how much it has, and continues from there."""
+        size = self.end - self.start
+        if self.session:
+            answer = send("PUT", self.session, {"Content-Range": f"bytes */{size}"}, b"")
+        else:
+            with self.store.api.open("POST", self.store.upload_url(self.name, "resumable"), b"{}", _START) as opened:
+                self.session = opened.headers["Location"]
+            answer = self._send_from(0)
+        while answer.status == 308:
             with answer:
-                if answer.status != 308:
-                    return Stored.parse(json.loads(read(answer)))
-                offset = int(answer.headers.get("Range", "-").rpartition("-")[2] or -1) + 1
-        except ApiError as error:
-            failures += 1
-            if error.status not in TRANSIENT or failures >= TRIES:
-                raise
-            back_off(failures)
-            offset = None
+                received = int(answer.headers.get("Range", "-").rpartition("-")[2] or -1) + 1
+            answer = self._send_from(received)
+        with answer:
+            return Stored.parse(json.loads(read(answer)))
+
+    def _send_from(self, offset: int) -> Any:
+        size = self.end - self.start
+        headers = {"Content-Range": f"bytes {offset}-{size - 1}/{size}", "Content-Length": str(size - offset)}
+        return send("PUT", self.session, headers, blocks(self.file, self.start + offset, self.end))
 
 
 def download(store: Store, item: Stored, target: Path, moved: Callable[[int], None] = lambda count: None) -> None:
-    url = store.media_url(item.name, item.generation)
-    # Without Accept-Encoding, an object stored with `Content-Encoding: gzip` is unpacked on the way and fails its sum.
-    fetch(
-        lambda headers: store.api.open("GET", url, headers={**headers, "Accept-Encoding": "gzip"}),
-        target,
-        item.size,
-        ("md5", base64.b64decode(item.md5).hex()) if item.md5 else None,
-        moved,
-    )
+    url = store.media_url(item.name, item.generation or None)
+
+    def get(headers: dict[str, str]) -> Any:
+        # Without Accept-Encoding the server decompresses a gzipped object, which then cannot be checked or resumed.
+        return store.api.open("GET", url, headers={**headers, "Accept-Encoding": "gzip"})
+
+    checksum = ("md5", base64.b64decode(item.md5).hex()) if item.md5 else None
+    part = _fetch_part(get, target, item.size, checksum, moved, store.api.retry)
+    if item.gzipped:
+        part = _decompress(part, target.name)
+    part.replace(target)
 
 
 def fetch(
@@ -100,19 +111,28 @@ def fetch(
     checksum: tuple[str, str] | None,
     moved: Callable[[int], None],
 ) -> None:
-    """Download to `target`, which appears only when whole. A part left by an earlier try is resumed."""
+    """Download from any web server to `target`, which appears only when it is complete."""
+
+    def retrying(call: Callable[[], None]) -> None:
+        retry(call, lambda error, failures: error.status in TRANSIENT and failures < TRIES)
+
+    _fetch_part(get, target, size, checksum, moved, retrying).replace(target)
+
+
+def _fetch_part(
+    get: Callable[[dict[str, str]], Any],
+    target: Path,
+    size: int | None,
+    checksum: tuple[str, str] | None,
+    moved: Callable[[int], None],
+    retrying: Callable[[Callable[[], None]], None],
+) -> Path:
+    """Download to a hidden file beside `target`, and continue one that an earlier try left."""
     target.parent.mkdir(parents=True, exist_ok=True)
     tag = hashlib.md5(f"{target.name} {size} {checksum}".encode()).hexdigest()
     part = target.with_name(f".{tag}.tmp")
     with part.open("a+b") as file:
-        for failures in range(1, TRIES + 1):
-            try:
-                _fetch_rest(get, file, size, moved)
-                break
-            except ApiError as error:
-                if error.status not in TRANSIENT or failures == TRIES:
-                    raise
-                back_off(failures)
+        retrying(lambda: _fetch_rest(get, file, size, moved))
         file.flush()
         if checksum:
             digest = hashlib.new(checksum[0])
@@ -121,7 +141,20 @@ def fetch(
             if digest.hexdigest() != checksum[1]:
                 part.unlink()
                 raise Damaged(f"{target.name} has {checksum[0]} {digest.hexdigest()}, not {checksum[1]}")
-    part.replace(target)
+    return part
+
+
+def _decompress(part: Path, name: str) -> Path:
+    plain = part.with_suffix(".plain.tmp")
+    try:
+        with plain.open("wb") as target, gzip.open(part) as source:
+            shutil.copyfileobj(source, target, BLOCK)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        plain.unlink()
+        raise Damaged(f"{name} is stored with Content-Encoding: gzip, but is not valid gzip: {error}") from None
+    finally:
+        part.unlink()
+    return plain
 
 
 def _fetch_rest(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import uuid
 from typing import Any, Callable, Generic, TypeVar
 
@@ -10,13 +11,15 @@ from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
 from tpustack.record import codec
 from tpustack.record.ledger import Board, Ledger, Status
 from tpustack.record.plan import Command, Index, Plan, Request
-from tpustack.record.reports import Claim, Exit, Heartbeat, Snapshots
+from tpustack.record.reports import Claim, Exit, Heartbeat
+from tpustack.record.snapshots import HostChanges, Snapshots
 
 T = TypeVar("T")
 PLAN = "plan.json"
 CODE, DATA = "code/", "data/"
 REPORT_BYTES = 1 << 20  # a job can write these objects, and must not be able to exhaust the reader's memory
 MANIFEST_BYTES = 32 << 20
+SNAPSHOT_BYTES = 64 << 20
 SWAP_TRIES = 20
 
 
@@ -102,12 +105,32 @@ class RunFolder:
         self.result = self.model + "result.json"
         self.metrics = self.model + "metrics.jsonl"
         self.blobs = self.prefix + "snapshots/files/"
+        self.pod_records = self.prefix + "snapshots/hosts/"
+        self.checkpoints = self.prefix + "checkpoints/"
+        self.compile_cache = self.prefix + "cache/jax/"
         self.request = Record(store, request_name(run_id), Request)
         self.status = Record(store, self.prefix + "status.json", Status, MANIFEST_BYTES)
-        self.snapshots = Record(store, self.prefix + "snapshots/manifest.json", Snapshots, MANIFEST_BYTES)
+        self.snapshots = Record(store, self.prefix + "snapshots/manifest.json", Snapshots, SNAPSHOT_BYTES)
 
     def worker(self, attempt: int, worker: int) -> WorkerFolder:
         return WorkerFolder(self.store, f"{self.prefix}attempts/{attempt}/worker-{worker}/")
+
+    def checkpoints_from(self, fresh_from: int) -> str:
+        """The prefix behind CHECKPOINT_URL. `retry --fresh` gets a new one, which no earlier attempt can write to."""
+        return f"{self.checkpoints}{fresh_from}/"
+
+    def pod_base(self, attempt: int) -> Record[Snapshots]:
+        """What the hosts of a pod restored at the start of an attempt."""
+        return Record(self.store, f"{self.pod_records}{attempt}/base.json", Snapshots, SNAPSHOT_BYTES)
+
+    def host_changes(self, attempt: int, worker: int) -> Record[HostChanges]:
+        return Record(self.store, f"{self.pod_records}{attempt}/worker-{worker}.json", HostChanges, SNAPSHOT_BYTES)
+
+    def published_changes(self, attempt: int) -> dict[int, int]:
+        """For each worker that has any, the generation of its changes."""
+        items = self.store.listing(f"{self.pod_records}{attempt}/")
+        matches = ((re.search(r"/worker-(\d{1,4})\.json$", item.name), item) for item in items)
+        return {int(match[1]): item.generation for match, item in matches if match}
 
 
 class Results:

@@ -1,4 +1,4 @@
-"""What a host says of itself, and the snapshots of MODEL_DIR."""
+"""What a host says of itself."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 PREPARING, READY, WORKING, FINISHING = "preparing", "ready", "working", "finishing"
 CANCELLED = "cancelled"  # an exit's outcome: another host, or the supervisor, ended the attempt
+NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # how JSON holds these numbers
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,10 @@ class Heartbeat:
     progress_at: float  # the last new log line, metric or file
     started: bool = False
     failed_at: float | None = None
-    metrics: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)  # numbers, and the texts in NOT_FINITE
     tail: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    advice: str = ""  # the likely cause, if the attempt stalls or fails
 
 
 @dataclass(frozen=True)
@@ -35,22 +38,4 @@ class Exit:
     reason: str = ""
     retryable: bool = True
     tail: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Saved:
-    """One file of a snapshot."""
-
-    blob: str
-    size: int
-    md5: str | None
-
-
-@dataclass(frozen=True)
-class Snapshots:
-    """The manifest that completes a snapshot. Swapping it also tells an old attempt that it has been replaced."""
-
-    attempt: int
-    latest: dict[str, Saved] = field(default_factory=dict)
-    previous: dict[str, Saved] = field(default_factory=dict)
-    final: bool = False  # the job succeeded, and `model/` holds all of `latest`
+    warnings: list[str] = field(default_factory=list)

@@ -8,13 +8,14 @@ import shutil
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
 import google_crc32c
 
-from tpustack.rehearsal.web import HttpError
+from tpustack.rehearsal.web import BLOCK, HttpError
 
 Item = dict[str, Any]
 BURST = 12  # Cloud Storage takes one write a second to an object, and bears short bursts
@@ -46,10 +47,16 @@ class Bucket:
         folder.mkdir(parents=True, exist_ok=True)
         self.items: dict[str, Item] = {item["name"]: item for item in map(_load, folder.glob("*.json"))}
         self._debt: dict[str, float] = {}
+        self._key_file = folder / "default-kms-key"
+        self.kms_key = self._key_file.read_text() if self._key_file.exists() else None
         committed = {item["id"] for item in self.items.values()}
         for path in folder.glob("*.data"):
             if path.name not in committed:
                 path.unlink()
+
+    def set_kms_key(self, name: str) -> None:
+        self.kms_key = name
+        self._key_file.write_text(name)
 
     def get(self, name: str) -> Item:
         if name not in self.items:
@@ -62,8 +69,9 @@ class Bucket:
             return item, (self.folder / item["id"]).open("rb")
 
     def read(self, name: str) -> bytes:
-        with self.open(name)[1] as file:
-            return file.read()
+        item, file = self.open(name)
+        with file:
+            return file.read(int(item["size"]))
 
     def put(self, name: str, content: bytes) -> Item:
         draft = Draft(self.folder)
@@ -76,6 +84,30 @@ class Bucket:
             item = source.get(name)
             os.link(source.folder / item["id"], path)
         return self.commit(target, path, item, generation)
+
+    def compose(self, names: list[str], target: str, described: Item, generation: str | None) -> Item:
+        """Objects may share the start of a content file, so that an append does not copy what is already there."""
+        path = self.folder / f"{uuid.uuid4().hex}.data"
+        with self._lock:
+            first, *others = items = [self.get(name) for name in names]
+            start, size = self.folder / first["id"], int(first["size"])
+            if start.stat().st_size == size:
+                os.link(start, path)
+            else:
+                shutil.copyfile(start, path)
+                os.truncate(path, size)
+            crc = int.from_bytes(base64.b64decode(first["crc32c"]))
+            with path.open("ab") as joined:
+                for item in others:
+                    for block in blocks((self.folder / item["id"]).open("rb"), 0, int(item["size"])):
+                        joined.write(block)
+                        crc = google_crc32c.extend(crc, block)
+        sums = {
+            "size": str(sum(int(item["size"]) for item in items)),
+            "crc32c": base64.b64encode(crc.to_bytes(4)).decode(),
+            "componentCount": sum(item.get("componentCount", 1) for item in items),
+        }
+        return self.commit(target, path, described | sums, generation)
 
     def commit(self, name: str, content: Path, described: Item, generation: str | None) -> Item:
         with self._lock:
@@ -96,7 +128,9 @@ class Bucket:
                 "id": content.name,
             }
             item |= {"bucket": self.folder.name, "name": name, "generation": str(number), "metageneration": "1"}
-            item |= {"timeCreated": now, "updated": now}
+            item |= {"timeCreated": now, "updated": now, "storageClass": "STANDARD"}
+            if self.kms_key:
+                item["kmsKeyName"] = self.kms_key
             scratch = content.with_suffix(".tmp")
             scratch.write_text(json.dumps(item))
             scratch.replace(self._description(name))
@@ -141,6 +175,14 @@ class Buckets:
         if self[name].items and not force:
             raise HttpError(409, f"Error trying to delete bucket {name} containing objects without `force_destroy`")
         shutil.rmtree(self._all.pop(name).folder, ignore_errors=True)
+
+
+def blocks(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
+    with file:
+        file.seek(start)
+        while start < end and (block := file.read(min(BLOCK, end - start))):
+            start += len(block)
+            yield block
 
 
 def _load(path: Path) -> Item:

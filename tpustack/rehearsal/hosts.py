@@ -165,7 +165,10 @@ class Hosts:
             env["UV_CONFIG_FILE"] = str(settings)
         env |= {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
         python = Path(os.path.realpath(sys.executable)).parent
-        return env | self.surroundings(host) | {
+        if host.machine.is_tpu:
+            env["PYTHONPATH"] = str(Path(__file__).with_name("job_site"))
+        surroundings = self.surroundings(host)
+        return env | surroundings | storage_clients(surroundings["STORAGE_EMULATOR_HOST"]) | {
             "PATH": os.pathsep.join([str(host.root / "usr/bin"), str(python), *path]),
             "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
             "TMPDIR": str(host.scratch),
@@ -179,6 +182,21 @@ class Hosts:
             "TPUSTACK_POLL_SECONDS": "0.05",
             "TPUSTACK_DEVICE_KIND": "gpu" if _can_lend_gpus(host.machine) else "cpu",
         }  # fmt: skip
+
+
+def storage_clients(address: str) -> dict[str, str]:
+    """The variables that send the usual clients of Cloud Storage to `address`, and nowhere else."""
+    return {
+        "STORAGE_EMULATOR_HOST": address,  # google-cloud-storage and gcsfs
+        "FSSPEC_GCS_TOKEN": "anon",
+        "FSSPEC_GS_TOKEN": "anon",
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # it would call the Storage Control API, whose address is fixed
+        "NO_GCE_CHECK": "true",  # so would Orbax, if it found credentials
+        "TENSORSTORE_GCS_HTTP_URL": address,
+        "TENSORSTORE_GCS_BACKEND": "gcs",
+        "GOOGLE_AUTH_TOKEN_FOR_TESTING": "rehearsal",
+        "EPATH_USE_TF": "false",  # TensorFlow's storage address is fixed too
+    }
 
 
 def _can_lend_gpus(machine: Machine) -> bool:

@@ -1,16 +1,23 @@
-"""The part of Cloud Storage's JSON API that Google's client and ours use."""
+"""The part of Cloud Storage's JSON API that Google's client, gcsfs, tensorstore and tpustack use."""
 
+import contextlib
+import email
+import gzip
 import json
 import re
 import secrets
+import urllib.parse
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import IO, Any
 
-from tpustack.rehearsal.buckets import Buckets, Draft, Item
-from tpustack.rehearsal.web import BLOCK, HttpError, Request, Response, Route
+from tpustack.rehearsal.buckets import Buckets, Draft, Item, blocks
+from tpustack.rehearsal.web import HttpError, Request, Response, Route, Router
 
 PAGE = 1000
+MOST_COMPONENTS = 32
+MOST_IN_BATCH = 100
 Require = Callable[[Request, str, str], None]
 
 
@@ -31,13 +38,19 @@ class StorageApi:
     def routes(self) -> list[Route]:
         return [
             ("GET", "/storage/v1/b/{}", self._bucket),
+            ("PATCH", "/storage/v1/b/{}", self._set_kms_key),
             ("GET", "/storage/v1/b/{}/iam/testPermissions", self._test_permissions),
-            ("GET", "/storage/v1/b/{}/o", self._list),
+            ("GET", "/storage/v1/b/{}/o/?", self._list),
             ("GET", "(?:/download)?/storage/v1/b/{}/o/{}", self._get),
             ("DELETE", "/storage/v1/b/{}/o/{}", self._delete),
             ("POST", "/storage/v1/b/{}/o/{}/rewriteTo/b/{}/o/{}", self._rewrite),
+            ("POST", "/storage/v1/b/{}/o/{}/copyTo/b/{}/o/{}", self._copy),
+            ("POST", "/storage/v1/b/{}/o/{}/moveTo/o/{}", self._move),
+            ("POST", "/storage/v1/b/{}/o/{}/compose", self._compose),
+            ("POST", "/batch/storage/v1", self._batch),
             ("POST", "/upload/storage/v1/b/{}/o", self._upload),
             ("PUT", "/upload/sessions/{}", self._continue),
+            ("POST", "/upload/sessions/{}", self._continue),
             ("DELETE", "/upload/sessions/{}", self._cancel),
         ]
 
@@ -52,6 +65,11 @@ class StorageApi:
 
     def _bucket(self, request: Request, bucket: str) -> Item:
         self._allow(request, "buckets.get", bucket)
+        return {"kind": "storage#bucket", **self._describe(bucket)}
+
+    def _set_kms_key(self, request: Request, bucket: str) -> Item:
+        self._allow(request, "buckets.update", bucket)
+        self.buckets[bucket].set_kms_key(request.json()["encryption"]["defaultKmsKeyName"])
         return self._describe(bucket)
 
     def _test_permissions(self, request: Request, bucket: str) -> Item:
@@ -64,15 +82,17 @@ class StorageApi:
     def _list(self, request: Request, bucket: str) -> Item:
         self._allow(request, "objects.list", bucket)
         prefix, delimiter, after = (request.query.get(key, "") for key in ("prefix", "delimiter", "pageToken"))
+        first, past = request.query.get("startOffset", ""), request.query.get("endOffset")
         entries: dict[str, Item | None] = {}
         for name, item in self.buckets[bucket].items.copy().items():
-            if name.startswith(prefix):
+            if name.startswith(prefix) and name >= first and (past is None or name < past):
                 end = name.find(delimiter, len(prefix)) if delimiter else -1
                 entries[name if end < 0 else name[: end + len(delimiter)]] = item if end < 0 else None
         names = sorted(name for name in entries if name > after)
         shown = names[: min(int(request.query.get("maxResults", PAGE)), PAGE)]
         answer = {
-            "items": [entries[name] for name in shown if entries[name]],
+            "kind": "storage#objects",
+            "items": [_as_listed(found) for name in shown if (found := entries[name])],
             "prefixes": [name for name in shown if not entries[name]],
             "nextPageToken": shown[-1] if len(shown) < len(names) else None,
         }
@@ -81,38 +101,71 @@ class StorageApi:
     def _get(self, request: Request, bucket: str, name: str) -> Any:
         self._allow(request, "objects.get", bucket)
         item, file = self.buckets[bucket].open(name)
-        size, asked = int(item["size"]), re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("range", ""))
-        start, end = 0, size
-        if asked:
-            start = int(asked[1]) if asked[1] else max(size - int(asked[2]), 0)
-            end = min(int(asked[2]) + 1, size) if asked[1] and asked[2] else size
-        wrong = request.query.get("generation", item["generation"]) != item["generation"]
-        if wrong or request.query.get("alt") != "media" or (asked and start >= size > 0):
-            file.close()
-            if wrong or request.query.get("alt") == "media":
-                raise HttpError(404 if wrong else 416, f"No such generation or range of {bucket}/{name}")
-            return item
-        headers = {
-            "Content-Type": item["contentType"],
-            "x-goog-generation": item["generation"],
-            "x-goog-hash": f"crc32c={item['crc32c']},md5={item['md5Hash']}",
-        }
-        if partial := bool(asked and size):
-            headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
-        return Response(_blocks(file, start, end), end - start, 206 if partial else 200, headers)
+        generation, query = item["generation"], request.query
+        with contextlib.ExitStack() as unused:
+            unused.callback(file.close)
+            if query.get("generation", generation) != generation:
+                raise HttpError(404, f"No such generation of {bucket}/{name}")
+            if query.get("ifGenerationMatch", generation) != generation:
+                raise HttpError(412, "At least one of the pre-conditions you specified did not hold.")
+            if query.get("ifGenerationNotMatch") == generation:
+                return Response(status=304)
+            if query.get("alt") != "media":
+                link = f"{request.base}/download/storage/v1/b/{bucket}/o/{urllib.parse.quote(name, safe='')}"
+                return item | {"mediaLink": f"{link}?generation={generation}&alt=media"}
+            response = _content(request, item, file)
+            unused.pop_all()
+            return response
 
     def _delete(self, request: Request, bucket: str, name: str) -> Response:
         self._allow(request, "objects.delete", bucket)
         self.buckets[bucket].delete(name, request.query.get("ifGenerationMatch"))
         return Response(status=204)
 
-    def _rewrite(self, request: Request, bucket: str, name: str, target_bucket: str, target: str) -> Item:
+    def _copy(self, request: Request, bucket: str, name: str, target_bucket: str, target: str) -> Item:
         self._allow(request, "objects.get", bucket)
         self._allow_write(request, target_bucket, target)
-        item = self.buckets[target_bucket].copy(
-            self.buckets[bucket], name, target, request.query.get("ifGenerationMatch")
-        )
+        generation = request.query.get("ifGenerationMatch")
+        return self.buckets[target_bucket].copy(self.buckets[bucket], name, target, generation)
+
+    def _rewrite(self, request: Request, *where: str) -> Item:
+        item = self._copy(request, *where)
         return {"done": True, "totalBytesRewritten": item["size"], "objectSize": item["size"], "resource": item}
+
+    def _move(self, request: Request, bucket: str, name: str, target: str) -> Item:
+        self._allow(request, "objects.delete", bucket)
+        item = self._copy(request, bucket, name, bucket, target)
+        self.buckets[bucket].delete(name)
+        return item
+
+    def _compose(self, request: Request, bucket: str, target: str) -> Item:
+        self._allow(request, "objects.get", bucket)
+        self._allow_write(request, bucket, target)
+        body = request.json()
+        names = [source["name"] for source in body["sourceObjects"]]
+        if not 0 < len(names) <= MOST_COMPONENTS:
+            raise HttpError(400, f"The number of source components must be from 1 to {MOST_COMPONENTS}.")
+        generation = request.query.get("ifGenerationMatch")
+        return self.buckets[bucket].compose(names, target, body.get("destination") or {}, generation)
+
+    def _batch(self, request: Request) -> Response:
+        header = f"Content-Type: {request.headers['content-type']}\n\n".encode()
+        parts: Any = email.message_from_bytes(header + b"".join(request.blocks())).get_payload()
+        if len(parts) > MOST_IN_BATCH:
+            raise HttpError(400, f"A batch may have at most {MOST_IN_BATCH} calls.")
+        router, boundary, text = Router(self.routes()), f"batch_{secrets.token_hex(8)}", ""
+        for part in parts:
+            method, target = part.get_payload().split()[:2]
+            try:
+                answer = Response.of(router(Request.to(method, target, principal=request.principal)))
+            except HttpError as error:
+                answer = Response.of({"error": {"code": error.status, "message": str(error)}}, error.status)
+            content_id = part.get("Content-ID", "").strip("<>")
+            text += f"--{boundary}\r\nContent-Type: application/http\r\nContent-ID: <response-{content_id}>\r\n\r\n"
+            text += f"HTTP/1.1 {answer.status} {HTTPStatus(answer.status).phrase}\r\n"
+            text += f"Content-Length: {answer.length}\r\n\r\n{b''.join(answer.body).decode()}\r\n"
+        response = Response.of(f"{text}--{boundary}--\r\n")
+        return replace(response, headers={"Content-Type": f"multipart/mixed; boundary={boundary}"})
 
     def _upload(self, request: Request, bucket: str) -> Any:
         kind, content = request.query.get("uploadType"), request.blocks()
@@ -120,6 +173,8 @@ class StorageApi:
         if kind == "multipart":
             wanted, content = _multipart(request)
         wanted = {"name": request.query.get("name", ""), **wanted}
+        if encoding := request.query.get("contentEncoding"):
+            wanted["contentEncoding"] = encoding
         self._allow_write(request, bucket, wanted["name"])
         upload = _Upload(bucket, wanted, request.query.get("ifGenerationMatch"), Draft(self.buckets[bucket].folder))
         if kind == "resumable":
@@ -133,7 +188,7 @@ class StorageApi:
 
     def _continue(self, request: Request, session: str) -> Any:
         upload = self._uploads.get(session)
-        match = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+|\*)", request.headers.get("content-range", ""))
+        match = re.fullmatch(r"bytes (?:(\d+)--?\d+|\*)/(\d+|\*)", request.headers.get("content-range", ""))
         if upload is None or match is None or int(match[1] or 0) > upload.draft.size:
             raise HttpError(400 if upload else 404, "No such upload session, or a bad Content-Range.")
         if upload.done:
@@ -167,14 +222,43 @@ class StorageApi:
 
 
 def _multipart(request: Request) -> tuple[Item, Iterator[bytes]]:
+    """Google's client ends its lines with CRLF, and gcsfs with LF."""
     boundary = b"--" + request.headers["content-type"].partition("boundary=")[2].strip('"').encode()
     _, described, content, _ = b"".join(request.blocks()).split(boundary)
-    return json.loads(described.partition(b"\r\n\r\n")[2]), iter([content.partition(b"\r\n\r\n")[2][:-2]])
+    newline = b"\r\n" if described.startswith(b"\r\n") else b"\n"
+    metadata = json.loads(described.partition(newline * 2)[2])
+    return metadata, iter([content.partition(newline * 2)[2].removesuffix(newline)])
 
 
-def _blocks(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
-    with file:
-        file.seek(start)
-        while start < end and (block := file.read(min(BLOCK, end - start))):
-            start += len(block)
-            yield block
+def _as_listed(item: Item) -> Item:
+    """Listings leave out the checksums of an object that has a customer-managed key."""
+    if "kmsKeyName" not in item:
+        return item
+    return {key: value for key, value in item.items() if key not in ("md5Hash", "crc32c")}
+
+
+def _content(request: Request, item: Item, file: IO[bytes]) -> Response:
+    size = int(item["size"])
+    md5 = f",md5={item['md5Hash']}" if "md5Hash" in item else ""
+    headers = {
+        "Content-Type": item["contentType"],
+        "x-goog-generation": item["generation"],
+        "x-goog-metageneration": item["metageneration"],
+        "x-goog-hash": f"crc32c={item['crc32c']}{md5}",
+        "x-goog-stored-content-length": item["size"],
+        "x-goog-stored-content-encoding": item.get("contentEncoding", "identity"),
+    }
+    if item.get("contentEncoding") == "gzip":
+        if "gzip" not in request.headers.get("accept-encoding", ""):  # then any range is ignored
+            plain = gzip.decompress(b"".join(blocks(file, 0, size)))
+            return Response([plain], len(plain), headers=headers)
+        headers["Content-Encoding"] = "gzip"
+    asked = re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("range", ""))
+    if not asked or not size:
+        return Response(blocks(file, 0, size), size, headers=headers)
+    start = int(asked[1]) if asked[1] else max(size - int(asked[2]), 0)
+    end = min(int(asked[2]) + 1, size) if asked[1] and asked[2] else size
+    if start >= size:
+        raise HttpError(416, "The requested range cannot be satisfied.")
+    headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+    return Response(blocks(file, start, end), end - start, 206, headers)

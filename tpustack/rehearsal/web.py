@@ -1,5 +1,6 @@
 """Requests, routes and the loopback server."""
 
+import contextlib
 import io
 import json
 import re
@@ -105,6 +106,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     timeout = 60
     server: Server
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # a client may drop an idle connection
+            super().handle()
 
     def _serve(self) -> None:
         request = self._parse()

@@ -1,21 +1,27 @@
 """Fetching a run's files to this computer."""
 
 import csv
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import google_crc32c
+
 from tpustack.cloud import transfer
 from tpustack.cloud.api import ApiError
-from tpustack.cloud.storage import Stored
+from tpustack.cloud.storage import Store, Stored
+from tpustack.record import layout
 from tpustack.record.buckets import RunFolder
+from tpustack.record.snapshots import FOLDER, LINK, Saved, Snapshots, Tree
 from tpustack.runs import table
-from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import RunView, tally
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.progress import Progress, Say, format_size
 
 LISTING_NOTE = "# The results of a sweep: not code.\n/.gitignore\n/runs.csv\n"
+MARKER_START = "# The results of run"
+CHECKPOINTS, OTHER_PLACE = "checkpoints", "checkpoint-url"  # the second is used if MODEL_DIR has the first
 
 
 def is_empty(folder: Path) -> bool:
@@ -38,45 +44,93 @@ def write_run_list(views: list[RunView], folder: Path, may_replace: bool, say: S
     say(f"{listing} has each run's values, state and figures. {tally(views)}.")
 
 
-def pull_into(deployed: DeployedStack, run_id: str, folder: Path, say: Say, force: bool = True) -> int:
-    run = deployed.results.run(run_id)
+def pull_run(run: RunFolder, run_id: str, folder: Path, say: Say, force: bool = True, checkpoints: bool = False) -> int:
+    """Fetch MODEL_DIR, and CHECKPOINT_URL if asked. Returns the number of files."""
+    manifest = run.snapshots.get_or_none() or Snapshots(0)
+    # Downloads use names that end in .tmp, and a job's own files never have them.
+    tree = {path: each for path, each in manifest.tree().items() if not path.endswith(".tmp")}
     files = run.store.tree(run.model)
+    if checkpoints and manifest.checkpoints:
+        place = CHECKPOINTS if not any(path.split("/")[0] == CHECKPOINTS for path in (*files, *tree)) else OTHER_PLACE
+        files |= {f"{place}/{path}": item for path, item in run.store.tree(manifest.checkpoints).items()}
+    elif manifest.checkpoints and next(run.store.listing(manifest.checkpoints), None):
+        say(f"Run {run_id} also has files in CHECKPOINT_URL. Add --checkpoints to fetch them.")
+    tree = layout.without_clashes({path: Saved(item.name, item.size, item.md5) for path, item in files.items()} | tree)
+    files = {path: item for path, item in files.items() if path in tree and tree[path].is_file}
+
     # Results pulled into a workdir would otherwise count as new code, and start a new run.
-    marker, note = folder / ".gitignore", f"# The results of run {run_id}: not code.\n*\n"
-    fresh = is_empty(folder)
-    ours = marker.exists() and marker.read_text() == note
-    stale = outdated(files, folder)
-    if not (force or ours) and (taken := [path for path in stale if path.exists()]):
+    marker, note = folder / ".gitignore", f"{MARKER_START} {run_id}: not code.\n*\n"
+    found_note = marker.read_text(errors="replace") if marker.is_file() and not marker.is_symlink() else ""
+    needs_marker = is_empty(folder) or found_note.startswith(MARKER_START)
+    stale, in_the_way = outdated(files, folder), _in_the_way(tree, folder)
+    if not (force or found_note == note) and (taken := [*in_the_way, *filter(Path.exists, stale)]):
         raise BadInput(f"{taken[0]} is not from run {run_id}. Choose another folder, or replace it with --force.")
-    download(run, stale, Progress(say, "Downloading", sum(item.size for item in stale.values())))
-    if folder.exists() and (fresh or (marker.exists() and marker.read_text().startswith("# The results of run"))):
+    for path in in_the_way:
+        if path.is_symlink() or not path.is_dir():
+            path.unlink()
+        elif force or is_empty(path):
+            shutil.rmtree(path)
+        else:
+            raise BadInput(f"{path} is a folder here, but not in run {run_id}. Move it, or replace it with --force.")
+    download(run.store, stale, Progress(say, "Downloading", sum(item.size for item in stale.values())))
+    layout.complete(folder, tree, folder_bits=0o700)  # so that the next pull can write to every folder
+    if folder.exists() and needs_marker and not marker.is_dir():
+        marker.unlink(missing_ok=True)
         marker.write_text(note)
     total = format_size(sum(item.size for item in files.values()))
     say(f"{folder} holds the {len(files)} file(s) of run {run_id}, {total}.")
     return len(files)
 
 
+def _in_the_way(tree: Tree, folder: Path) -> list[Path]:
+    """What is here as another kind of thing than in the run, such as a link where the run has a folder."""
+    found = set()
+    for name, saved in tree.items():
+        path = transfer.inside(folder, name)
+        if above := layout.obstacle(folder, path):
+            found.add(above)
+        elif path.is_symlink():
+            if saved.kind != LINK or path.readlink() != Path(saved.target):
+                found.add(path)
+        elif path.exists() and (saved.kind == LINK or path.is_dir() != (saved.kind == FOLDER)):
+            found.add(path)
+    return sorted(found)
+
+
 def outdated(files: dict[str, Stored], folder: Path) -> dict[Path, Stored]:
-    def current(path: Path, item: Stored) -> bool:
-        if not path.is_file() or path.stat().st_size != item.size:
+    def is_current(path: Path, item: Stored) -> bool:
+        if path.is_symlink() or not path.is_file() or layout.obstacle(folder, path):
             return False
-        with path.open("rb") as file:
-            return transfer.md5_of(file, item.size) == item.md5
+        return path.stat().st_size == item.size and _crc32c(path) == item.crc32c
 
     targets = {transfer.inside(folder, name): item for name, item in files.items()}
-    return {path: item for path, item in targets.items() if not current(path, item)}
+    return {path: item for path, item in targets.items() if not is_current(path, item)}
 
 
-def download(run: RunFolder, files: dict[Path, Stored], moved: Callable[[int], None] = lambda count: None) -> None:
+def _crc32c(path: Path) -> str:
+    """Every object has this checksum. One that was joined from parts has no MD5."""
+    checksum = google_crc32c.Checksum()
+    with path.open("rb") as file:
+        while block := file.read(transfer.BLOCK):
+            checksum.update(block)
+    return transfer.encoded(checksum)
+
+
+def download(store: Store, files: dict[Path, Stored], moved: Callable[[int], None] = lambda count: None) -> None:
+    """Not with Google's transfer_manager, which is slower (benchmarks/download.py) and cannot resume a file."""
+
     def fetch(path: Path, item: Stored | None) -> None:
         while item:
             try:
-                return transfer.download(run.store, item, path, moved)
+                transfer.download(store, item, path, moved)
+                break
             except ApiError as error:  # a live run may have replaced or removed it since the listing
                 if error.status != 404:
                     raise
-                item = run.store.stat(item.name)
-        return None
+                item = store.stat(item.name)
+        if item and not (item.md5 or item.gzipped) and _crc32c(path) != item.crc32c:
+            path.unlink()
+            raise transfer.Damaged(f"{path} was damaged on its way from the bucket; pull it again")
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(fetch, files, files.values()))

@@ -1,0 +1,88 @@
+"""Brings a snapshot back into MODEL_DIR, and protects what a persistent disk still has there."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Callable
+
+from tpustack.agent.staging import Download, fetch_all
+from tpustack.cloud import transfer
+from tpustack.cloud.storage import NO_GENERATION, Store, Stored
+from tpustack.record import layout
+from tpustack.record.snapshots import Tree
+
+BATCHES = 64
+
+
+def restore(store: Store, tree: Tree, folder: Path, report: Callable[[int, int], None]) -> None:
+    """`folder` must not exist."""
+    folder.mkdir(parents=True)
+    tree = layout.without_clashes(tree)
+    paths = sorted((path for path in tree if tree[path].is_file), key=lambda path: -tree[path].size)
+
+    def fetch(batch: list[str], moved: Callable[[int], None]) -> None:
+        for path in batch:
+            item = Stored(tree[path].blob, tree[path].size, NO_GENERATION, tree[path].content_md5)
+            transfer.download(store, item, transfer.inside(folder, path), moved)
+
+    batches = [paths[start::BATCHES] for start in range(BATCHES)]
+    downloads = [
+        Download(folder, sum(tree[path].size for path in batch), "", functools.partial(fetch, batch))
+        for batch in batches
+    ]
+    fetch_all(downloads, folder, report)
+    layout.complete(folder, tree)
+
+
+class LocalCopy:
+    """A note beside MODEL_DIR says whether the bucket has all of it. On a persistent disk both outlive the machine."""
+
+    SAVED = "saved"
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._note = folder, folder.with_suffix(".state")
+
+    @property
+    def state(self) -> str:
+        return self._note.read_text() if self._note.exists() else ""
+
+    def mark(self, state: str) -> None:
+        with contextlib.suppress(OSError):  # on a full disk the folder stays marked as not saved
+            self._note.write_text(state)
+
+    def clear(self, tree: Tree) -> Path | None:
+        """Make room for `tree`. Files that may be the only copy are moved aside, to the folder that is returned."""
+        if self.folder.is_symlink():
+            self.folder.unlink()
+        if not self.folder.exists():
+            return None
+        saved, kept = self.state == self.SAVED, False
+        self.folder.chmod(0o755)
+        for parent, folders, files in os.walk(self.folder):
+            for path in (Path(parent, name) for name in folders):
+                with contextlib.suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(path.stat().st_mode | 0o700)
+            for path in (Path(parent, name) for name in files):
+                with contextlib.suppress(OSError):
+                    if saved or self._is_in(tree, path):
+                        path.unlink()
+                kept = kept or (path.is_file() and not path.is_symlink())
+        if not kept:
+            shutil.rmtree(self.folder)
+            return None
+        aside = self.folder.with_name("unsaved") / time.strftime("%Y-%m-%d-%H%M%S", time.gmtime())
+        aside.parent.mkdir(exist_ok=True)
+        return self.folder.rename(aside)
+
+    def _is_in(self, tree: Tree, path: Path) -> bool:
+        saved = tree.get(path.relative_to(self.folder).as_posix())
+        if not saved or not path.is_file() or path.stat().st_size != saved.size:
+            return False
+        with path.open("rb") as file:
+            return transfer.md5_of(file, saved.size) == saved.content_md5
