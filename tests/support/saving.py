@@ -10,13 +10,16 @@ from tpustack.agent.saving.notes import Notes
 from tpustack.agent.saving.saver import Saver, Setup
 from tpustack.agent.saving.writers import JobWatch
 from tpustack.agent.shell import Shell, Stopped
+from tpustack.cloud.api import Api, send
+from tpustack.cloud.storage import Store
 from tpustack.record.buckets import Results
 
 
 class SavingHost:
     """One host in one attempt. It has restored its folder by the time that it is made."""
 
-    def __init__(self, store, root, attempt=1, worker=0, run="r", folder=None, **setup):
+    def __init__(self, store, root, attempt=1, worker=0, run="r", folder=None, transport=send, **setup):
+        store = Store(Api(store.api.credentials, store.api.endpoint, transport=transport), store.bucket)
         self.run = Results(store).run(run)
         self.folder = folder or root / f"{run}-{attempt}-{worker}" / "model"
         self.log, self.watch, self.stop = Log(self.run.worker(attempt, worker)), JobWatch(), threading.Event()

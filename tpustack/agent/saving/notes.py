@@ -67,7 +67,9 @@ class Notes:
                 "last changes were not saved."
             )
         if scan.temporary:
-            self.warn(f"Temporary names in MODEL_DIR are never saved: {_names(sorted(scan.temporary))}.")
+            # A folder with such a name is the usual place for scratch files. A file is more likely a lost result.
+            tell = self.say if all(Path(scan.root, path).is_dir() for path in scan.temporary) else self.warn
+            tell(f"Temporary names in MODEL_DIR are never saved: {_names(sorted(scan.temporary))}.")
         if "result.json" in scan.found and (problem := _result_problem(Path(scan.root, "result.json"))):
             self.warn(f"result.json is saved, but it is not shown as the result, because {problem}.")
 
