@@ -3,8 +3,9 @@
 import logging
 import random
 
+from tests.support.scripted_hosts import Script
 from tests.support.simulation import History
-from tests.support.world import TICK, Script, World
+from tests.support.world import TICK, World
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
 
 HISTORIES, RUNS = 10_000, 300
@@ -23,9 +24,9 @@ def delays(seed: int) -> tuple[float, float]:
     lost_at = world.now
     world.cloud.preempt(world.machine)
     world.settle()
-    (job,) = world.jobs.values()
-    deleted_at = min(at for at in world.times_of("DELETE") if at >= job["ended"])
-    return (world.times_of("POST")[1] - lost_at) / TICK, (deleted_at - job["ended"]) / TICK
+    ended_at = world.all_hosts[-1].ended_at
+    deleted_at = min(at for at in world.times_of("DELETE") if at >= ended_at)
+    return (world.times_of("POST")[1] - lost_at) / TICK, (deleted_at - ended_at) / TICK
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ import pulumi
 from pulumi import dynamic
 
 if TYPE_CHECKING:
-    from tpustack.record.plan import Slot
+    from tpustack.record.plan import LedgerSeed, Slot
     from tpustack.supervisor.guard import LedgerGuard
     from tpustack.workspace.connection import Connection
 
@@ -107,45 +107,54 @@ class _GuardProvider(_Provider):
     delete_first = True
 
     def create(self, props: Props) -> dynamic.CreateResult:
-        from tpustack.record.ledger import Ledger
-
         created = super().create(props)
-        with _ledger_guard(props) as (guard, slots):
-            guard.open(Ledger(props["stack"], created.id, props["bucket"], slots))
+        with _ledger_guard(props) as (guard, seed):
+            guard.open(seed, created.id)
         return created
 
     def only_adds(self, key: str, olds: Props, news: Props) -> bool:
-        """A sweep may gain slots and accelerators while its machines stay."""
+        """A sweep may gain slots and accelerators while its machines stay, and a slot may get another backstop."""
         if key == "slots":
-            slots = json.loads(news[key])
-            return all(slot in slots for slot in json.loads(olds[key]))
-        if key == "machine" and olds[key].startswith("{") and news[key].startswith("{"):
-            digests = json.loads(news[key])
-            return all(digests.get(name, digest) == digest for name, digest in json.loads(olds[key]).items())
+            return {slot.identity for slot in _slots(olds)} <= {slot.identity for slot in _slots(news)}
+        if key == "machine":
+            old, new = _digests(olds[key]), _digests(news[key])
+            shared = old.keys() & new.keys()
+            return bool(shared) and all(old[name] == new[name] for name in shared)
         return False
 
     def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
-        with _ledger_guard(news) as (guard, slots):
-            guard.widen(slots)
+        with _ledger_guard(news) as (guard, seed):
+            guard.update(seed, _id)
         return dynamic.UpdateResult(news)
 
     def delete(self, _id: str, props: Props) -> None:
-        with _ledger_guard(props) as (guard, slots):
-            guard.close(slots)
+        with _ledger_guard(props) as (guard, seed):
+            guard.close(seed, _id)
+
+
+def _slots(props: Props) -> "list[Slot]":
+    from tpustack.record import codec
+    from tpustack.record.plan import Slot
+
+    return [codec.build(Slot, slot) for slot in json.loads(props["slots"])]
+
+
+def _digests(machine: str) -> dict[str, str]:
+    """A stack with one accelerator stores a bare digest, and one that sweeps them a JSON map."""
+    return json.loads(machine) if machine.startswith("{") else {"the only one": machine}
 
 
 @contextlib.contextmanager
-def _ledger_guard(props: Props) -> "Iterator[tuple[LedgerGuard, list[Slot]]]":
-    from tpustack.record import codec
-    from tpustack.record.plan import Slot
+def _ledger_guard(props: Props) -> "Iterator[tuple[LedgerGuard, LedgerSeed]]":
+    from tpustack.record.plan import LedgerSeed
     from tpustack.spec.problems import BadInput
     from tpustack.supervisor.guard import GuardError, LedgerGuard
     from tpustack.supervisor.tick import Supervisor
 
-    slots = [codec.build(Slot, slot) for slot in json.loads(props["slots"])]
     try:
         connection = _connect(props)
-        yield LedgerGuard(Supervisor(connection.api, props["control"], connection.timeouts)), slots
+        guard = LedgerGuard(Supervisor(connection.api, props["control"], connection.timeouts))
+        yield guard, LedgerSeed(props["stack"], props["bucket"], _slots(props))
     except (BadInput, GuardError):
         sys.tracebacklimit = 0  # Pulumi shows the user whatever is raised here, in full
         raise

@@ -5,7 +5,7 @@ import asyncio
 import pulumi
 import pulumi_gcp as gcp
 
-from tpustack.components import ci, identity
+from tpustack.components import ci
 from tpustack.components.bucket import Bucket
 from tpustack.components.disk import Disk
 from tpustack.components.dynamic import Contents, Guard, Pause
@@ -18,15 +18,18 @@ from tpustack.components.supervisor import Supervisor
 from tpustack.deploy import machine, notices, permissions
 from tpustack.deploy.preflight import run_preflight
 from tpustack.deploy.preview_warnings import run_ending_warnings
-from tpustack.deploy.requests import Launch, prepare
+from tpustack.deploy.requests import Launch, limits_of, prepare
 from tpustack.deploy.uploads import record_requests, upload
 from tpustack.formatting import plain_line
 from tpustack.record import buckets, codec
-from tpustack.record.plan import INSTANCE
+from tpustack.record.plan import Slot
+from tpustack.runs.deployments import find_deployments
 from tpustack.spec import experiment as spec
 from tpustack.spec.names import control_region
 from tpustack.spec.problems import Problems
 from tpustack.workspace.connection import Connection
+
+_NEW_ACCOUNTS = ("accounts", "backstop-account")
 
 
 class Experiment(pulumi.ComponentResource):
@@ -39,8 +42,9 @@ class Experiment(pulumi.ComponentResource):
     ) -> None:
         self._stack, self._connection, self._found = stack, connection, run_preflight(stack, connection)
         self._results = buckets.Results(connection.store(stack.bucket))
-        launch, ledger = self._prepare(), self._found.ledger
-        self._slots = machine.slots_of(stack, ledger.slots if ledger else ()) if launch else []
+        launch = self._prepare()
+        self._earlier_slots = self._find_earlier_slots() if launch else []
+        self._slots = machine.slots_of(stack, self._earlier_slots) if launch else []
         super().__init__("tpustack:index:Experiment", name, None, opts)
         self._project = self._declare_project()
         storage, network = self._declare_storage(), self._declare_network()
@@ -63,6 +67,13 @@ class Experiment(pulumi.ComponentResource):
         for warning in launch.warnings if launch else ():
             pulumi.log.warn(plain_line(warning))
         return launch
+
+    def _find_earlier_slots(self) -> list[Slot]:
+        """Those that may hold a machine now."""
+        if self._found.ledger:
+            return self._found.ledger.slots
+        deployments = find_deployments(self._stack, self._connection) if self._found.bucket else []
+        return [slot for deployment in deployments for slot in deployment.slots]
 
     def _after(self, *earlier: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=earlier)
@@ -138,9 +149,9 @@ class Experiment(pulumi.ComponentResource):
 
     def _declare_job(self, launch: Launch, storage: list[pulumi.Resource], network: list[pulumi.Resource]) -> None:
         stack, slots, region = self._stack, self._slots, control_region(self._stack.region)
-        for warning in run_ending_warnings(launch, slots, self._found, self._results):
+        limits = limits_of(stack, self._connection.timeouts)
+        for warning in run_ending_warnings(launch, limits, slots, self._found, self._results):
             pulumi.log.warn(notices.tagged(notices.ENDS_RUN, warning))
-        rights = (identity.COMPUTE_PERMISSIONS if slot.kind == INSTANCE else identity.TPU_PERMISSIONS for slot in slots)
         control = Bucket(
             "control",
             project=stack.project,
@@ -159,13 +170,14 @@ class Experiment(pulumi.ComponentResource):
             control_bucket=stack.control,
             input_buckets=sorted({each.grant_on for each in launch.inputs if each.grant_on}),
             secrets=sorted({version.partition("/versions/")[0] for version in stack.secrets.values()}),
-            machine_permissions=sorted(set().union(*rights)),
+            machine_permissions=permissions.of_supervisor(slots, self._earlier_slots),
             job_sees_tpus=any(
                 each.job.framework == "tensorflow" and each.machine.hosts > 1 for each in launch.requests
             ),
             opts=self._after(self._project, control, *storage),
         )
-        settled = Pause("accounts", self._connection.timeouts.settle, self._after(accounts))
+        # A Pause waits only when it is new, and a stack of the first release gains its backstop's account later.
+        settled = [Pause(name, self._connection.timeouts.settle, self._after(accounts)) for name in _NEW_ACCOUNTS]
         supervisor = Supervisor(
             f"supervisor-{region}",
             project=stack.project,
@@ -175,7 +187,9 @@ class Experiment(pulumi.ComponentResource):
             account=accounts.supervisor_email,
             builder=accounts.builder_name,
             slots=slots,
-            opts=self._after(settled),
+            backstop_account=accounts.backstop_email,
+            runs=len(launch.requests),
+            opts=self._after(*settled),
         )
         guard = Guard(
             "guard",
@@ -206,12 +220,17 @@ class Experiment(pulumi.ComponentResource):
         records: list[tuple[str, str, object]] = [("index", buckets.index_name(stack.names.base), launch.index(stack))]
         if not stack.settings.sweep:
             records.append(("request", buckets.request_name(first.id), first))
+
+        def once_uploaded(text: str) -> pulumi.Output[str]:
+            """Commands find the runs by the index, so it must not name them while the upload can still fail."""
+            return uploaded.apply(lambda _: text)
+
         kept = [
             gcp.storage.BucketObject(
                 label,
                 bucket=stack.bucket,
                 name=name,
-                content=codec.dump(record).decode(),
+                content=once_uploaded(codec.dump(record).decode()),
                 content_type="application/json",
                 opts=pulumi.ResourceOptions(parent=self, depends_on=[guard], retain_on_delete=True),
             )
@@ -219,7 +238,8 @@ class Experiment(pulumi.ComponentResource):
         ]
 
         def content(epoch: str) -> str:
-            return codec.dump(launch.plan(stack, epoch, self._connection.timeouts, launched_by_pulumi(stack))).decode()
+            plan = launch.plan(stack, epoch, self._slots, self._connection.timeouts, launched_by_pulumi(stack))
+            return codec.dump(plan).decode()
 
         return gcp.storage.BucketObject(
             "plan",

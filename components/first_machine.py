@@ -9,13 +9,14 @@ from tpustack.components.compute_vm import ComputeVm
 from tpustack.components.tpu_vm import TpuVm
 from tpustack.deploy import machine, notices
 from tpustack.deploy.requests import Launch
+from tpustack.machines.driver import ABSENT
+from tpustack.machines.fleet import DRIVERS, Fleet
+from tpustack.machines.instance import Instance
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, LIMIT, RUNNING, SUCCEEDED, Ledger, Run
-from tpustack.record.plan import INSTANCE
 from tpustack.runs import table
 from tpustack.runs.views import Narrator, RunReader, RunView
 from tpustack.spec.experiment import Experiment
-from tpustack.supervisor import fleet
 from tpustack.workspace.connection import Connection
 
 
@@ -71,17 +72,15 @@ class FirstMachine:
         generation, timeouts = self.control.plan.read()[1], self.connection.timeouts
         deadline = time.time() + timeouts.boot + timeouts.handover
         while True:
-            ledger = self.control.ledger.get()
+            ledger = self.control.ledger.get_or_none()
             if ledger and ledger.plan_generation == generation:
                 runs = [ledger.runs[run_id] for run_id in self.ids]
                 if any(run.attempts for run in runs) or all(run.state in ENDED for run in runs):
                     return runs
-            if ledger and time.time() > deadline:
+            if time.time() > deadline:
                 why = (
-                    ledger.arming_trouble
-                    or ledger.trouble
-                    or "it has stopped ticking, or the last machine is still being deleted"
-                )
+                    ledger and (ledger.arming_trouble or ledger.trouble)
+                ) or "it has stopped ticking, or the last machine is still being deleted"
                 raise pulumi.RunError(f"The supervisor has not started the run: {why}. See `tpustack status`.")
             await asyncio.sleep(timeouts.poll)
 
@@ -90,25 +89,25 @@ class FirstMachine:
         adopt = None
         if run.attempts:
             first = run.attempts[0]
-            if not (first.by_pulumi and first.open):
+            if not (first.lease.by_pulumi and first.open):
                 return None
-            if fleet.Fleet(self.connection.api).observe([self.slot])[self.slot.name].state != fleet.ABSENT:
-                adopt = fleet.resource_id(self.slot)  # it is not in the state if its create timed out
-            elif first.seen:
+            if Fleet(self.connection.api).observe([self.slot])[self.slot].state != ABSENT:
+                adopt = DRIVERS[self.slot.kind].resource_id(self.slot)  # Pulumi lacks it if its create timed out
+            elif first.lease.seen:
                 return None
         elif run.state in ENDED and not pulumi.runtime.is_dry_run():
             return None
         stack, body = self.stack, self.request.machine.body
         opts = pulumi.ResourceOptions(parent=self.parent, depends_on=[plan])
         place = {"project": stack.project, "zone": stack.zone, "supervised": True, "adopt": adopt, "opts": opts}
-        if self.slot.kind == INSTANCE:
+        if self.slot.kind == Instance.kind:
             return ComputeVm(run.id, instance=body, **place).instance_name  # type: ignore[arg-type]
         return TpuVm(run.id, node_name=self.slot.name, node=body, **place).node_name  # type: ignore[arg-type]
 
     async def _wait(self, succeeded_before: int) -> None:
         narrator, wait_for = Narrator(log_progress, self.connection.timeouts), self.stack.wait_for
         while True:
-            views, ledger = self.reader.views(self.ids), self.control.ledger.get()
+            views, ledger = self.reader.views(self.ids), self.control.ledger.get_or_none()
             states = [view.status.state for view in views]
             if ledger and states == [ledger.runs[run_id].state for run_id in self.ids]:  # published just after
                 if all(view.status.settled for view in views):

@@ -1,6 +1,7 @@
-"""The three service accounts of a stack, each with the least that it needs.
+"""The four service accounts of a stack, each with the least that it needs.
 
-Rights over TPUs cannot be narrowed to one node, so the job has none: only the supervisor can create and delete.
+Rights over TPUs cannot be narrowed to one node, so the job has none: only the supervisor can create and delete,
+and the backstop can only delete.
 """
 
 from collections.abc import Sequence
@@ -8,24 +9,12 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_gcp as gcp
 
+from tpustack.machines.instance import Instance
+from tpustack.machines.tpu_node import TpuNode
+
 BACKSTOP_PERMISSIONS = tuple(f"cloudscheduler.jobs.{verb}" for verb in ("fullView", "get", "list", "update"))
-TPU_PERMISSIONS = ("tpu.nodes.create", "tpu.nodes.delete", "tpu.nodes.get", "tpu.nodes.list", "tpu.operations.get")
-COMPUTE_PERMISSIONS = (
-    "compute.disks.create",
-    "compute.disks.use",
-    "compute.disks.useReadOnly",
-    "compute.instances.create",
-    "compute.instances.delete",
-    "compute.instances.get",
-    "compute.instances.list",
-    "compute.instances.setLabels",
-    "compute.instances.setMetadata",
-    "compute.instances.setServiceAccount",
-    "compute.instances.setTags",
-    "compute.subnetworks.use",
-    "compute.subnetworks.useExternalIp",
-    "compute.zoneOperations.get",
-)
+TPU_PERMISSIONS = TpuNode.permissions.supervisor
+COMPUTE_PERMISSIONS = Instance.permissions.supervisor
 # Cloud Functions copies a function's source to buckets of its own, and builds from there.
 _SOURCE_BUCKETS = " || ".join(
     f'resource.name.startsWith("projects/_/buckets/{prefix}")'
@@ -38,6 +27,7 @@ class Identity(pulumi.ComponentResource):
 
     job_email: pulumi.Output[str]
     supervisor_email: pulumi.Output[str]
+    backstop_email: pulumi.Output[str]
     builder_name: pulumi.Output[str]
 
     def __init__(
@@ -56,7 +46,7 @@ class Identity(pulumi.ComponentResource):
     ) -> None:
         super().__init__("tpustack:index:Identity", name, None, opts)
         self._label, self._project, self._child = name, project, pulumi.ResourceOptions(parent=self)
-        job, supervisor, builder = (self._account(prefix, role) for role in ("job", "super", "build"))
+        job, supervisor, backstop, builder = (self._account(prefix, role) for role in ("job", "super", "stop", "build"))
 
         self._on_bucket("job-results", job, results_bucket, "roles/storage.objectUser")
         self._on_bucket("job-control", job, control_bucket, "roles/storage.objectViewer")
@@ -74,20 +64,13 @@ class Identity(pulumi.ComponentResource):
         if job_sees_tpus:  # TensorFlow looks a pod's hosts up in the TPU API
             self._on_project("job-tpus", job, "roles/tpu.viewer")
 
-        role = gcp.projects.IAMCustomRole(
-            f"{name}-supervisor",
-            project=project,
-            # A deleted role's id stays taken for weeks, and the account's id is new at every `up` after a `destroy`.
-            role_id=pulumi.Output.concat("tpustack_", supervisor.unique_id),
-            title=f"tpustack supervisor {prefix}",
-            permissions=sorted({*machine_permissions, *BACKSTOP_PERMISSIONS}),
-            opts=self._child,
-        )
-        self._on_project("supervisor-machines", supervisor, role.name)
+        self._own_role("supervisor", supervisor, prefix, {*machine_permissions, *BACKSTOP_PERMISSIONS})
+        # With an account and a role of its own, the backstop survives a mistake in the supervisor's.
+        self._own_role("backstop", backstop, prefix, {each for each in machine_permissions if each.endswith(".delete")})
         self._on_bucket("supervisor-results", supervisor, results_bucket, "roles/storage.objectUser")
         self._on_bucket("supervisor-control", supervisor, control_bucket, "roles/storage.objectUser")
-        # To attach the job's account to a machine, and to edit the backstop, which runs as the supervisor.
-        for label, account in (("job", job), ("itself", supervisor)):
+        # To attach the job's account to a machine, and to edit a backstop, whichever account that runs as.
+        for label, account in (("job", job), ("backstop", backstop), ("itself", supervisor)):
             gcp.serviceaccount.IAMMember(
                 f"{name}-supervisor-as-{label}",
                 service_account_id=account.name,
@@ -102,12 +85,25 @@ class Identity(pulumi.ComponentResource):
         self._on_project("builder-sources", builder, "roles/storage.objectViewer", sources)
 
         self.job_email, self.supervisor_email, self.builder_name = job.email, supervisor.email, builder.name
+        self.backstop_email = backstop.email
         self.register_outputs({"jobEmail": self.job_email, "supervisorEmail": self.supervisor_email})
 
     def _account(self, prefix: str, role: str) -> gcp.serviceaccount.Account:
         return gcp.serviceaccount.Account(
             f"{self._label}-{role}", project=self._project, account_id=f"{prefix}-{role}", opts=self._child
         )
+
+    def _own_role(self, label: str, account: gcp.serviceaccount.Account, prefix: str, permissions: set[str]) -> None:
+        role = gcp.projects.IAMCustomRole(
+            f"{self._label}-{label}",
+            project=self._project,
+            # A deleted role's id stays taken for weeks, and the account's id is new at every `up` after a `destroy`.
+            role_id=pulumi.Output.concat("tpustack_", account.unique_id),
+            title=f"tpustack {label} {prefix}",
+            permissions=sorted(permissions),
+            opts=self._child,
+        )
+        self._on_project(f"{label}-machines", account, role.name)
 
     def _on_bucket(self, label: str, account: gcp.serviceaccount.Account, bucket: pulumi.Input[str], role: str) -> None:
         name = f"{self._label}-{label}"

@@ -6,13 +6,14 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpustack.deploy import bundles, file_tree
+from tpustack.machines import fleet
 from tpustack.record.plan import Slot
-from tpustack.supervisor import backstop, fleet
+from tpustack.supervisor import backstop
 from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
 
 
 class Supervisor(pulumi.ComponentResource):
-    """`region` must have Cloud Scheduler. `account` and `builder` are an Identity's."""
+    """`region` must have Cloud Scheduler. `account`, `builder` and `backstop_account` are an Identity's."""
 
     url: pulumi.Output[str]
 
@@ -27,10 +28,13 @@ class Supervisor(pulumi.ComponentResource):
         account: pulumi.Input[str],
         builder: pulumi.Input[str],
         slots: Sequence[Slot] = (),
+        backstop_account: pulumi.Input[str] | None = None,
+        runs: int = 1,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("tpustack:index:Supervisor", name, None, opts)
         child, files = pulumi.ResourceOptions(parent=self), bundles.function()
+        is_sweep = max(runs, len(slots)) > 1
         source = gcp.storage.BucketObject(
             f"{name}-source",
             bucket=control_bucket,
@@ -52,8 +56,8 @@ class Supervisor(pulumi.ComponentResource):
             service_config={
                 "service_account_email": account,
                 # 256 MB come with a sixth of a CPU, which is too little for a sweep's tick.
-                "available_memory": "512Mi" if len(slots) > 1 else "256M",
-                "available_cpu": "1" if len(slots) > 1 else None,
+                "available_memory": "512Mi" if is_sweep else "256M",
+                "available_cpu": "1" if is_sweep else None,
                 "timeout_seconds": FUNCTION_TIMEOUT,
                 "max_instance_count": 2,
                 "environment_variables": {"CONTROL_BUCKET": control_bucket},
@@ -78,6 +82,7 @@ class Supervisor(pulumi.ComponentResource):
             schedule="* * * * *",
             time_zone="Etc/UTC",
             attempt_deadline="60s",
+            paused=False,  # if this is left out, `pulumi up --refresh` does not resume a job that was paused
             http_target={
                 "uri": pulumi.Output.concat(self.url, "/"),
                 "http_method": "POST",
@@ -86,19 +91,27 @@ class Supervisor(pulumi.ComponentResource):
             opts=pulumi.ResourceOptions(parent=self, depends_on=[invoker]),
         )
         for index, slot in enumerate(slots):
-            own = slot.name.removeprefix(prefix) if slot.name.startswith(prefix) else f"-{index}"
-            gcp.cloudscheduler.Job(
-                f"{name}-backstop{own or '-0'}",
-                project=project,
-                region=region,
-                name=slot.backstop.rpartition("/")[2],
-                schedule=backstop.UNARMED,
-                time_zone="Etc/UTC",
-                http_target={
-                    "uri": f"https://{fleet.service(slot)}.googleapis.com{fleet.delete_path(slot)}",
-                    "http_method": "DELETE",
-                    "oauth_token": {"service_account_email": account},
-                },
-                opts=pulumi.ResourceOptions(parent=self, ignore_changes=["schedule"]),  # the supervisor sets it
-            )
+            for job in (slot.backstop, backstop.repeat_job(slot)):
+                gcp.cloudscheduler.Job(
+                    f"{name}-{_job_label(slot, index, prefix)}{job.removeprefix(slot.backstop)}",
+                    project=project,
+                    region=region,
+                    name=job.rpartition("/")[2],
+                    schedule=backstop.UNARMED,
+                    time_zone="Etc/UTC",
+                    paused=False,
+                    http_target={
+                        "uri": fleet.delete_url(slot),
+                        "http_method": "DELETE",
+                        "oauth_token": {"service_account_email": backstop_account or account},
+                    },
+                    opts=pulumi.ResourceOptions(parent=self, ignore_changes=["schedule"]),  # the supervisor sets it
+                )
         self.register_outputs({"url": self.url})
+
+
+def _job_label(slot: Slot, index: int, prefix: str) -> str:
+    """A job whose name holds its zone and kind is a resource of its own, so that Pulumi never points it elsewhere."""
+    own = slot.name.removeprefix(prefix) if slot.name.startswith(prefix) else f"-{index}"
+    place = f"-{slot.zone}-{slot.kind}"
+    return f"backstop{own or '-0'}{place if place in slot.backstop else ''}"

@@ -27,12 +27,12 @@ from tpustack.cloud.api import ApiError
 from tpustack.deploy import machine
 from tpustack.doctor.findings import OK, PROBLEM
 from tpustack.formatting import format_duration
+from tpustack.machines import driver, fleet
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.runs.client import DeployedStack
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
-from tpustack.supervisor import fleet
 from tpustack.workspace import folders, pulumi_cli, rehearsal_process
 from tpustack.workspace.connection import connect
 
@@ -122,7 +122,7 @@ class Trial:
     def _first_machine(self):
         step = self.report.step
         with step("create"):
-            self._until(lambda run: any(each.booted_at for each in run.attempts))
+            self._until(lambda run: any(each.lease.booted_at for each in run.attempts))
         with step("boot"):
             self._until(lambda run: any(any(each.heard) for each in run.attempts))
         with step("install"):
@@ -153,10 +153,10 @@ class Trial:
         first = self._view().status.attempts
 
         def going():
-            return tpus.observe([self.slot])[self.slot.name].state in (fleet.GOING, fleet.ABSENT)
+            return tpus.observe([self.slot])[self.slot].state in (driver.DELETING, driver.ABSENT)
 
         with step("backstop", vital=False):
-            if tpus.observe([self.slot])[self.slot.name].state != fleet.UP:
+            if tpus.observe([self.slot])[self.slot].state != driver.UP:
                 raise Skipped("the TPU had just been preempted")
             self.cloud.api.call("POST", "cloudscheduler", f"/v1/{self.slot.backstop}:run", body={})
             try:
@@ -168,7 +168,9 @@ class Trial:
             if "PREEMPTED" in self._view().status.history.attempts[first - 1].reason:
                 raise Skipped("the TPU was preempted first")
         with step("recreate"):
-            self._until(lambda run: any(each.booted_at and not each.by_pulumi for each in run.attempts[first:]))
+            self._until(
+                lambda run: any(each.lease.booted_at and not each.lease.by_pulumi for each in run.attempts[first:])
+            )
         with step("resume"):
             view = self._until(lambda run: run.state == SUCCEEDED)
             self._judge(view.result or {}, self._log(view.status.attempts))

@@ -1,7 +1,7 @@
 """What a stack has in its project, by the cloud's own listings and not by Pulumi's state."""
 
 from tpustack.cloud.api import ApiError
-from tpustack.doctor import inventory
+from tpustack.machines.fleet import Fleet
 from tpustack.spec.names import control_region
 
 
@@ -20,7 +20,7 @@ def traces(stack, connection):
         return [f"{each['role']} of {who}" for each in policy.get("bindings", []) for who in each["members"]]
 
     def machines():
-        listed = inventory.take(api, stack.project, ("tpu",))
+        listed = Fleet(api).inventory(stack.project, ("tpu",))
         for error in listed.refused.values():
             raise error
         if any(each.endswith(stack.zone) for each in listed.unreachable):

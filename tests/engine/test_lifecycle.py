@@ -22,7 +22,7 @@ def test_refresh_and_a_raised_limit_keep_a_live_machine_and_its_replacement_is_i
         only_machine(deployed),
         lambda: [job["inputs"]["schedule"] for job in deployed.resources["Job"].values()],
     )
-    assert deployed.status.history.attempts[0].by_pulumi
+    assert deployed.status.history.attempts[0].lease.by_pulumi
 
     rehearsal_process.release(deployed.root)  # the laptop closes
     deployed.pulumi("preview", "--expect-no-changes", "-s", STACK)

@@ -44,4 +44,4 @@ def test_an_upgrade_keeps_the_run_and_does_not_replace_its_guard(project):
     old = json.loads((FOLDER / "guard.json").read_text())
     slots = json.dumps(machine.slots_of(stack), default=vars)
     new = old | {"slots": slots, "machine": machine.shapes(stack, [request.machine])}
-    assert not _GuardProvider().diff("id", old, new).changes
+    assert not _GuardProvider().diff("id", old, new).replaces

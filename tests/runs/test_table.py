@@ -7,8 +7,9 @@ from tpustack.deploy import machine
 from tpustack.deploy.preflight import Preflight, run_preflight
 from tpustack.deploy.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import prepare
+from tpustack.record.attempt import Attempt, Lease
 from tpustack.record.buckets import Results
-from tpustack.record.ledger import Attempt, Ledger, Run, Status
+from tpustack.record.ledger import Ledger, Run, Status
 from tpustack.runs import table
 from tpustack.runs.views import RunView
 from tpustack.spec.loading import load
@@ -60,16 +61,18 @@ def test_a_preview_warns_of_a_removed_value_and_a_changed_machine_but_not_of_an_
         after = loaded(project, sweep={"seed": seeds}, **changes)
         slots = machine.slots_of(after, ledger.slots)
         return list(
-            run_ending_warnings(prepare(after, None, print), slots, found, Results(project.cloud.store("results")))
+            run_ending_warnings(
+                prepare(after, None, print), after.limits, slots, found, Results(project.cloud.store("results"))
+            )
         )
 
     before = loaded(project, sweep={"seed": [1, 2]})
     plan, slots = (
-        prepare(before, None, print).plan(before, "e", project.cloud.timeouts, False),
+        prepare(before, None, print).plan(before, "e", [], project.cloud.timeouts, False),
         machine.slots_of(before),
     )
     runs = [
-        Run(run_id, "running", attempts=[Attempt(1, slot.name, "e", 1, 0, 0, [None])])
+        Run(run_id, "running", attempts=[Attempt(1, Lease(slot.name, "e", 1, 0, 0), [None])])
         for run_id, slot in zip(plan.requests(), slots, strict=True)
     ]
     ledger = Ledger("stack", "e", "results", slots, {run.id: run for run in runs})

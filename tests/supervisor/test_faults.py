@@ -1,34 +1,18 @@
-"""The supervisor's part of each fault in docs/lifecycle.md, by its number there."""
+"""The supervisor on a fake clock, against one fault at a time."""
 
 import itertools
 
 import pytest
 
-from tests.support.simulation import OVERSHOOT
-from tests.support.world import HOURLY, START, TICK, Crash, Script, World
-from tpustack.cloud.api import ApiError
+from tests.support.promises import OVERSHOOT
+from tests.support.scripted_hosts import Script
+from tests.support.world import FOREVER, HOURLY, START, TICK, Crash, World, refusing, running
+from tpustack.machines.fleet import Fleet
 from tpustack.record.plan import INSTANCE, NODE, QUEUED, Command
 from tpustack.supervisor import backstop
-from tpustack.supervisor.fleet import Fleet
 from tpustack.supervisor.guard import GuardError
 
 every_kind = pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
-FOREVER = Script(after=10**9)
-
-
-def running(kind=NODE, *scripts, **settings):
-    world = World(kind, **settings)
-    world.scripts, world.default_script = list(scripts), scripts[-1] if scripts else FOREVER
-    world.up().until_state("running")
-    return world
-
-
-def refusing(text, status):
-    def interfere(call):
-        if text in call:
-            raise ApiError(status, "refused for the test")
-
-    return interfere
 
 
 @every_kind
@@ -36,13 +20,13 @@ def test_a_run_succeeds_and_its_machine_is_asked_to_go_within_a_tick(kind):
     world = running(kind, Script())
     status = world.settle()
     assert (status.state, status.attempts, world.boots) == ("succeeded", 1, 1)
-    assert world.times_of("DELETE")[0] - next(iter(world.jobs.values()))["ended"] <= TICK
+    assert world.times_of("DELETE")[0] - world.all_hosts[0].ended_at <= TICK
     assert world.billed <= status.machine_seconds <= world.billed + 3 * TICK
     assert status.cost == pytest.approx(status.machine_seconds * HOURLY / 3600, abs=0.001)
 
 
 @every_kind
-def test_01_a_machine_that_appears_late_does_not_outlive_destroy(kind):
+def test_a_machine_that_appears_late_does_not_outlive_destroy(kind):
     world = World(kind)
     world.cloud.conditions.hidden = 500
     world.up().until(lambda: not world.empty)
@@ -53,19 +37,21 @@ def test_01_a_machine_that_appears_late_does_not_outlive_destroy(kind):
 
 
 @every_kind
-def test_02_the_supervisor_takes_over_when_pulumi_finds_no_capacity(kind):
+def test_the_supervisor_takes_over_when_pulumi_finds_no_capacity(kind):
     world = World(kind, by_pulumi=kind != QUEUED)
     world.cloud.conditions.no_capacity_until = START + 3000
     world.up().wait(1500)
     assert world.status.state == "waiting"
-    assert ("WAITING_FOR_RESOURCES" if kind == QUEUED else "capacity") in world.status.reason
+    assert {NODE: "no more capacity", QUEUED: "WAITING_FOR_RESOURCES", INSTANCE: "POOL_EXHAUSTED"}[
+        kind
+    ] in world.status.reason
     status = world.settle()
     assert (status.state, status.attempts) == ("succeeded", 1)
     assert status.machine_seconds < 1000
 
 
 @every_kind
-def test_02_waiting_ends_at_max_wait_and_retry_waits_anew(kind):
+def test_waiting_ends_at_max_wait_and_retry_waits_anew(kind):
     world = World(kind, max_wait=900)
     world.cloud.conditions.no_capacity_until = START + 1500
     status = world.up().settle()
@@ -75,7 +61,7 @@ def test_02_waiting_ends_at_max_wait_and_retry_waits_anew(kind):
     world.until_state("succeeded")
 
 
-def test_04_destroy_waits_for_a_create_that_a_tick_has_chosen_but_not_sent():
+def test_destroy_waits_for_a_create_that_a_tick_has_chosen_but_not_sent():
     world, closed_at = World(), []
 
     def destroy_meanwhile(call):
@@ -91,7 +77,7 @@ def test_04_destroy_waits_for_a_create_that_a_tick_has_chosen_but_not_sent():
     assert world.empty
 
 
-def test_04_destroy_waits_out_provisioning_or_says_that_it_cannot():
+def test_destroy_waits_out_provisioning_or_says_that_it_cannot():
     world = World(QUEUED)
     world.cloud.conditions.provisioning = 2500
     world.up().until(lambda: any(each.state["state"] == "PROVISIONING" for each in world.cloud.requests.values()))
@@ -102,7 +88,7 @@ def test_04_destroy_waits_out_provisioning_or_says_that_it_cannot():
 
 
 @every_kind
-def test_04_destroy_finds_the_machine_gone_and_the_supervisor_dead(kind):
+def test_destroy_finds_the_machine_gone_and_the_supervisor_dead(kind):
     world = running(kind)
     world.alive = False
     Fleet(world.line).delete(world.slot)
@@ -111,16 +97,16 @@ def test_04_destroy_finds_the_machine_gone_and_the_supervisor_dead(kind):
     assert world.status.settled
 
 
-def test_06_new_code_ends_the_old_run_before_the_new_one_gets_the_slot():
+def test_new_code_ends_the_old_run_before_the_new_one_gets_the_slot():
     world = running()
     world.run_id, world.default_script = "other", Script()
     assert world.up().settle().state == "succeeded"
     old = world.results.run("run").status.get()
     assert old.state == "stopped"
-    assert old.history.attempts[0].billed_to <= world.status.history.attempts[0].opened_at
+    assert old.history.attempts[0].lease.billed_to <= world.status.history.attempts[0].lease.opened_at
 
 
-def test_07_a_raised_limit_keeps_the_machine_and_moves_the_backstop():
+def test_a_raised_limit_keeps_the_machine_and_moves_the_backstop():
     world = running(max_duration=1200)
     machine, before = world.machine, backstop.moment(world.schedule, world.now)
     world.up(max_duration=4800).wait(2400)
@@ -129,7 +115,7 @@ def test_07_a_raised_limit_keeps_the_machine_and_moves_the_backstop():
 
 
 @pytest.mark.parametrize(("setting", "low", "high"), [("max_duration", 400, 4000), ("max_cost", 4, 40)])
-def test_07_a_raised_limit_resumes_a_run_that_had_reached_it(setting, low, high):
+def test_a_raised_limit_resumes_a_run_that_had_reached_it(setting, low, high):
     world = running(NODE, FOREVER, Script(), **{setting: low})
     status = world.settle()
     assert status.state == "limit"
@@ -140,7 +126,7 @@ def test_07_a_raised_limit_resumes_a_run_that_had_reached_it(setting, low, high)
     assert world.up(**{setting: high}).until_state("succeeded").attempts == 2
 
 
-def test_08_attempts_and_spend_survive_destroy():
+def test_attempts_and_spend_survive_destroy():
     world = running(max_cost=10)
     world.wait(400)
     world.destroy()
@@ -151,7 +137,7 @@ def test_08_attempts_and_spend_survive_destroy():
     assert world.billed <= 1000 + TICK
 
 
-def test_08_max_cost_covers_the_stacks_earlier_runs():
+def test_max_cost_covers_the_stacks_earlier_runs():
     world = running(NODE, Script(after=900), max_cost=5)
     world.settle()
     world.destroy()
@@ -161,7 +147,7 @@ def test_08_max_cost_covers_the_stacks_earlier_runs():
 
 
 @pytest.mark.parametrize("broken", ["dead", "blind"])
-def test_09_a_broken_supervisor_rents_nothing(broken):
+def test_a_broken_supervisor_rents_nothing(broken):
     world = World()
     world.alive, world.interfere = broken != "dead", refusing("tpu GET", 403)
     with pytest.raises(GuardError, match="nothing was rented"):
@@ -170,7 +156,7 @@ def test_09_a_broken_supervisor_rents_nothing(broken):
 
 
 @every_kind
-def test_09_the_backstop_ends_the_bill_when_the_supervisor_dies(kind):
+def test_the_backstop_ends_the_bill_when_the_supervisor_dies(kind):
     world = running(kind, max_duration=1800)
     world.alive = False
     world.wait(86400)
@@ -184,7 +170,7 @@ def test_09_the_backstop_ends_the_bill_when_the_supervisor_dies(kind):
 
 @every_kind
 @pytest.mark.parametrize("ended_by", ["the backstop", "destroy"])
-def test_09_a_machine_that_no_tick_ever_saw_up_is_still_charged(kind, ended_by):
+def test_a_machine_that_no_tick_ever_saw_up_is_still_charged(kind, ended_by):
     world = World(kind, max_duration=1800)
     world.default_script = Script(boot=10**9)
     world.up().until(lambda: not world.empty)
@@ -194,7 +180,7 @@ def test_09_a_machine_that_no_tick_ever_saw_up_is_still_charged(kind, ended_by):
     assert world.status.machine_seconds >= world.billed > 600
 
 
-def test_09_nothing_is_created_while_arming_is_refused():
+def test_nothing_is_created_while_arming_is_refused():
     world = World(max_wait=1200)
     world.interfere = refusing("cloudscheduler PATCH", 403)
     world.up().wait(600)
@@ -203,7 +189,7 @@ def test_09_nothing_is_created_while_arming_is_refused():
     assert not world.times_of("POST")
 
 
-def test_10_a_long_wait_in_the_queue_does_not_fire_the_backstop():
+def test_a_long_wait_in_the_queue_does_not_fire_the_backstop():
     world = World(QUEUED, max_duration=900)
     world.cloud.conditions.no_capacity_until = START + 5 * 3600
     status = world.up().settle()
@@ -212,7 +198,7 @@ def test_10_a_long_wait_in_the_queue_does_not_fire_the_backstop():
 
 @pytest.mark.parametrize("fault", ["crash", "overlap"])
 @pytest.mark.parametrize("kind", [NODE, QUEUED])
-def test_11_a_tick_may_crash_or_be_overtaken_at_any_call(kind, fault):
+def test_a_tick_may_crash_or_be_overtaken_at_any_call(kind, fault):
     def play(fatal):
         world, calls = World(kind), itertools.count()
         world.default_script = Script(after=60)
@@ -235,7 +221,7 @@ def test_11_a_tick_may_crash_or_be_overtaken_at_any_call(kind, fault):
 
 @every_kind
 @pytest.mark.parametrize("trouble", ["partial", 429, 503])
-def test_12_a_listing_that_fails_recreates_nothing(kind, trouble):
+def test_a_listing_that_fails_recreates_nothing(kind, trouble):
     world = running(kind)
     world.cloud.conditions.partial_listings = True
     if trouble != "partial":
@@ -246,7 +232,7 @@ def test_12_a_listing_that_fails_recreates_nothing(kind, trouble):
 
 @every_kind
 @pytest.mark.parametrize("state", ["PREEMPTED", "TERMINATED"])
-def test_13_a_lost_machine_is_replaced_within_two_ticks(kind, state):
+def test_a_lost_machine_is_replaced_within_two_ticks(kind, state):
     world = running(kind, FOREVER, Script())
     lost_at = world.now
     world.cloud.preempt(world.machine, state)
@@ -257,7 +243,7 @@ def test_13_a_lost_machine_is_replaced_within_two_ticks(kind, state):
 
 
 @every_kind
-def test_13_a_machine_lost_while_being_created_is_asked_for_again(kind):
+def test_a_machine_lost_while_being_created_is_asked_for_again(kind):
     world = World(kind)
     world.up().until(lambda: not world.empty)
     Fleet(world.line).delete(world.slot)
@@ -266,7 +252,7 @@ def test_13_a_machine_lost_while_being_created_is_asked_for_again(kind):
 
 @every_kind
 @pytest.mark.parametrize("message", ["Quota limit 'TPUV4sPerProject' has been exceeded", "Billing is disabled"])
-def test_13_quota_and_billing_stop_the_run_with_the_cause(kind, message):
+def test_quota_and_billing_stop_the_run_with_the_cause(kind, message):
     world = World(kind)
     world.cloud.conditions.create_error = {"code": 8, "message": message}
     status = world.up().settle()
@@ -275,36 +261,37 @@ def test_13_quota_and_billing_stop_the_run_with_the_cause(kind, message):
 
 
 @pytest.mark.parametrize(("status", "state"), [(403, "failed"), (400, "failed"), (429, "waiting"), (503, "waiting")])
-def test_13_only_a_lasting_refusal_of_the_create_call_ends_the_run(status, state):
+def test_only_a_lasting_refusal_of_the_create_call_ends_the_run(status, state):
     world = World()
     world.interfere = refusing("tpu POST", status)
     world.up().wait(900)
     assert world.status.state == state
 
 
-def test_14_preemptions_do_not_restart_the_clock():
+def test_preemptions_do_not_restart_the_clock():
     world = running(max_duration=1800)
-    while world.status.state != "limit":
+    for _ in range(20):
         world.wait(300)
         if world.machine:
             world.cloud.preempt(world.machine)
+    assert world.status.state == "limit"
     assert world.settle().attempts > 2
     assert world.billed <= 1800 + TICK
 
 
 @pytest.mark.parametrize("job_ends", ["before the tick", "before the delete"])
-def test_15_success_beats_a_stop_that_races_it(job_ends):
+def test_success_beats_a_stop_that_races_it(job_ends):
     world = running()
     world.command("stop")
     if job_ends == "before the delete":
         world.tick(before=refusing("tpu DELETE", 503))
         assert world.status.state == "stopped"
-    next(iter(world.jobs.values()))["script"] = Script(after=0)
+    world.all_hosts[0].script = Script(after=0)
     world.wait(20, ticking=False)
     assert world.settle().state == "succeeded"
 
 
-def test_15_a_retry_that_arrives_twice_acts_once():
+def test_a_retry_that_arrives_twice_acts_once():
     world = running(NODE, Script("fail", after=100))
     failed = world.settle()
     world.command("retry")
@@ -315,7 +302,7 @@ def test_15_a_retry_that_arrives_twice_acts_once():
     assert (world.status.state, world.boots) == ("failed", 2)
 
 
-def test_15_a_stopped_run_stays_stopped_through_up_until_it_is_retried():
+def test_a_stopped_run_stays_stopped_through_up_until_it_is_retried():
     world = running(NODE, FOREVER, Script())
     world.command("stop")
     world.settle()
@@ -327,15 +314,16 @@ def test_15_a_stopped_run_stays_stopped_through_up_until_it_is_retried():
 
 
 @pytest.mark.parametrize("vandalism", ["empty", "garble"])
-def test_16_limits_hold_whatever_the_job_does_to_its_bucket(vandalism):
+def test_limits_hold_whatever_the_job_does_to_its_bucket(vandalism):
     world = running(max_duration=900)
-    while not world.empty:
+    for _ in range(60):
         objects = world.buckets["results"]
         for name, (_, generation) in list(objects.items()):
             objects[name] = (b'{"format": 1, "at": "soon", "state": "succeeded"}', generation)
         if vandalism == "empty":
             objects.clear()
         world.wait(20)
+    assert world.empty
     world.wait(2 * TICK)
     assert world.status.state == "limit"
     assert world.billed <= 900 + TICK
@@ -350,7 +338,7 @@ def test_a_stray_machine_is_deleted_and_limits_hold_while_the_plan_is_unreadable
     assert world.empty
 
 
-def test_17_a_boot_that_never_reports_fails_the_run_and_frees_the_machine():
+def test_a_boot_that_never_reports_fails_the_run_and_frees_the_machine():
     world = World()
     world.default_script = Script(boot=10**9)
     status = world.up().settle()
@@ -366,20 +354,20 @@ def test_max_restarts_retries_failures_but_not_refusals(does, attempts):
 
 
 @pytest.mark.parametrize(("timeout", "state"), [(600, "stalled"), (None, "limit")])
-def test_20_a_hung_job_is_ended_by_stall_timeout(timeout, state):
+def test_a_hung_job_is_ended_by_stall_timeout(timeout, state):
     world = running(NODE, Script("hang", after=100), stall_timeout=timeout)
     assert world.settle().state == state
     assert world.billed <= (900 if timeout else 7200 + TICK)
 
 
 @pytest.mark.parametrize(("does", "state"), [("fail", "failed"), ("reboot", "recovering"), ("mute", "recovering")])
-def test_21_the_status_names_the_host_and_shows_its_last_lines(does, state):
+def test_the_status_names_the_host_and_shows_its_last_lines(does, state):
     status = running(NODE, Script(does, after=100, host=2), hosts=4).until_state(state)
     assert status.reason.startswith("worker 2: ")
     assert status.history.tail[0].endswith("of 2")
 
 
-def test_23_exit_0_without_results_is_no_success():
+def test_exit_0_without_results_is_no_success():
     assert "not in the bucket" in running(NODE, Script("lose-results", after=100)).settle().reason
 
 
@@ -400,10 +388,10 @@ def test_a_backstop_that_has_fired_on_an_empty_slot_is_put_away():
     assert backstop.moment(world.schedule, world.now) > world.now + 200 * 86400
 
 
-def test_06_a_supervisor_that_outlives_its_guard_leaves_the_statuses_to_the_next():
+def test_a_supervisor_that_outlives_its_guard_leaves_the_statuses_to_the_next():
     world = World().up()
     running = world.until_state("running")
-    world.guard().close(world.slots)
+    world.guard().close(*world.guarded)
     assert world.status.state == "stopped"
     world.results.run(world.run_id).status.put(running)  # as a supervisor in another region would
     world.wait(3 * TICK)

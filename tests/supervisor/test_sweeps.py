@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.scripted_hosts import Script
 from tests.support.sweep_world import SweepWorld, play
-from tests.support.world import HOURLY, LIMITS, TICK, Script, World
+from tests.support.world import HOURLY, LIMITS, TICK, World
 from tpustack.record import codec
 from tpustack.record.plan import INSTANCE, NODE, Job, Machine, Plan, Request
-from tpustack.supervisor import decide, dispatch, limits, publish
+from tpustack.supervisor import budget, dispatch, publish, slots
 
 QUOTA = {"code": 8, "message": "Quota limit 'TPUV4PodPerProjectPerZoneForTPUAPI' has been exceeded."}
 
@@ -29,7 +30,7 @@ def ignoring(**fields):
         looser = dataclasses.replace(ledger, limits=ledger.limits and dataclasses.replace(ledger.limits, **fields))
         return dispatch.dispatch(looser, requests, views)
 
-    return decide, "dispatch", broken
+    return slots, "dispatch", broken
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def ignoring(**fields):
         ("than the grant", ignoring(chips={})),
         (
             "than maxCost",
-            (limits.Budget, "dollars_left", property(lambda own: (own.limits.max_cost or 1e9) - own.spent)),
+            (budget.Budget, "dollars_left", property(lambda own: (own.limits.max_cost or 1e9) - own.spent)),
         ),
     ],
 )
@@ -58,7 +59,9 @@ def test_a_failed_or_preempted_run_leaves_the_others_alone_and_waiting_for_a_tur
     assert world.settle() == ["failed", *["succeeded"] * 5]
     assert [len(world.board[f"run-{number}"].attempts) for number in range(6)] == [1, 2, 1, 1, 1, 1]
     assert world.most_machines == 2
-    assert all(run.attempts[0].slot.startswith((NODE, INSTANCE)[int(run.id[4:]) % 2]) for run in world.board.values())
+    assert all(
+        run.attempts[0].lease.slot.startswith((NODE, INSTANCE)[int(run.id[4:]) % 2]) for run in world.board.values()
+    )
 
 
 def test_one_command_stops_or_retries_many_runs():
@@ -118,7 +121,7 @@ def test_no_machine_outlives_the_grant_and_an_extension_resumes_the_run(alive):
     world.up(ends_at=expires + 86400).until_state("running")
 
 
-def test_a_tick_touches_only_the_statuses_that_changed_and_mends_the_rest_in_turn(monkeypatch):
+def test_a_tick_touches_only_the_statuses_that_changed_and_repairs_the_rest_in_turn(monkeypatch):
     monkeypatch.setattr(publish, "MOST_STATUSES", 25)
     world = SweepWorld(60, 2)
     world.default_script = Script(after=10**9)

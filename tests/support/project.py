@@ -126,7 +126,7 @@ class Project(contextlib.AbstractContextManager):
         control = self.stack.control
         ledger = control.ledger.change(lambda ledger: setattr(ledger, "slots", machine.slots_of(stack)))
         self.stack.results.index(stack.names.base).put(launch.index(stack))
-        control.plan.put(launch.plan(stack, ledger.epoch, self.cloud.timeouts, pulumi_launches=False))
+        control.plan.put(launch.plan(stack, ledger.epoch, ledger.slots, self.cloud.timeouts, pulumi_launches=False))
         self.run_id = launch.requests[0].id
         return self
 

@@ -1,25 +1,27 @@
-"""Random histories of faults and commands, with the promises checked throughout."""
+"""Random histories of faults and commands. tests/support/promises.py judges each against the cloud's own bill."""
 
-import dataclasses
+import contextlib
 import random
 
-from tests.support.world import HOURLY, TICK, Crash, Script, World
+from tests.support.promises import OVERSHOOT, Promises
+from tests.support.scripted_hosts import Script
+from tests.support.world import HOURLY, Crash, Outage, World
 from tpustack.cloud.api import ApiError
-from tpustack.record.ledger import SUCCEEDED
+from tpustack.cloud.storage import Conflict
+from tpustack.machines.fleet import Fleet
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
-from tpustack.supervisor.fleet import Fleet
 from tpustack.supervisor.guard import GuardError
 from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
 
-# docs/lifecycle.md states these.
-OVERSHOOT = 3 * TICK + 120
-AFTER_A_REFUSED_BACKSTOP = 3600
+STEPS_OF_UP = 7
+JOBS = ["succeed"] * 5 + ["fail", "refuse", "hang", "reboot", "mute", "lose-results", "bad-host"]
+SERVICES = ["tpu GET", "tpu ", "compute GET", "compute ", " results/", " results/", "exit.json", "cloudscheduler"]
 
 
 class History:
     def __init__(self, seed):
         self.random = choose = random.Random(seed)
-        kind = choose.choice([NODE, NODE, QUEUED, INSTANCE])
+        kind = choose.choice([NODE, NODE, QUEUED, QUEUED, INSTANCE])
         self.world = world = World(
             kind,
             hosts=1 if kind == INSTANCE else choose.choice([1, 1, 2]),
@@ -31,100 +33,88 @@ class History:
             stall_timeout=choose.choice([None, 200]),
             keep_alive=choose.choice([0, 0, 300]),
         )
+        world.hourly = choose.choice([HOURLY, HOURLY, 0])
         world.scripts = [self._script() for _ in range(12)]
-        world.interfere, world.after_tick = self._interfere, self._after_tick
-        self.trouble, self.disturbed, self.stray_ticks, self.run_ids = 0.0, False, 0, {world.run_id}
-        self.emptied = frozenset()
+        world.cloud.conditions.hosts_early = choose.choice([0, 60])
+        world.interfere = self._interfere
+        self.trouble, self.promises = 0.0, Promises(world)
 
     def _script(self):
-        does = self.random.choice(["succeed"] * 3 + ["fail", "refuse", "hang", "reboot", "mute", "lose-results"])
-        return Script(does, self.random.choice([0, 100, 400, 5000]), boot=self.random.choice([20, 40, 40, 5000]))
+        choose = self.random.choice
+        boot = choose([20, 20, 40, 40, 40, 5000])
+        return Script(
+            choose(JOBS), choose([0, 100, 400, 5000]), boot=boot, waits_until_ready=choose([True, True, False])
+        )
 
     def play(self):
         world = self.world
+        if self.random.random() < 0.2:
+            self.capacity_goes()
         world.up()
         for _ in range(self.random.randint(4, 14)):
             self.random.choice(EVENTS)(self)
-            for _ in range(self.random.randint(1, 8)):
-                world.wait(self.random.choice([20, 40]))
-                self._check()
-        world.alive, self.trouble = True, 0
-        world.cloud.conditions.partial_listings = False
+            world.wait(self.random.choice([20, 40, 60, 100, 200, 300]))
+            self.promises.check()
+        self._heal()
         if self.random.random() < 0.3:  # nobody comes back: the backstop alone must end the bill
             world.alive = False
-            world.wait(world.limits.max_duration + 2 * OVERSHOOT + world.refused_backstops * AFTER_A_REFUSED_BACKSTOP)
-            self._check()
+            self._wait_for_no_machine(world.limits.max_duration + 2 * OVERSHOOT + 3600)
+            self.promises.check()
             world.alive = True
+        if self.random.random() < 0.3:
+            self._up_must_work()
+            world.wait(120)
         world.destroy()
         world.wait(400)
         assert world.empty, "a machine outlived destroy"
-        self._check()
+        self.promises.check_at_end()
+        return self.promises
 
-    # Faults within a tick
+    def _heal(self):
+        world = self.world
+        world.alive, world.outages, self.trouble = True, [], 0
+        world.cloud.conditions.partial_listings = world.cloud.conditions.deletes_refused = False
+
+    def _wait_for_no_machine(self, seconds):
+        end = self.world.now + seconds
+        while self.world.now < end and not self.world.empty:
+            self.world.wait(60)
+        self.world.wait(self.random.choice([0, 900]))
+
+    def _up_must_work(self):
+        try:
+            self._up()
+        except Exception as error:
+            raise AssertionError(f"up failed on a healthy cloud: {error!r}") from error
 
     def _interfere(self, call):
-        if self.random.random() >= self.trouble:
+        """Faults within a tick."""
+        if not self.trouble or self.random.random() >= self.trouble:
             return
-        self.disturbed, world = True, self.world
-        fault = self.random.choice(["crash", "error", "error", "overlap"])
+        self.promises.disturbed = True
+        fault = self.random.choice(["crash", "error", "error", "overlap", "stall"])
         if fault == "crash":
             raise Crash
         if fault == "error":
             raise ApiError(self.random.choice([429, 503, 0]), "injected")
-        world.wait(self.random.uniform(0, FUNCTION_TIMEOUT / 2), ticking=False)
-        world.tick(before=lambda call: None)
+        self.world.wait(self.random.uniform(0, FUNCTION_TIMEOUT / 2) if fault == "overlap" else 50, ticking=False)
+        self.world.tick(before=lambda call: None)
 
-    # The promises
-
-    def _after_tick(self, finished):
-        world, clean = self.world, finished and not self.disturbed
-        self.disturbed = False
-        ledger = world.control.ledger.get()
-        held = ledger and ledger.holder("slot")
-        wanted = held and (held[1].open or held[1].hold_until is not None)
-        states = [each.state for each in world.cloud.machines.values() if each.shows_at <= world.now]
-        states += [each.state["state"] for each in world.cloud.requests.values()]
-        asked = world.times_of("DELETE")[-1:] == [world.now]
-        stray = ledger and not wanted and not asked and any(state != "DELETING" for state in states)
-        self.stray_ticks = self.stray_ticks + clean if stray else 0
-        assert self.stray_ticks <= 2, "a machine had no open attempt for over two ticks"
-
-    def _check(self):
-        world = self.world
-        assert len(world.cloud.machines) <= 1, "two machines in one slot"
-        ledger = world.control.ledger.get()
-        if ledger:
-            holding = [each for run in ledger.runs.values() for each in run.attempts if not each.released]
-            assert len(holding) <= 1, "two attempts in one slot"
-        limits = world.limits
-        by_cost = float("inf") if limits.max_cost is None else limits.max_cost * 3600 / HOURLY
-        by_time = (limits.max_duration + OVERSHOOT) * len(self.run_ids)
-        allowed = min(by_time, by_cost + OVERSHOOT) + world.refused_backstops * AFTER_A_REFUSED_BACKSTOP
-        assert world.billed <= allowed, f"spent {world.billed:.0f} s where {allowed:.0f} s were allowed"
-        for run_id in self.run_ids:
-            folder = world.results.run(run_id)
-            if (status := folder.status.get()) and status.state == SUCCEEDED and run_id not in self.emptied:
-                assert (saved := folder.snapshots.get()) and saved.final, "succeeded without results"
-
-    # Events between ticks
+    # The cloud
 
     def preempt(self):
         if self.world.machine:
             self.world.cloud.preempt(self.world.machine, self.random.choice(["PREEMPTED", "TERMINATED"]))
 
-    def someone_deletes_it(self):
-        try:
-            Fleet(self.world.line).delete(self.world.slot)
-        except ApiError:
-            self.preempt()
+    def preempt_the_next_create(self):
+        self.world.cloud.conditions.preempted_creates = 1
 
-    def pulumi_launches(self):
-        held = self.world.control.ledger.get().holder("slot")
-        if held and held[1].by_pulumi and held[1].open:
-            Fleet(self.world.line).create(self.world.slot, self.world.request.machine.body)
+    def someone_deletes_it(self):
+        with contextlib.suppress(ApiError):
+            Fleet(self.world.line).delete(self.world.slot)
 
     def capacity_goes(self):
-        self.world.cloud.conditions.no_capacity_until = self.world.now + self.random.choice([100, 700])
+        self.world.cloud.conditions.no_capacity_until = self.world.now + self.random.choice([100, 700, 3000])
 
     def creates_turn_slow(self):
         self.world.cloud.conditions.hidden = self.random.choice([0, 0, 200])
@@ -135,48 +125,111 @@ class History:
     def apis_turn_shaky(self):
         self.trouble = self.random.choice([0, 0.03, 0.2])
 
+    def a_service_goes_down(self):
+        seconds = self.random.choice([100, 900, 3600])
+        self.world.outages.append(
+            Outage(self.random.choice(SERVICES), self.world.now + seconds, self.random.random() < 0.3)
+        )
+        if self.random.random() < 0.3:
+            self.world.wait(min(seconds + 60, 1500))
+
+    def deletes_are_refused_or_allowed(self):
+        self.world.cloud.conditions.deletes_refused = self.random.random() < 0.5
+
     def supervisor_dies_or_returns(self):
         self.world.alive = self.random.random() < 0.6
 
+    # Records
+
+    def empty_the_bucket(self):
+        if self.promises.may_lose_records():
+            self.world.buckets.get("results", {}).clear()
+            self.promises.note_lost_records(with_results=True)
+
+    def lose_or_damage_the_ledger(self):
+        if self.promises.may_lose_records():
+            store = self.world.control.store
+            store.delete("ledger.json") if self.random.random() < 0.5 else store.write("ledger.json", b"{")
+            self.promises.note_lost_records(with_results=False)
+
+    def damage_another_stacks_status(self):
+        self.world.results.store.write("runs/of-another-stack/status.json", b"")
+
+    # The user
+
+    def pulumi_launches(self):
+        world = self.world
+        held = world.ledger and world.ledger.holder("slot")
+        if held and held[1].lease.by_pulumi and held[1].open:
+            Fleet(world.line).create(world.ledger.slots[0], world.control.plan.get().runs[0].machine.body)
+
     def command(self):
-        if self.world.status:
-            action = self.random.choice(["stop", "retry", "retry"])
+        if self.world.status and self.world.guarded:
+            action, fresh = self.random.choice(["stop", "retry", "retry"]), self.random.random() < 0.2
+            self.promises.started_afresh |= fresh
             for _ in range(self.random.choice([1, 2])):
-                self.world.command(action, fresh=self.random.random() < 0.2)
+                self.world.command(action, fresh)
+
+    def stop(self):
+        self.promises.check_stop(self.world.stop())
 
     def raise_limits(self):
         limits = self.world.limits
-        self.world.up(max_duration=limits.max_duration + 300, max_cost=limits.max_cost and limits.max_cost + 3)
+        self._try_up(max_duration=limits.max_duration + 300, max_cost=limits.max_cost and limits.max_cost + 3)
+
+    def change_the_price(self):
+        self.world.hourly = self.random.choice([0, HOURLY, 2 * HOURLY])
+        self._try_up()
 
     def change_the_code(self):
-        self.world.run_id = f"run-{len(self.run_ids)}"
-        self.run_ids.add(self.world.run_id)
-        self.world.up()
+        self.world.run_id = f"run-{len(self.promises.run_ids)}"
+        self._try_up()
 
-    def empty_the_bucket(self):
-        self.world.buckets.get("results", {}).clear()
-        self.emptied = frozenset(self.run_ids)
+    def change_the_zone(self):
+        self.world.zone = self.random.choice(["zone-a", "zone-b", "zone-c"])
+        self._try_up()
 
-    def move_to_another_zone(self):
+    def change_the_kind(self):
         world = self.world
-        world.destroy()
-        world.slot = dataclasses.replace(world.slot, zone=f"zone-{world.epoch}")
-        world.alive, self.trouble = True, 0
-        try:
-            world.up()
-        except GuardError as error:
-            raise AssertionError(f"up failed after destroy: {error}") from None
+        world.kind, world.hosts = self.random.choice([NODE, QUEUED, INSTANCE]), 1
+        world.by_pulumi &= world.kind != QUEUED
+        self._try_up()
+
+    def destroy_and_up(self):
+        with contextlib.suppress(GuardError, ApiError):
+            self.world.destroy()
+            assert self.world.empty, "a machine outlived destroy"
+            self._heal()
+            self._up_must_work()
+
+    def _try_up(self, **limits):
+        killed_after = self.random.choice([None, self.random.randrange(STEPS_OF_UP)])
+        with contextlib.suppress(GuardError, ApiError, Conflict):
+            self._up(killed_after, **limits)
+
+    def _up(self, killed_after=None, **limits):
+        self.promises.run_ids.add(self.world.run_id)
+        self.world.up(killed_after, **limits)
 
 
 EVENTS = [
-    *[History.preempt, History.pulumi_launches, History.apis_turn_shaky, History.command] * 2,
+    *[History.preempt, History.pulumi_launches, History.a_service_goes_down, History.command] * 2,
+    History.preempt_the_next_create,
     History.someone_deletes_it,
     History.capacity_goes,
     History.creates_turn_slow,
     History.listings_turn_partial,
+    History.apis_turn_shaky,
+    History.deletes_are_refused_or_allowed,
     History.supervisor_dies_or_returns,
-    History.raise_limits,
-    History.change_the_code,
     History.empty_the_bucket,
-    History.move_to_another_zone,
+    History.lose_or_damage_the_ledger,
+    History.damage_another_stacks_status,
+    History.stop,
+    History.raise_limits,
+    History.change_the_price,
+    History.change_the_code,
+    History.change_the_zone,
+    History.change_the_kind,
+    History.destroy_and_up,
 ]

@@ -1,13 +1,14 @@
 """A World with many runs and slots, and random histories of it."""
 
-import dataclasses
 import random
 
-from tests.support.world import HOURLY, IN_TURN, TICK, Crash, Script, World, body_for
+from tests.support.scripted_hosts import Script
+from tests.support.world import HOURLY, TICK, Crash, World, body_for
 from tpustack.cloud.api import ApiError
 from tpustack.deploy.requests import RESERVE_TICKS
 from tpustack.record.ledger import ENDED, FAILED, LIMIT, SUCCEEDED
 from tpustack.record.plan import INSTANCE, NODE, QUEUED, Command, Job, Machine, Request
+from tpustack.supervisor import backstop
 
 
 class SweepWorld(World):
@@ -19,17 +20,17 @@ class SweepWorld(World):
 
     @property
     def slots(self):
-        names = {f"{kind}-{number}": kind for kind in self.kinds for number in range(self.width)}
         return [
-            dataclasses.replace(self.slot, kind=kind, name=name, backstop=f"{self.slot.backstop}-{name}")
-            for name, kind in names.items()
+            backstop.slot_with_backstop(kind, "p", self.zone, f"{kind}-{number}", "hub")
+            for kind in self.kinds
+            for number in range(self.width)
         ]
 
     @property
     def requests(self):
         def request(number):
             kind, chips = self.kinds[number % len(self.kinds)], self.sizes[number % len(self.sizes)]
-            body = body_for(kind) | {"labels": {"chips": str(chips)}}
+            body = body_for(kind) | {"labels": {"tpustack": "stack", "chips": str(chips)}}
             job = Job("true", None, "tpu", 4, params={"seed": number})
             return Request(f"run-{number}", job, Machine("v4", 1, HOURLY, body, kind, "v4", chips))
 
@@ -38,8 +39,6 @@ class SweepWorld(World):
     def up(self, **limits):
         at_once = limits.get("max_parallel", self.limits.max_parallel)
         self.width = max(self.width, at_once)
-        with IN_TURN():
-            self.guard().widen(self.slots)
         return super().up(**limits, reserve=at_once * HOURLY * RESERVE_TICKS * TICK / 3600)
 
     def send(self, action, *numbers):
@@ -49,7 +48,7 @@ class SweepWorld(World):
 
     def on(self, machine):
         super().on(machine)
-        up = [self.cloud.machines[path] for path in self.on_since]
+        up = [hosts.machine for hosts in self.powered.values()]
         self.most_machines = max(self.most_machines, len(up))
         self.most_chips = max(self.most_chips, sum(int(each.body["labels"]["chips"]) for each in up))
 

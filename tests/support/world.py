@@ -1,75 +1,107 @@
 """The real supervisor on a fake clock: the rehearsal's machine API, buckets in memory, and scripted hosts."""
 
-import contextlib
 import dataclasses
 import functools
+import itertools
+import types
 import urllib.parse
 from unittest import mock
 
+from tests.support.memory import MemoryStore
+from tests.support.scripted_hosts import Hosts, Script
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError
-from tpustack.cloud.storage import Conflict, Store, Stored
+from tpustack.cloud.storage import Conflict
+from tpustack.deploy import permissions
+from tpustack.machines import fleet
 from tpustack.record.buckets import Control, Results
-from tpustack.record.ledger import FAILED, INTERRUPTED, SUCCEEDED, Ledger
-from tpustack.record.plan import INSTANCE, NODE, SLOT_KEY, Command, Job, Limits, Machine, Plan, Request, Slot
-from tpustack.record.reports import WORKING, Exit, Heartbeat
-from tpustack.record.snapshots import Snapshots
+from tpustack.record.plan import (
+    INSTANCE,
+    NODE,
+    SLOT_KEY,
+    Command,
+    Index,
+    Job,
+    LedgerSeed,
+    Limits,
+    Machine,
+    Plan,
+    Request,
+)
 from tpustack.rehearsal import web
 from tpustack.rehearsal.machines import Conditions, Machines
+from tpustack.rehearsal.project import Project
 from tpustack.rehearsal.scheduler import is_due
-from tpustack.supervisor import backstop, fleet
+from tpustack.runs.stopping import Stopper
+from tpustack.supervisor import backstop
 from tpustack.supervisor.guard import LedgerGuard
 from tpustack.supervisor.tick import Supervisor
 from tpustack.supervisor.timeouts import Timeouts
 
 TICK, STEP = 60, 20
-START = 1_798_000_000.0
+START = 1_798_000_020.0
 HOURLY = 36.0  # a cent a second
+HANG = 40  # seconds: two tries of a call that is never answered
 LIMITS = Limits(max_duration=7200, max_cost=None, max_wait=86400, max_restarts=0, stall_timeout=1800, keep_alive=0)
 IN_TURN = functools.partial(mock.patch.object, parallel, "THREADS", 1)  # so that a seed gives one history
+FOREVER = Script(after=10**9)
+_is_due = functools.lru_cache(maxsize=100_000)(is_due)
 
 
 def body_for(kind):
-    instance = {"name": "slot", "metadata": {"items": [{"key": SLOT_KEY, "value": "slot"}]}}
-    return instance if kind == INSTANCE else {"acceleratorType": "v4-8"}
+    instance = {"name": "slot", "machineType": "n2", "metadata": {"items": [{"key": SLOT_KEY, "value": "slot"}]}}
+    return (instance if kind == INSTANCE else {"acceleratorType": "v4-8"}) | {"labels": {"tpustack": "stack"}}
+
+
+def running(kind=NODE, *scripts, **settings):
+    """A world whose job has started. The last script also serves every later machine."""
+    world = World(kind, **settings)
+    world.scripts, world.default_script = list(scripts), scripts[-1] if scripts else FOREVER
+    world.up().until_state("running")
+    return world
+
+
+def refusing(text, status):
+    def interfere(call):
+        if text in call:
+            raise ApiError(status, "refused for the test")
+
+    return interfere
 
 
 class Crash(BaseException):
     """The function's process died."""
 
 
-class MemoryStore(Store):
-    def _objects(self, verb, name):
-        self.api.before(f"storage {verb} {self.bucket}/{name}")
-        return self.api.world.buckets.setdefault(self.bucket, {})
+@dataclasses.dataclass
+class SchedulerJob:
+    url: str
+    schedule: str = backstop.UNARMED
+    state: str = "ENABLED"
 
-    def read(self, name, limit=None):
-        return self._objects("GET", name).get(name, (None, 0))
 
-    def write(self, name, content, generation=None):
-        objects, world = self._objects("PUT", name), self.api.world
-        if generation is not None and generation != objects.get(name, (None, 0))[1]:
-            raise Conflict(name)
-        world.generation += 1
-        objects[name] = (content, world.generation)
-        return Stored(name, len(content), world.generation, None)
+@dataclasses.dataclass
+class Outage:
+    """Calls that hold `text` fail until then. A hang first uses up the caller's time."""
 
-    def delete(self, name, generation=None):
-        self._objects("DELETE", name).pop(name, None)
-
-    def objects(self, prefix):
-        return [Stored(name, 0, 0, None) for name in self._objects("GET", prefix) if name.startswith(prefix)]
-
-    def folders(self, prefix):
-        return sorted({prefix + item.name[len(prefix) :].split("/")[0] + "/" for item in self.objects(prefix)})
+    text: str
+    until: float
+    hangs: bool = False
 
 
 class Line(Api):
-    """One caller's line to the world. `before` sees each call first, and may fail it, crash, or let time pass."""
+    """One caller's line to the world. `interfere` sees each call first, and may fail it, crash, or let time pass."""
 
-    def __init__(self, world, before=lambda call: None):
+    def __init__(self, world, interfere=lambda call: None, role=None):
         super().__init__(dict)
-        self.world, self.before = world, before
+        self.world, self.interfere, self.role = world, interfere, role
+
+    def before(self, call):
+        self.interfere(call)
+        if outage := self.world.outage_of(call):
+            if outage.hangs:
+                self.world.wait(HANG, ticking=False)
+            raise ApiError(0 if outage.hangs else 503, "the service is down")
 
     def call(self, method, service, path, query=None, body=None):
         self.before(f"{service} {method} {path}")
@@ -77,50 +109,64 @@ class Line(Api):
         target = f"{path}?{given}" if given else path
         self.world.calls.append((self.world.now, method, service, target, body))
         if service == "cloudscheduler":
-            schedules, job = self.world.schedules, path.removeprefix("/v1/")
-            if body:
-                schedules[job] = body["schedule"]
-            jobs = {
-                name: {"name": name, "schedule": schedules.get(name, backstop.UNARMED), "state": "ENABLED"}
-                for name in (slot.backstop for slot in self.world.slots)
-            }
-            return {"jobs": list(jobs.values())} if job.endswith("/jobs") else jobs[job]
+            return self._scheduler(path.removeprefix("/v1/"), body)
+        if self.role is not None and not any(each.startswith(service) for each in self.role):
+            raise ApiError(403, "the role lacks that permission")
         try:
             return self.world.router(web.Request.to(method, target, body))
-        except web.HttpError as refusal:
-            raise ApiError(refusal.status, str(refusal)) from None
+        except web.HttpError as error:
+            raise ApiError(error.status, str(error)) from None
 
-
-@dataclasses.dataclass
-class Script:
-    """What the job does on one machine: `succeed`, `fail`, `refuse`, `hang`, `reboot`, `mute`, or `lose-results`."""
-
-    does: str = "succeed"
-    after: float = 600
-    host: int = -1  # the one that does it
-    boot: float = 40
+    def _scheduler(self, name, body):
+        jobs = self.world.scheduler
+        if body is None:
+            return {
+                "jobs": [{"name": each, "schedule": job.schedule, "state": job.state} for each, job in jobs.items()]
+            }
+        if name not in jobs:
+            raise ApiError(404, "Job not found.")
+        jobs[name].schedule = body["schedule"]
+        return {}
 
 
 class World:
     def __init__(self, kind=NODE, hosts=1, by_pulumi=False, **limits):
-        self.now, self.generation, self.epoch = START, 0, 0
-        self.buckets, self.calls, self.schedules = {}, [], {}
+        self.now, self.generation, self.epochs = START, 0, itertools.count(1)
+        self.buckets, self.calls, self.events, self.outages = {}, [], [], []
         self.cloud = Machines(lambda: self.now, self, lambda request, permission: None, lambda request, machine: None)
-        self.cloud.conditions = Conditions(create=70, delete=30, provisioning=100)
-        self.router, self.line = web.Router(self.cloud.routes()), Line(self)
-        self.control = Control(MemoryStore(self.line, "control"))
-        self.results = Results(MemoryStore(self.line, "results"))
-        self.slot = Slot(kind, "p", "zone-a", "slot", "projects/p/locations/hub/jobs/backstop")
+        self.cloud.conditions = Conditions(create=70, delete=30, provisioning=100, hosts_early=0)
+        everywhere = Project(mock.Mock(), self.cloud).routes()
+        self.router = web.Router([*(each for each in everywhere if _lists_machines(each)), *self.cloud.routes()])
+        self.line = Line(self)  # the user's
+        unhindered = types.SimpleNamespace(world=self, before=lambda call: None)
+        self.control = Control(MemoryStore(unhindered, "control"))
+        self.results = Results(MemoryStore(unhindered, "results"))
+
+        # The stack file
+        self.kind, self.zone, self.run_id, self.hourly = kind, "zone-a", "run", HOURLY
         self.hosts, self.by_pulumi, self.limits = hosts, by_pulumi, dataclasses.replace(LIMITS, **limits)
-        self.run_id, self.scripts, self.default_script = "run", [], Script()
+        # What Pulumi has deployed
+        self.role, self.scheduler, self.guarded, self.price = [], {}, None, HOURLY
+        # What happens
+        self.scripts, self.default_script = [], Script()
         self.alive, self.interfere = True, lambda call: None
-        self.on_since, self.jobs = {}, {}
-        self.billed, self.boots, self.refused_backstops = 0.0, 0, 0
-        self.after_tick = lambda clean: None
+        self.after_tick, self.after_step = lambda finished: None, lambda seconds: None
+        self.powered, self.all_hosts, self.starts, self.finished = {}, [], [], {}
+        self.billed = self.bill = 0.0  # seconds, and USD
+        self.backstop_refused_at, self._read = None, (0, None)
+
+    @property
+    def slot(self):
+        return backstop.slot_with_backstop(self.kind, "p", self.zone, "slot", "hub")
 
     @property
     def slots(self):
         return [self.slot]
+
+    @property
+    def request(self):
+        machine = Machine("v4-8", self.hosts, self.hourly, body_for(self.kind))
+        return Request(self.run_id, Job("true", None, "tpu", 4), machine)
 
     @property
     def requests(self):
@@ -128,24 +174,61 @@ class World:
 
     # What a user does
 
-    def up(self, **limits):
+    def up(self, killed_after=None, **limits):
+        """`pulumi up`, which dies after that many of its steps."""
         self.limits = dataclasses.replace(self.limits, **limits)
-        ledger = self.control.ledger.get()
-        if ledger is None or ledger.closed:
-            self.epoch += 1
-            with IN_TURN():
-                self.guard().open(Ledger("stack", str(self.epoch), "results", self.slots))
-        body = body_for(self.slot.kind)
-        self.request = Request(self.run_id, Job("true", None, "tpu", 4), Machine("v4-8", self.hosts, HOURLY, body))
-        self.control.plan.put(Plan.of(str(self.epoch), self.limits, self.requests, self.by_pulumi))
+        with IN_TURN():
+            list(itertools.islice(self._steps_of_up(), killed_after))
         return self
+
+    def _steps_of_up(self):
+        """In the engine's order: a resource after those that it depends on, and the deletes last."""
+        ledger, plan = self.ledger, self.control.plan.get_or_none()
+        earlier = ledger.slots if ledger else plan.seed.slots if plan else []
+        seed = LedgerSeed("stack", "results", self.slots)
+        self.role = permissions.of_supervisor(seed.slots, earlier)
+        yield
+        jobs = {name: fleet.delete_url(s) for s in seed.slots for name in (s.backstop, backstop.repeat_job(s))}
+        for name, url in jobs.items():
+            self.scheduler.setdefault(name, SchedulerJob(url)).url = url
+        yield
+        if self.guarded and not {each.identity for each in self.guarded[0].slots} <= {s.identity for s in seed.slots}:
+            self.guard().close(*self.guarded)
+            self.guarded = None
+        yield
+        epoch = self.guarded[1] if self.guarded else str(next(self.epochs))
+        if self.guarded is None:
+            self.guard().open(seed, epoch)
+        elif self.guarded[0] != seed:
+            self.guard().update(seed, epoch)
+        self.guarded = seed, epoch
+        yield
+        self.results.index("stack").put(Index([request.id for request in self.requests], control="control"))
+        yield
+        self.control.plan.put(
+            dataclasses.replace(Plan.of(epoch, self.limits, self.requests, self.by_pulumi), seed=seed)
+        )
+        self.price = self.hourly
+        yield
+        self.scheduler = {name: job for name, job in self.scheduler.items() if name in jobs}
 
     def destroy(self):
         self.control.store.delete("plan.json")
-        with IN_TURN():
-            self.guard().close(self.slots)
+        if self.guarded:
+            with IN_TURN():
+                self.guard().close(*self.guarded)
         self.buckets.pop("control")
-        self.schedules.clear()
+        self.role, self.scheduler, self.guarded = [], {}, None
+
+    def stop(self, ids=None):
+        """`tpustack stop`, and what it says."""
+        names = types.SimpleNamespace(base="stack")
+        stack = types.SimpleNamespace(bucket="results", control="control", names=names, project="p", zone=self.zone)
+        store = functools.partial(MemoryStore, self.line)
+        connection = types.SimpleNamespace(api=self.line, store=store, timeouts=Timeouts(TICK))
+        stopper = Stopper(stack, connection, lambda message: None, lambda: self.now, self.wait)
+        with IN_TURN():
+            return stopper.stop_runs(ids) if ids else stopper.stop_all()
 
     def command(self, action, fresh=False):
         self.control.send(Command(action, self.run_id, self.now, self.status.history.endings, fresh))
@@ -156,27 +239,32 @@ class World:
     # Time
 
     def supervisor(self, line):
-        return Supervisor(line, "control", Timeouts(TICK), lambda: self.now, MemoryStore)
+        return Supervisor(line, "control", Timeouts(TICK), lambda: self.now, MemoryStore, self.events.append)
 
     def tick(self, before=None):
         """Returns whether it ran to its end."""
+        threads, parallel.THREADS = parallel.THREADS, 1
         try:
-            with IN_TURN():
-                self.supervisor(Line(self, before or self.interfere)).tick()
+            self.supervisor(Line(self, before or self.interfere, self.role)).tick()
         except (Crash, ApiError, Conflict):
             return False
+        finally:
+            parallel.THREADS = threads
         return True
 
     def wait(self, seconds, ticking=True):
         end = self.now + seconds
         while self.now < end:
             last, self.now = self.now, min(self.now + STEP, end)
-            self.billed += (self.now - last) * len(self.on_since)
+            ready = sum(hosts.machine.state == "READY" for hosts in self.powered.values())
+            self.billed += (self.now - last) * ready
+            self.bill += (self.now - last) * ready * self.price / 3600
+            self.after_step((self.now - last) * ready)
             self.cloud.advance()
-            for path in self.on_since:
-                self._work(path)
+            for hosts in self.powered.values():
+                hosts.work()
             if self.now // 60 > last // 60:
-                self._backstop()
+                self._fire_backstops()
             if (self.now - 30) // TICK > (last - 30) // TICK and self.alive and ticking:
                 self.after_tick(self.tick())
 
@@ -193,23 +281,39 @@ class World:
     def settle(self):
         return self.until(lambda: self.status and self.status.settled and self.empty)
 
-    def _backstop(self):
-        for slot in self.slots:
+    def outage_of(self, call):
+        return next((each for each in self.outages if each.until > self.now and each.text in call), None)
+
+    def _fire_backstops(self):
+        for job in self.scheduler.values():
+            if job.state != "ENABLED" or self.empty or not _is_due(job.schedule, self.now // 60 * 60):
+                continue
+            service = urllib.parse.urlsplit(job.url).hostname.partition(".")[0]
             try:
-                if is_due(self.schedules.get(slot.backstop, backstop.UNARMED), self.now):
-                    self.router(web.Request.to("DELETE", fleet.delete_path(slot)))
-            except web.HttpError as refusal:
-                self.refused_backstops += refusal.status != 404
+                if self.outage_of(f"{service} DELETE"):
+                    raise web.HttpError(503, "the service is down")
+                if any(each.startswith(service) for each in self.role):
+                    self.router(web.Request.to("DELETE", job.url))
+            except web.HttpError as error:
+                if error.status != 404:
+                    self.backstop_refused_at = self.now
 
     # What can be seen
 
     @property
+    def ledger(self):
+        generation = self.buckets.get("control", {}).get("ledger.json", (None, 0))[1]
+        if generation != self._read[0]:
+            self._read = generation, self.control.ledger.get_or_none()
+        return self._read[1]
+
+    @property
     def status(self):
-        return self.results.run(self.run_id).status.get()
+        return self.results.run(self.run_id).status.get_or_none()
 
     @property
     def schedule(self):
-        return self.schedules.get(self.slot.backstop, backstop.UNARMED)
+        return self.scheduler[self.slot.backstop].schedule
 
     @property
     def machine(self):
@@ -219,49 +323,26 @@ class World:
     def empty(self):
         return not self.cloud.machines and not self.cloud.requests
 
+    @property
+    def boots(self):
+        return len(self.all_hosts)
+
     def times_of(self, method):
         return [at for at, verb, service, _, _ in self.calls if verb == method and service != "cloudscheduler"]
 
     # The machines' power
 
     def on(self, machine):
-        self.boots += 1
-        self.on_since[machine.path] = self.now
-        self.jobs[machine.path] = {
-            "script": self.scripts.pop(0) if self.scripts else self.default_script,
-            "slot": machine.metadata.get(SLOT_KEY, "slot"),
-        }
+        self.powered[machine.path] = Hosts(self, machine, self.scripts.pop(0) if self.scripts else self.default_script)
+        self.all_hosts.append(self.powered[machine.path])
 
     def off(self, machine, preempted=False):
-        self.on_since.pop(machine.path, None)
+        if hosts := self.powered.pop(machine.path, None):
+            hosts.off_at = self.now
 
     def is_off(self, machine):
         return True
 
-    def _work(self, path):
-        job = self.jobs[path]
-        script, age = job["script"], self.now - self.on_since[path]
-        if age < script.boot or "ended" in job:
-            return
-        if "attempt" not in job:
-            ledger = None
-            with contextlib.suppress(Exception):
-                ledger = self.control.ledger.get()
-            if not ledger or not (held := ledger.holder(job["slot"])) or not held[1].open:
-                return
-            job.update(folder=self.results.run(held[0].id), attempt=held[1].number, started=self.now)
-        due = self.now - job["started"] >= script.after
-        for index in range(self.hosts):
-            worker, chosen = job["folder"].worker(job["attempt"], index), index == script.host % self.hosts
-            if not (due and chosen and script.does == "mute"):
-                progress_at = job["started"] + script.after if due and script.does == "hang" else self.now
-                worker.heartbeat.put(Heartbeat(self.now, WORKING, "", progress_at, True, tail=[f"line of {index}"]))
-            if due and script.does in ("succeed", "lose-results"):
-                if script.does == "succeed":
-                    job["folder"].snapshots.put(Snapshots(job["attempt"], final=True))
-                worker.exit.put(Exit(self.now, SUCCEEDED))
-                job["ended"] = self.now
-            elif due and chosen and script.does in ("fail", "refuse", "reboot"):
-                outcome = INTERRUPTED if script.does == "reboot" else FAILED
-                worker.exit.put(Exit(self.now, outcome, script.does, script.does != "refuse", [f"last of {index}"]))
-                job["ended"] = self.now
+
+def _lists_machines(route):
+    return "/locations/-/" in route[1] or route[1].endswith("/aggregated/instances")

@@ -11,7 +11,8 @@ import traceback
 import uuid
 from typing import Callable
 
-from tpustack.agent import contract, environment, frameworks, staging
+from tpustack.agent import contract, environment, frameworks, readiness, staging
+from tpustack.agent.bad_host import BadHost, copy_libtpu_log
 from tpustack.agent.host import Failure, Host, under_root
 from tpustack.agent.log import Log
 from tpustack.agent.patient_api import PatientApi
@@ -36,6 +37,7 @@ class HostAttempt:
         self.host, self.request, self.job = host, request, request.job
         history = ledger.runs[request.id]
         self.number = len(history.attempts)
+        self.attempt, self.bad_host = history.attempts[-1], False
         self.hosts, self.kind = request.machine.hosts, contract.device_kind(request)
         self.stop, self.shutting_down = threading.Event(), threading.Event()
         self.api = PatientApi(api, host.patience, self.shutting_down)
@@ -55,15 +57,19 @@ class HostAttempt:
         self.stop.set()
 
     def carry_out(self) -> None:
+        readiness.wait_until_ready(self.polled, self.attempt, self.host)
         if not self._claim():
             return
         _repeat(self.reporter.beat, self.host.beat)
         _repeat(self._heed_status, self.host.beat)
         outcome, reason, retryable = self._work()
+        tail = self.log.tail()
+        if outcome == FAILED and self.reporter.started and not self.bad_host:
+            copy_libtpu_log(self.log)  # after the job's own last lines were taken for the status
         self.log.say(reason or "the job succeeded, and this host is done")
         self.reporter.beat()
         ended_at = self.reporter.failed_at or time.time()
-        self.own.exit.put(Exit(ended_at, outcome, reason, retryable, self.log.tail()[:-1], self.log.warnings))
+        self.own.exit.put(Exit(ended_at, outcome, reason, retryable, tail, self.log.warnings, self.bad_host))
         if outcome != SUCCEEDED and self.reporter.started:
             self.files.merge_late_changes(self.shutting_down)
 
@@ -101,6 +107,9 @@ class HostAttempt:
         """Save what there is, and work out whether the fault was this host's."""
         if failure:
             self.reporter.failed_at = time.time()
+        if isinstance(failure, BadHost):
+            self.bad_host = True
+            copy_libtpu_log(self.log)
         if self.reporter.started and self.reporter.phase != FINISHING:
             self.reporter.phase = FINISHING
             self.files.save_last()
@@ -157,7 +166,7 @@ class HostAttempt:
         deadline = time.time() + self.host.patience
         while subprocess.run("nvidia-smi", shell=True, env=self.shell.env, capture_output=True).returncode:
             if time.time() > deadline:
-                raise Failure("the GPU driver did not come up: nvidia-smi keeps failing")
+                raise BadHost("the GPU driver did not come up: nvidia-smi keeps failing")
             self.shell.pause(self.host.beat)
 
     def _run_job(self) -> None:
@@ -168,7 +177,7 @@ class HostAttempt:
             self.reporter.step("checking the devices")
             _clear_tpu_lock()
             if self.shell.run(["python", "-c", check]):
-                raise Failure(f"{self.job.framework} cannot use the {self.kind.upper()}, and the job was not started")
+                raise BadHost(f"{self.job.framework} cannot use the {self.kind.upper()}, and the job was not started")
         self.reporter.step("running the job", WORKING)
         _clear_tpu_lock()
         code = self.files.run_job(_bash(self.job.run))

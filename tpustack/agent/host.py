@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpustack.cloud import metadata
@@ -33,17 +34,22 @@ class Host:
     worker: int
     coordinator: str
     tick: float
+    ranked: bool = True  # False while the metadata does not say which worker this is, or where worker 0 is
+    started_at: float = field(default_factory=time.time)
 
     @classmethod
     def discover(cls) -> Host:
         # Each endpoint is `name:id:address` on older runtimes and a bare host name on newer ones.
-        first = (metadata.value("attributes/worker-network-endpoints") or "localhost").split(",")[0]
+        endpoints = (metadata.value("attributes/worker-network-endpoints") or "").strip()
+        number = (metadata.value("attributes/agent-worker-number") or "").strip()
+        first = (endpoints or "localhost").split(",")[0]
         return cls(
             control=metadata.value(f"attributes/{CONTROL_KEY}") or "",
             slot=metadata.value(f"attributes/{SLOT_KEY}") or "",
-            worker=int(metadata.value("attributes/agent-worker-number") or 0),
+            worker=int(number or 0),
             coordinator=f"{first.rpartition(':')[2]}:{os.environ.get('TPUSTACK_COORDINATOR_PORT', '8482')}",
             tick=metadata.tick_seconds(),
+            ranked=bool(endpoints and number),
         )
 
     @property

@@ -16,17 +16,22 @@ from tpustack.cloud.storage import Store
 from tpustack.record.buckets import Control
 
 
-def find_attempt(api: Api, host: Host) -> HostAttempt:
-    """Every machine of a slot is made alike, so the ledger says which attempt this one serves."""
-    control = Control(Store(api, host.control))
+def find_attempt(api: Api) -> HostAttempt:
+    """Every machine of a slot is made alike, so the ledger says which attempt this one serves.
+
+    A host of a pod never assumes that it is worker 0. If its rank stays blank, it never reports, and is replaced.
+    """
     while True:
+        host = Host.discover()
+        control = Control(Store(api, host.control))
         try:
             ledger, plan = control.ledger.get_or_none(), control.plan.get_or_none()
-            held = ledger and ledger.holder(host.slot)
-            if ledger and plan and held and held[1].open:
-                request = plan.requests().get(held[0].id)
-                if request:
-                    return HostAttempt(api, host, ledger, request)
+            held = ledger.holder(host.slot) if ledger else None
+            request = plan.requests().get(held[0].id) if plan and held and held[1].open else None
+            if ledger and request and (host.ranked or request.machine.hosts == 1):
+                return HostAttempt(api, host, ledger, request)
+            if request:
+                print("the metadata does not say which worker this host is yet", flush=True)
         except ApiError as error:
             print(f"cannot read gs://{host.control} yet: {error}", flush=True)
         time.sleep(host.beat)
@@ -35,7 +40,7 @@ def find_attempt(api: Api, host: Host) -> HostAttempt:
 def main() -> None:
     api, host, arguments = metadata.attached_api(tries=4), Host.discover(), sys.argv[1:]
     if not arguments:
-        attempt = find_attempt(api, host)
+        attempt = find_attempt(api)
         signal.signal(signal.SIGTERM, lambda number, frame: attempt.shut_down())
         attempt.carry_out()
     elif arguments == ["unpack"]:

@@ -53,6 +53,7 @@ class Reporter:
                 tail=self.log.tail(),
                 warnings=list(self.log.warnings),
                 advice=self.advice,
+                since=self.host.started_at,
             )
             self.workers[self.host.worker].heartbeat.put(beat)
             self.log.flush()

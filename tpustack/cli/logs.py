@@ -26,8 +26,8 @@ def logs(
     while True:
         view = deployed.view(run_id)
         attempts = view.status.history.attempts
-        if attempts and (worker >= max(len(each.heard) for each in attempts) or (first > len(attempts) and not follow)):
-            raise BadInput(f"Run {run_id} has {len(attempts)} attempt(s), on {len(attempts[-1].heard)} host(s) from 0.")
+        if attempts and (worker >= max(each.hosts for each in attempts) or (first > len(attempts) and not follow)):
+            raise BadInput(f"Run {run_id} has {len(attempts)} attempt(s), on {attempts[-1].hosts} host(s) from 0.")
         for number in range(first, (attempt or len(attempts)) + 1):
             for text in reader.news(folder.worker(number, worker)):
                 if number not in printed:

@@ -18,9 +18,10 @@ from tpustack.cli import (
     pull,
     rehearse,
     remote,
+    retry,
     review,
     status,
-    steer,
+    stop,
     tensorboard,
     wait,
 )
@@ -41,7 +42,7 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Start": (init.init, new.new, env.env, demo.demo),
     "Before you pay": (check.check, rehearse.rehearse, doctor.doctor, review.review),
     "Follow a run": (status.status, logs.logs, wait.wait, plot.plot, tensorboard.tensorboard, pull.pull),
-    "Steer it": (steer.stop, steer.retry, remote.ssh, remote.exec, remote.tunnel),
+    "Steer it": (stop.stop, retry.retry, remote.ssh, remote.exec, remote.tunnel),
 }
 for panel, commands in PANELS.items():
     for command in commands:

@@ -7,12 +7,21 @@ from collections.abc import Sequence
 from rich.cells import cell_len, set_cell_size
 
 from tpustack.formatting import format_duration
+from tpustack.record.attempt import Phase
 from tpustack.record.buckets import model_url
 from tpustack.record.ledger import ENDED
 from tpustack.runs import table
 from tpustack.runs.views import RunView, tally
 from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
+
+_MACHINE_WORDS = {
+    Phase.WAITING: "requested",
+    Phase.PREPARING: "up",
+    Phase.WORKING: "up",
+    Phase.HOLDING: "held by keepAlive",
+    Phase.RELEASING: "being deleted",
+}
 
 
 def rehearsal_label(stack: Experiment) -> str:
@@ -44,6 +53,7 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
             ("machine", f"{_machine(view)}; {usage}, {_cost(stack, status.cost)}"),
             *((f"attempt {each.number}", each.reason) for each in attempts[:-1][-5:]),
             *(("", f"| {line}") for line in status.history.tail),
+            *(("warning", warning) for warning in view.warnings),
             ("result", _result(view.result)),
             ("files", "" if advice else model_url(stack.bucket, status.id)),
             ("next", advice or status.advice),
@@ -57,7 +67,8 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
 def print_runs_table(stack: Experiment, views: list[RunView], metrics: list[str], advice: str | None = None) -> None:
     lines = aligned([list(map(_printable, row)) for row in table.rows(views, metrics)])
     total = _cost(stack, sum(view.status.cost for view in views))
-    notes = [*map(_printable, table.troubles(views)), advice or table.advice(views)]
+    warnings = [f"{view.status.id}: {warning}" for view in views for warning in view.warnings]
+    notes = [*map(_printable, [*table.troubles(views), *warnings[: table.SHOWN_CAUSES]]), advice or table.advice(views)]
     print("", *lines, "", f"{tally(views)}; {total}{rehearsal_label(stack)}", *filter(None, notes), sep="\n")
 
 
@@ -69,9 +80,7 @@ def _machine(view: RunView) -> str:
     attempt = view.status.history.current
     if attempt is None:
         return "deleted" if view.status.state in ENDED and view.status.attempts else "none"
-    if attempt.hold_until is not None:
-        return "held by keepAlive"
-    return "being deleted" if not attempt.open else "requested" if attempt.booted_at is None else "up"
+    return "not deleted" if attempt.lease.delete_error else _MACHINE_WORDS[attempt.phase]
 
 
 def _result(result: object) -> str:

@@ -12,7 +12,7 @@ import typer
 from tpustack.cli.common import FileArgument, JsonOption, StackOption, exit_for, say, stack_or_example
 from tpustack.cli.printing import print_json, print_status
 from tpustack.cli.up import up_and_wait
-from tpustack.record.ledger import LIMIT, SUCCEEDED
+from tpustack.record.ledger import SUCCEEDED
 from tpustack.rehearsal import faults, seed_resources
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.download import pull_run
@@ -84,7 +84,7 @@ def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:
     (out / "rehearsal.log").unlink(missing_ok=True)  # the job may have left a link with this name
     with (out / "rehearsal.log").open("wb") as log:
         for attempt in view.status.history.attempts:
-            for worker in range(len(attempt.heard)):
+            for worker in range(attempt.hosts):
                 log.write(f"--- attempt {attempt.number}, worker {worker} ---\n".encode())
                 log.writelines(LogReader().news(folder.worker(attempt.number, worker)))
 
@@ -93,7 +93,7 @@ def _advice(views: list[RunView], out: Path | None) -> str:
     for view in views:
         if view.status.state != SUCCEEDED and view.heartbeat and view.heartbeat.advice:
             return view.heartbeat.advice
-    if any(view.status.state == LIMIT and "maxDuration" in view.status.reason for view in views):
+    if any(view.status.history.limit == "maxDuration" for view in views):
         return "It ran out of time. Shorten the job with `rehearsal.params` or `.run`, or raise `rehearsal.timeout`."
     return (
         f"Its files and logs are in {out}." if out else "Nothing was kept. Use `--out DIR` to keep its files and logs."

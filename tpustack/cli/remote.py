@@ -24,7 +24,10 @@ def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Acces
     up = {
         slot: held
         for slot in (ledger.slots if ledger else [])
-        if ledger and (held := ledger.holder(slot.name)) and held[1].booted_at is not None and held[1].wanted
+        if ledger
+        and (held := ledger.holder(slot.name))
+        and held[1].lease.booted_at is not None
+        and held[1].wants_machine
         if ids is None or held[0].id in ids
     }
     if not up:
@@ -35,7 +38,7 @@ def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Acces
     (slot, (first, attempt)), *others = up.items()
     if others:
         raise BadInput(f"{len(up)} runs have a running machine. Name one, as in --run {first.id}.")
-    if worker >= (hosts := len(attempt.heard)):
+    if worker >= (hosts := attempt.hosts):
         raise BadInput(f"--worker {worker} is not a host of this machine. Use 0 to {hosts - 1}.")
     return (LocalAccess(deployed.connection, slot) if deployed.stack.local else Iap(slot)), hosts
 

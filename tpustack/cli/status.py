@@ -5,7 +5,7 @@ import typer
 from tpustack.cli.common import JsonOption, RunOption, StackOption, exit_for, find_deployed, say
 from tpustack.cli.printing import print_json, print_runs_table, print_status
 from tpustack.runs import table
-from tpustack.runs.views import stale_warning
+from tpustack.runs.warnings import ledger_warnings
 
 
 def status(
@@ -23,7 +23,7 @@ def status(
     """Show a run's state, progress and cost so far; once it has ended, why, and what to do next. A sweep is a table."""
     deployed = find_deployed(stack or name)
     views = deployed.views(deployed.run_ids(run, every))
-    if warning := stale_warning(deployed.control.ledger.get_or_none(), deployed.connection.timeouts):
+    for warning in ledger_warnings(deployed.ledger, deployed.connection.timeouts):
         say(warning)
     metrics = table.columns(views, [*filter(None, [sort]), *(metric or [])])
     if as_json:

@@ -16,6 +16,10 @@ def up_and_wait(pulumi: Pulumi, deployed: DeployedStack, stack: str) -> list[Run
     if failed and plan is None:
         raise typer.Exit(BAD_INPUT)
     views = wait_for(deployed, list(plan.requests()), say) if plan else []
-    if failed and not exit_for(views).exit_code and all(view.status.history.attempts[0].by_pulumi for view in views):
+    if (
+        failed
+        and not exit_for(views).exit_code
+        and all(view.status.history.attempts[0].lease.by_pulumi for view in views)
+    ):
         raise typer.Exit(BAD_INPUT)
     return views

@@ -1,4 +1,6 @@
-from tpustack.cli.common import JsonOption, RunOption, StackOption, exit_for, find_deployed, say
+import typer
+
+from tpustack.cli.common import RUN_FAILED, JsonOption, RunOption, StackOption, exit_for, find_deployed, say
 from tpustack.cli.printing import print_json, print_status
 from tpustack.runs.wait import wait_for
 
@@ -11,4 +13,6 @@ def wait(stack: StackOption = None, run: RunOption = None, as_json: JsonOption =
         print_json(views)
     else:
         print_status(deployed.stack, views)
+    if not all(view.status.settled for view in views):  # a machine cannot be deleted
+        raise typer.Exit(RUN_FAILED)
     raise exit_for(views)

@@ -45,5 +45,5 @@ def function() -> dict[str, str]:
     return {
         "main.py": "from tpustack.supervisor.function import tick\n",
         "requirements.txt": (PACKAGE / "supervisor" / "requirements.txt").read_text(),
-        **_sources("supervisor", "cloud", "record"),
+        **_sources("supervisor", "machines", "cloud", "record"),
     }

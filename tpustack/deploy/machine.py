@@ -3,38 +3,47 @@
 import collections
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tpustack import startup_scripts
 from tpustack.deploy import file_tree
 from tpustack.deploy.bundles import Bundle
-from tpustack.record.plan import CONTROL_KEY, INSTANCE, NODE, QUEUED, SLOT_KEY, Machine, Slot
-from tpustack.spec.catalog.accelerators import GPU, TPU
+from tpustack.machines.driver import Driver, MachineSpec
+from tpustack.machines.fleet import DRIVERS, driver_for
+from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Machine, Slot
+from tpustack.spec.catalog.accelerators import TPU
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.names import control_region
 from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
 from tpustack.spec.sweep import ACCELERATOR
+from tpustack.supervisor import backstop
 
-SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # the account's grants are what limit it
 OWNER_LABEL, PRICE_LABEL = "tpustack-owner", "tpustack-cents"  # for `tpustack doctor`
 
 
-def kind_of(run: RunSpec) -> str:
-    return INSTANCE if run.accelerator.kind != TPU else QUEUED if run.settings.queued else NODE
+def driver_of(stack: Experiment, run: RunSpec) -> Driver:
+    return driver_for(_spec(stack, run))
 
 
 def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
     """As many as can be filled at once. `existing` ones stay if they can, as a run may be live in them."""
-    project, base, region = stack.project, stack.names.base, control_region(stack.region)
-    slots = {}
-    for kind, runs in collections.Counter(map(kind_of, stack.runs)).items():
-        pool = f"{base}-{'vm' if kind == INSTANCE else 'tpu'}" if ACCELERATOR in stack.settings.sweep else base
-        for name in (f"{pool}-{number}" if number else pool for number in range(min(runs, stack.at_once))):
-            backstop = f"projects/{project}/locations/{region}/jobs/{name}-backstop"
-            slots[name] = Slot(kind, project, stack.zone, name, backstop)
-    if all(each.zone == stack.zone and slots.get(each.name, each) == each for each in existing):
-        slots = {each.name: each for each in existing} | slots
-    return list(slots.values())
+    kinds = {run.accelerator: driver_of(stack, run).kind for run in stack.machines}
+    wanted = {}
+    for kind, runs in collections.Counter(kinds[run.accelerator] for run in stack.runs).items():
+        pool = stack.names.base
+        if ACCELERATOR in stack.settings.sweep:
+            pool += "-tpu" if DRIVERS[kind].service == "tpu" else "-vm"
+        for number in range(min(runs, stack.at_once)):
+            name = f"{pool}-{number}" if number else pool
+            wanted[name] = _slot(stack, kind, name)
+    if all(slot.zone == stack.zone and wanted.get(slot.name, slot).kind == slot.kind for slot in existing):
+        wanted = {slot.name: _slot(stack, slot.kind, slot.name) for slot in existing} | wanted
+    return list(wanted.values())
+
+
+def _slot(stack: Experiment, kind: str, name: str) -> Slot:
+    return backstop.slot_with_backstop(kind, stack.project, stack.zone, name, control_region(stack.region))
 
 
 def shapes(stack: Experiment, machines: Iterable[Machine]) -> str:
@@ -72,74 +81,49 @@ def disk_path(stack: Experiment) -> str | None:
 
 
 def describe(stack: Experiment, run: RunSpec, agent: Bundle, owner: str) -> Machine:
-    accelerator = run.accelerator
-    use = None if not run.settings.disk else "format" if run.writes_disk else "read-only"
+    disk_use = None
+    if run.settings.disk:
+        disk_use = "format" if run.writes_disk else "read-only"
     metadata = {
-        "startup-script": startup_scripts.render(startup_scripts.Boot(stack.bucket, agent.name, agent.sha256, use)),
+        "startup-script": startup_scripts.render(
+            startup_scripts.Boot(stack.bucket, agent.name, agent.sha256, disk_use)
+        ),
         CONTROL_KEY: stack.control,
         SLOT_KEY: stack.names.base,
         "enable-oslogin": "TRUE",  # or `gcloud ssh` would write keys into this map
         "enable-guest-attributes": "TRUE",  # IAP tunnels to a TPU read its host keys from them
     }
-    body = (_node if accelerator.kind == TPU else _instance)(stack, run, metadata)
-    body["labels"] = stack.names.labels | {OWNER_LABEL: owner, PRICE_LABEL: str(round(run.price * 100))}
-    grant = (accelerator.family, accelerator.chips) if run.settings.trc else ("", 0)
-    return Machine(accelerator.name, accelerator.hosts, run.price, body, kind_of(run), *grant)
+    labels = stack.names.labels | {OWNER_LABEL: owner, PRICE_LABEL: str(round(run.price * 100))}
+    spec = replace(_spec(stack, run), metadata=metadata, labels=labels)
+    driver, accelerator = driver_for(spec), run.accelerator
+    machine = Machine(accelerator.name, accelerator.hosts, run.price, driver.describe(spec), driver.kind)
+    return replace(machine, grant=accelerator.family, chips=accelerator.chips) if run.settings.trc else machine
 
 
-def _disk_mode(run: RunSpec) -> str:
-    return "READ_WRITE" if run.writes_disk else "READ_ONLY"
-
-
-def _node(stack: Experiment, run: RunSpec, metadata: dict[str, str]) -> dict[str, Any]:
-    settings, (network, subnetwork) = run.settings, network_paths(stack)
-    node: dict[str, Any] = {
-        "acceleratorType": run.accelerator.api_name,
-        "runtimeVersion": run.image,
-        "networkConfig": {
-            "network": network,
-            "subnetwork": subnetwork,
-            "enableExternalIps": settings.network.external_ips,
-        },
-        "serviceAccount": {"email": job_account(stack), "scope": SCOPES},
-        "metadata": metadata,
-        "tags": [stack.names.base],
-    }
-    if settings.spot or settings.reserved:
-        node["schedulingConfig"] = {"spot" if settings.spot else "reserved": True}
-    if disk := disk_path(stack):
-        node["dataDisks"] = [{"sourceDisk": disk, "mode": _disk_mode(run)}]
-    return node
-
-
-def _instance(stack: Experiment, run: RunSpec, metadata: dict[str, str]) -> dict[str, Any]:
-    settings, accelerator, zone = run.settings, run.accelerator, f"zones/{run.zone}"
+def _spec(stack: Experiment, run: RunSpec) -> MachineSpec:
+    """Without the metadata and the labels."""
+    settings, accelerator = run.settings, run.accelerator
     network, subnetwork = network_paths(stack)
-    boot = {
-        "sourceImage": run.image,
-        "diskSizeGb": str(settings.boot_disk_gb or BOOT_DISK_GB),
-        "diskType": f"{zone}/diskTypes/pd-balanced",
-    }
-    scheduling: dict[str, Any] = {
-        "onHostMaintenance": "TERMINATE" if accelerator.kind == GPU or settings.spot else "MIGRATE"
-    }
-    if settings.spot:
-        scheduling |= {"provisioningModel": "SPOT", "preemptible": True, "instanceTerminationAction": "DELETE"}
-    instance: dict[str, Any] = {
-        "name": stack.names.base,
-        "machineType": f"{zone}/machineTypes/{settings.machine_type or accelerator.api_name}",
-        "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot}],
-        "networkInterfaces": [{"network": network, "subnetwork": subnetwork}],
-        "scheduling": {**scheduling, "automaticRestart": not settings.spot},
-        "serviceAccounts": [{"email": job_account(stack), "scopes": SCOPES}],
-        "metadata": {"items": [{"key": key, "value": value} for key, value in sorted(metadata.items())]},
-        "tags": {"items": [stack.names.base]},
-    }
-    if settings.network.external_ips:
-        instance["networkInterfaces"][0]["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT"}]
-    if accelerator.family == "t4":  # the others come with their machine type
-        kind = f"{zone}/acceleratorTypes/nvidia-tesla-t4"
-        instance["guestAccelerators"] = [{"acceleratorType": kind, "acceleratorCount": accelerator.chips}]
-    if disk := disk_path(stack):
-        instance["disks"].append({"source": disk, "deviceName": startup_scripts.DISK_DEVICE, "mode": _disk_mode(run)})
-    return instance
+    tpu = accelerator.kind == TPU
+    return MachineSpec(
+        name=stack.names.base,
+        zone=run.zone,
+        tpu=tpu,
+        queued=settings.queued,
+        type=accelerator.api_name if tpu else settings.machine_type or accelerator.api_name,
+        family=accelerator.family,
+        chips=accelerator.chips,
+        image=run.image,
+        spot=settings.spot,
+        reserved=settings.reserved,
+        boot_disk_gb=settings.boot_disk_gb or BOOT_DISK_GB,
+        network=network,
+        subnetwork=subnetwork,
+        external_ips=settings.network.external_ips,
+        account=job_account(stack),
+        disk=disk_path(stack),
+        disk_device=startup_scripts.DISK_DEVICE,
+        disk_mode="READ_WRITE" if run.writes_disk else "READ_ONLY",
+        metadata={},
+        labels={},
+    )

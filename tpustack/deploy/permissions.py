@@ -3,7 +3,10 @@
 Each permission is in the role that it stands under, by IAM's lists of predefined roles. An owner has them all.
 """
 
-from tpustack.spec.catalog.accelerators import TPU
+from tpustack.deploy import machine
+from tpustack.machines.driver import Driver
+from tpustack.machines.fleet import DRIVERS
+from tpustack.record.plan import Slot
 from tpustack.spec.experiment import Experiment
 
 FIRST_SERVICES = ("cloudresourcemanager", "serviceusage")  # the provider turns the others on through these
@@ -17,13 +20,20 @@ def _named(prefix: str, verbs: str) -> list[str]:
     return [f"{prefix}.{verb}" for verb in verbs.split()]
 
 
-def _kinds(stack: Experiment) -> set[str]:
-    return {run.accelerator.kind for run in stack.machines}
+def _drivers(stack: Experiment) -> list[Driver]:
+    return [machine.driver_of(stack, run) for run in stack.machines]
+
+
+def of_supervisor(slots: list[Slot], earlier: list[Slot]) -> list[str]:
+    """Pulumi changes a role before the Guard deletes the `earlier` machines, so it keeps those rights until the next
+    `up`."""
+    return sorted({each for slot in (*slots, *earlier) for each in DRIVERS[slot.kind].permissions.supervisor})
 
 
 def services(stack: Experiment) -> list[str]:
     """The APIs that `pulumi up` turns on."""
-    return [*BASE_SERVICES, *(JOB_SERVICES if stack.has_job else ()), *(["tpu"] if TPU in _kinds(stack) else ())]
+    for_job = [*JOB_SERVICES, *(driver.service for driver in _drivers(stack))] if stack.has_job else []
+    return list(dict.fromkeys([*BASE_SERVICES, *for_job]))
 
 
 def by_role(stack: Experiment) -> dict[str, list[str]]:
@@ -54,11 +64,5 @@ def by_role(stack: Experiment) -> dict[str, list[str]]:
             ],
             "cloudscheduler.admin": _named("cloudscheduler.jobs", "create enable get update delete"),
         }
-    if TPU in _kinds(stack):
-        roles["tpu.admin"] = [*_named("tpu.nodes", "create get list delete"), *_named("tpu.operations", "get list")]
-    if _kinds(stack) - {TPU}:
-        roles["compute.instanceAdmin.v1"] = [
-            *_named("compute.instances", "create get list delete setServiceAccount"),
-            "compute.zoneOperations.list",
-        ]
-    return {f"roles/{role}": needed for role, needed in roles.items()}
+    for_machines = {driver.permissions.user_role: list(driver.permissions.user) for driver in _drivers(stack)}
+    return {f"roles/{role}": needed for role, needed in roles.items()} | for_machines

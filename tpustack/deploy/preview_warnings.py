@@ -1,5 +1,6 @@
 """What a preview says when going ahead would cut a live run short."""
 
+import time
 from collections.abc import Iterator
 
 from tpustack.deploy import machine
@@ -7,8 +8,9 @@ from tpustack.deploy.preflight import Preflight
 from tpustack.deploy.requests import Launch
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import ENDED, Run
-from tpustack.record.plan import Request, Slot
+from tpustack.record.plan import Limits, Request, Slot
 from tpustack.runs.views import RunView
+from tpustack.supervisor.budget import Budget
 
 NAMED = 3
 
@@ -30,7 +32,9 @@ def _changed(old: Request | None, new: Request) -> str:
     return f"The job has changed ({'; '.join(found)})" if found else "The job has changed"
 
 
-def run_ending_warnings(launch: Launch, slots: list[Slot], found: Preflight, results: Results) -> Iterator[str]:
+def run_ending_warnings(
+    launch: Launch, limits: Limits, slots: list[Slot], found: Preflight, results: Results
+) -> Iterator[str]:
     if found.ledger is None:
         return
     wanted = {request.id: request for request in launch.requests}
@@ -57,6 +61,13 @@ def run_ending_warnings(launch: Launch, slots: list[Slot], found: Preflight, res
         else:
             yield f"{changed}, so this ends {where(ended)}. Their checkpoints stay."
     kept = [run for run in live if run.id in wanted and run.id in before and run.current]
+    staying = {slot.identity for slot in slots}
     reshaped = any(machine.shape(before[run.id].machine) != machine.shape(wanted[run.id].machine) for run in kept)
-    if kept and (reshaped or any(slot not in slots for slot in found.ledger.slots)):
+    if kept and (reshaped or any(slot.identity not in staying for slot in found.ledger.slots)):
         yield f"The machine changed, so this ends {where(kept)} for now. A new one resumes from the last checkpoint."
+    budget = Budget(limits, time.time(), found.ledger.cost)
+    over = {run.id: reached for run in live if run.id in wanted and (reached := budget.exceeded(run))}
+    if over:
+        reached = next(iter(over.values()))
+        runs = [run for run in live if run.id in over]
+        yield f"With this {reached.setting}, {reached.sentence}, so this ends {where(runs)}."

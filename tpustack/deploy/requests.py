@@ -14,7 +14,7 @@ from tpustack.deploy.commands import commands
 from tpustack.deploy.deployed import Deployed, framework_in_run_ids
 from tpustack.deploy.inputs import Resolved, Resolver
 from tpustack.deploy.packages.environments import Environments
-from tpustack.record.plan import Index, Job, Limits, Plan, Request
+from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot
 from tpustack.spec import sweep, trc
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.loading import builtin_problems
@@ -36,12 +36,13 @@ class Launch:
     inputs: list[Resolved]
     warnings: list[str]  # about the code and its packages
 
-    def plan(self, stack: Experiment, epoch: str, timeouts: Timeouts, pulumi_launches: bool) -> Plan:
-        return Plan.of(epoch, _limits(stack, timeouts), self.requests, pulumi_launches)
+    def plan(self, stack: Experiment, epoch: str, slots: list[Slot], timeouts: Timeouts, pulumi_launches: bool) -> Plan:
+        plan = Plan.of(epoch, limits_of(stack, timeouts), self.requests, pulumi_launches)
+        return replace(plan, seed=LedgerSeed(stack.names.base, stack.bucket, slots))
 
     def index(self, stack: Experiment) -> Index:
         values = [list(run.values.values()) for run in stack.runs if stack.settings.sweep]
-        return Index([request.id for request in self.requests], list(stack.settings.sweep), values)
+        return Index([request.id for request in self.requests], list(stack.settings.sweep), values, stack.control)
 
 
 def prepare(experiment: Experiment, connection: Connection | None, say: Say, owner: str | None = None) -> Launch:
@@ -106,7 +107,7 @@ def _user() -> str:
         return "unknown"
 
 
-def _limits(stack: Experiment, timeouts: Timeouts) -> Limits:
+def limits_of(stack: Experiment, timeouts: Timeouts) -> Limits:
     """With the two that follow from the supervisor's pace."""
     settings, limits = stack.settings, stack.limits
     if settings.max_cost and stack.at_once > 1:  # what one machine overshoots by would be spent many times over

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import permissions
-from tpustack.doctor import inventory, quota, running
+from tpustack.doctor import quota, running
 from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, gcloud
 from tpustack.doctor.project import Project, credentials
+from tpustack.machines.fleet import Fleet
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.connection import SIGN_IN, Connection, connect
@@ -50,8 +51,8 @@ def examine_project(stack: Experiment, connection: Connection, say: Say, valid: 
     apis = project.apis(permissions.services(stack) if valid else [])
     say("Looking for machines in every zone...")
     # An API that is off has no machines.
-    listed = inventory.take(
-        connection.api, project.id, tuple(each for each in ("tpu", "compute") if each not in project.off)
+    listed = Fleet(connection.api).inventory(
+        project.id, tuple(each for each in ("tpu", "compute") if each not in project.off)
     )
     if valid:
         found += [apis, project.permissions(), *quota.findings(project, listed)]

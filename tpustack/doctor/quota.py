@@ -14,8 +14,10 @@ from typing import Any
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import machine, permissions
 from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, enable, gcloud
-from tpustack.doctor.inventory import Inventory, Rented
+from tpustack.doctor.inventory import accelerator_of, stack_of
 from tpustack.doctor.project import Project
+from tpustack.machines.driver import Listed
+from tpustack.machines.fleet import Inventory
 from tpustack.spec.catalog.accelerators import GENERATIONS, GPU, TPU, Accelerator
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.names import region_of
@@ -136,11 +138,13 @@ def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
         yield Finding("quota", UNKNOWN, "Not checked how much TPU quota is taken, as the TPUs cannot be listed.")
     for run, count in tpus:
         metric, prefix = tpu_quota(run.accelerator, run.settings.spot)
-        others = [each for each in inventory.machines if each.stack != stack.names.base and _draws_on(each) == metric]
+        others = [
+            each for each in inventory.machines if stack_of(each) != stack.names.base and _draws_on(each) == metric
+        ]
         rooms: list[Room | Finding] = []
         for scope, place in (("zone", run.zone), ("region", stack.region)):
             here = [each for each in others if place in (each.zone, region_of(each.zone))]
-            taken = sum(_size(each.accelerator) for each in here if each.accelerator)
+            taken = sum(_size(shape) for shape in map(accelerator_of, here) if shape)
             id, wanted = f"{prefix}PerProjectPer{scope.title()}ForTPUAPI", _size(run.accelerator) * count
             for limit in limits.get(metric, []):
                 if limit.get("unit", "").endswith(f"{{{scope}}}"):
@@ -148,8 +152,8 @@ def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
         yield from rooms or [_unlisted(project, "tpu", metric)]
 
 
-def _draws_on(rented: Rented) -> str | None:
-    shape = rented.accelerator
+def _draws_on(rented: Listed) -> str | None:
+    shape = accelerator_of(rented)
     return tpu_quota(shape, rented.spot)[0] if shape and shape.kind == TPU else None
 
 
@@ -184,7 +188,7 @@ def _compute(project: Project, inventory: Inventory) -> Iterator[Room | Finding]
 def _still_wanted(project: Project, inventory: Inventory) -> Counter[str]:
     """Compute Engine's usage includes what the stack has already, so that is left out."""
     stack, settings = project.stack, project.stack.settings
-    held = [each for each in inventory.machines if each.stack == stack.names.base]
+    held = [each for each in inventory.machines if stack_of(each) == stack.names.base]
     wanted: Counter[str] = Counter()
 
     def lacks(path: str | None) -> bool:
@@ -194,7 +198,7 @@ def _still_wanted(project: Project, inventory: Inventory) -> Counter[str]:
         wanted.update(NETWORKS=1, ROUTERS=int(not settings.network.external_ips))
         wanted["FIREWALLS"] = 2 + len(settings.network.allow) if stack.has_job else 0
     for run, count in _at_once(stack):
-        count -= sum(each.accelerator == run.accelerator for each in held)
+        count -= sum(accelerator_of(each) == run.accelerator for each in held)
         wanted |= _machines(run, count)
     if held and not settings.network.external_ips:  # its NAT has its addresses
         del wanted["IN_USE_ADDRESSES"]

@@ -47,6 +47,16 @@ class Record(Generic[T]):
         except codec.Unreadable:
             return None
 
+    def read_or_none(self) -> tuple[T | None, int]:
+        """As `read`, but a damaged record counts as missing. Its generation lets it be replaced."""
+        content, generation = self.store.read(self.name, self.limit)
+        try:
+            return (None if content is None else codec.load(self.kind, content)), generation
+        except codec.NewerFormat:
+            raise
+        except codec.Unreadable:
+            return None, generation
+
     def put(self, record: T, generation: int | None = None) -> int:
         return self.store.write(self.name, codec.dump(record), generation).generation
 
@@ -153,8 +163,8 @@ class Results:
         return [folder.split("/")[1] for folder in self.store.folders("runs/")]
 
     def statuses(self, stack: str) -> list[Status]:
-        """Every run that a stack has had."""
-        found = parallel.each(lambda run_id: self.run(run_id).status.get(), self.run_ids())
+        """Every run that a stack has had. A damaged status, which may be another stack's, is left out."""
+        found = parallel.each(lambda run_id: self.run(run_id).status.get_or_none(), self.run_ids())
         return [status for status in found if status and status.stack == stack]
 
 

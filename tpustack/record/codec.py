@@ -16,6 +16,7 @@ from typing import Any, Callable, TypeVar
 
 FORMAT = 1
 T = TypeVar("T")
+INLINE = {"inline": True}  # a field's metadata: its own fields are stored among those of its holder
 _PLAIN = {"str": (str,), "bool": (bool,), "int": (int,), "float": (int, float)}
 
 
@@ -23,28 +24,64 @@ class Unreadable(Exception):
     """An object is not the record that belongs under its name."""
 
 
+class NewerFormat(Unreadable):
+    """A later release wrote it, so it must not be replaced."""
+
+
 def dump(record: Any) -> bytes:
-    return json.dumps({"format": FORMAT, **vars(record)}, default=vars, sort_keys=True).encode()
+    return json.dumps({"format": FORMAT, **_stored(record)}, default=_stored, sort_keys=True).encode()
+
+
+def stored_as(key: str) -> dict[str, str]:
+    """A field's metadata: it has another name in JSON."""
+    return {"key": key}
+
+
+def _stored(record: Any) -> dict[str, Any]:
+    special = _special_fields(record.__class__)
+    if not special:
+        return vars(record)
+    document = dict(vars(record))
+    for field in special:
+        value = document.pop(field.name)
+        document.update({field.metadata["key"]: value} if "key" in field.metadata else _stored(value))
+    return document
+
+
+@functools.lru_cache(maxsize=None)
+def _special_fields(kind: Any) -> list[Any]:
+    return [field for field in dataclasses.fields(kind) if field.metadata]
 
 
 def load(kind: type[T], content: bytes) -> T:
     try:
         document = json.loads(content)
         if document["format"] != FORMAT:
-            raise Unreadable(f"it has format {document['format']}, and this release reads {FORMAT}: upgrade tpustack")
+            raise NewerFormat(f"it has format {document['format']}, and this release reads {FORMAT}: upgrade tpustack")
         return build(kind, document)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
         raise Unreadable(f"it is not a {kind.__name__} record: {error}") from None
 
 
 def build(kind: type[T], document: dict[str, Any]) -> T:
-    return kind(**{name: read(document[name]) for name, read in _field_readers(kind) if name in document})  # type: ignore[arg-type]
+    keyed, inline = _field_readers(kind)  # type: ignore[arg-type]
+    values = {name: read(document[key]) for name, key, read in keyed if key in document}
+    for name, read in inline:
+        values[name] = read(document)
+    return kind(**values)
 
 
 @functools.lru_cache(maxsize=None)
-def _field_readers(kind: Any) -> list[tuple[str, Callable[[Any], Any]]]:
+def _field_readers(kind: Any) -> tuple[list[Any], list[Any]]:
     names = vars(sys.modules[kind.__module__])
-    return [(field.name, _reader(str(field.type), names)) for field in dataclasses.fields(kind)]
+    keyed, inline = [], []
+    for field in dataclasses.fields(kind):
+        read = _reader(str(field.type), names)
+        if field.metadata == INLINE:
+            inline.append((field.name, read))
+        else:
+            keyed.append((field.name, field.metadata.get("key", field.name), read))
+    return keyed, inline
 
 
 def _reader(annotation: str, names: dict[str, Any]) -> Callable[[Any], Any]:

@@ -4,61 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from tpustack.record.attempt import Attempt, Phase
 from tpustack.record.plan import Limits, Slot
 
 WAITING, STARTING, RUNNING, RECOVERING = "waiting", "starting", "running", "recovering"
 SUCCEEDED, FAILED, STALLED, LIMIT, STOPPED = "succeeded", "failed", "stalled", "limit", "stopped"
 ENDED = frozenset({SUCCEEDED, FAILED, STALLED, LIMIT, STOPPED})
 INTERRUPTED = "interrupted"  # an attempt's outcome, never a run's state
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """Why the cloud made no machine."""
-
-    message: str
-    lasting: bool  # quota, billing and permissions are not fixed by waiting; capacity is
-
-
-@dataclass
-class Attempt:
-    """One machine's life. It is billed from `unbilled_to` to `billed_to`."""
-
-    number: int
-    slot: str
-    epoch: str
-    hourly: float
-    opened_at: float
-    unbilled_to: float
-    heard: list[float | None]  # for each host, the time of its last heartbeat
-    by_pulumi: bool = False
-    requested_at: float | None = None
-    operation: str | None = None
-    refusal: Refusal | None = None
-    seen: bool = False  # the last request has shown in a listing
-    booted_at: float | None = None
-    billed_to: float | None = None
-    started: bool = False
-    ended_at: float | None = None
-    outcome: str | None = None
-    reason: str = ""
-    hold_until: float | None = None  # keepAlive
-    released: bool = False  # the machine is known to be gone
-    grant: str = ""
-    chips: int = 0
-
-    @property
-    def seconds(self) -> float:
-        return 0.0 if self.billed_to is None else max(0.0, self.billed_to - self.unbilled_to)
-
-    @property
-    def open(self) -> bool:
-        return self.ended_at is None
-
-    @property
-    def wanted(self) -> bool:
-        """Its machine is to stay."""
-        return self.open or self.hold_until is not None
 
 
 @dataclass
@@ -70,25 +22,39 @@ class Run:
     tail: list[str] = field(default_factory=list)  # the last lines of the host that ended it
     attempts: list[Attempt] = field(default_factory=list)
     waited: float = 0.0
-    failures: int = 0
+    failures: int = 0  # the job's own, which count against maxRestarts
+    bad_hosts: int = 0  # machines in a row that failed before the job started
+    refusals: int = 0  # permanent refusals in a row
     endings: int = 0
     fresh_from: int = 0  # snapshots of earlier attempts than this are not restored
     resumes_on_up: bool = False
+    limit: str = ""  # the setting that ended it, if its state is LIMIT
+    warnings: list[str] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)  # the last that worker 0 reported
     result: str | None = None  # the text of result.json, if the run has succeeded and it is short
 
     @property
     def seconds(self) -> float:
-        return sum(attempt.seconds for attempt in self.attempts)
+        return sum(attempt.lease.seconds for attempt in self.attempts)
 
     @property
     def cost(self) -> float:
-        return sum(attempt.seconds * attempt.hourly for attempt in self.attempts) / 3600
+        return sum(attempt.lease.cost for attempt in self.attempts)
 
     @property
     def current(self) -> Attempt | None:
         """The attempt that may still have a machine."""
-        return self.attempts[-1] if self.attempts and not self.attempts[-1].released else None
+        return self.attempts[-1] if self.attempts and not self.attempts[-1].lease.released else None
+
+    @property
+    def phase(self) -> Phase | None:
+        """That of the last attempt."""
+        return self.attempts[-1].phase if self.attempts else None
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the job has ever been started, which shows that its set-up works."""
+        return any(attempt.started for attempt in self.attempts)
 
 
 @dataclass
@@ -105,6 +71,7 @@ class Ledger:
     plan_generation: int = 0  # of the last plan that a tick acted on
     trouble: str = ""  # what the last tick could not see
     arming_trouble: str = ""
+    delete_trouble: str = ""  # about machines that no lease knows of
     obeyed: list[str] = field(default_factory=list)
 
     @property
@@ -113,7 +80,7 @@ class Ledger:
 
     def holders(self) -> dict[str, tuple[Run, Attempt]]:
         """By slot, the attempts that may still have a machine."""
-        return {run.current.slot: (run, run.current) for run in self.runs.values() if run.current}
+        return {attempt.lease.slot: (run, attempt) for run in self.runs.values() if (attempt := run.current)}
 
     def holder(self, slot: str) -> tuple[Run, Attempt] | None:
         return self.holders().get(slot)
@@ -147,5 +114,4 @@ class Status:
     @property
     def settled(self) -> bool:
         """The run has ended, and its machine is gone or held on purpose."""
-        attempt = self.history.current
-        return self.state in ENDED and (attempt is None or attempt.hold_until is not None)
+        return self.state in ENDED and self.history.phase is not Phase.RELEASING

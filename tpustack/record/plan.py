@@ -7,7 +7,7 @@ from typing import Any
 
 from tpustack.record.environment import Environment
 
-NODE, QUEUED, INSTANCE = "node", "queued", "instance"
+NODE, QUEUED, INSTANCE = "node", "queued", "instance"  # the kinds of the first release, for programs that name them
 CONTROL_KEY, SLOT_KEY = "tpustack-control", "tpustack-slot"  # in a machine's metadata
 
 
@@ -31,11 +31,16 @@ class Limits:
 class Slot:
     """A fixed machine name. A second machine in it is refused by the cloud itself."""
 
-    kind: str  # NODE, QUEUED or INSTANCE
+    kind: str  # that of a driver in machines/
     project: str
     zone: str
     name: str
     backstop: str  # the full name of the Scheduler job that deletes this slot's machine
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        """Two slots that agree in this hold the same machine."""
+        return self.kind, self.project, self.zone, self.name
 
 
 @dataclass(frozen=True)
@@ -97,12 +102,22 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class LedgerSeed:
+    """What a ledger starts from. The plan has a copy, so that the supervisor can rebuild a ledger that is lost."""
+
+    stack: str
+    bucket: str
+    slots: list[Slot]
+
+
+@dataclass(frozen=True)
 class Plan:
     epoch: str  # the Guard that this plan belongs to
     limits: Limits
     runs: list[Request]
     pulumi_launches: bool  # whether a run's first machine is Pulumi's to create
     variants: list[Variant] = field(default_factory=list)  # if there are any, `runs` are only their patterns
+    seed: LedgerSeed | None = None
 
     @classmethod
     def of(cls, epoch: str, limits: Limits, requests: list[Request], pulumi_launches: bool) -> Plan:
@@ -146,6 +161,7 @@ class Index:
     runs: list[str]
     swept: list[str] = field(default_factory=list)  # the names in `sweep`
     values: list[list[Any]] = field(default_factory=list)  # theirs, for each run
+    control: str = ""  # the control bucket, which the stack file no longer tells once its region was edited
 
     def values_by_run(self) -> dict[str, dict[str, Any]]:
         return {run: dict(zip(self.swept, values)) for run, values in zip(self.runs, self.values)}

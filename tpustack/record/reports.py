@@ -29,6 +29,7 @@ class Heartbeat:
     tail: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     advice: str = ""  # the likely cause, if the attempt stalls or fails
+    since: float | None = None  # when this host's agent started
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,4 @@ class Exit:
     retryable: bool = True
     tail: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    bad_host: bool = False  # the host's devices or metadata failed, and not the job

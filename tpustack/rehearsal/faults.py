@@ -16,8 +16,10 @@ KINDS = {
     "preempt": "the machine is preempted, with a few seconds' warning",
     "no-capacity": "the zone has no capacity for that long",
     "lose-host": "the last host stops without warning",
+    "bad-host": "the last host does not boot; its time is always 0s",
     "reboot": "the first host restarts without warning",
 }
+AT_CREATE = ("no-capacity", "bad-host")
 DEFAULT_SECONDS = 5
 
 
@@ -32,9 +34,12 @@ def parse(text: str) -> Fault:
     if kind not in KINDS:
         raise BadInput(f"--fault {text} is not a fault. {suggest(kind, KINDS)}")
     try:
-        return Fault(kind, values.duration(when) if when else DEFAULT_SECONDS)
+        fault = Fault(kind, values.duration(when) if when else DEFAULT_SECONDS)
     except ValueError as error:
         raise BadInput(f"--fault {text}: {when} {error}") from None
+    if kind == "bad-host" and when and fault.seconds:
+        raise BadInput(f"--fault {text}: a host is bad from its boot. Write bad-host@0s, or use lose-host@{when}.")
+    return fault
 
 
 class Faults:
@@ -49,9 +54,14 @@ class Faults:
         self.waiting += faults
 
     def on_create(self) -> None:
-        if self.waiting and self.waiting[0].kind == "no-capacity":
-            self.machines.conditions.no_capacity_until = time.time() + self.waiting.pop(0).seconds
-            self.struck += 1
+        if not self.waiting or self.waiting[0].kind not in AT_CREATE:
+            return
+        fault = self.waiting.pop(0)
+        self.struck += 1
+        if fault.kind == "bad-host":
+            self.machines.conditions.bad_hosts += 1
+        else:
+            self.machines.conditions.no_capacity_until = time.time() + fault.seconds
 
     def is_watching(self, name: str) -> bool:
         return bool(self.waiting and re.search(r"/worker-0/heartbeat\.json$", name))
@@ -59,7 +69,7 @@ class Faults:
     def on_heartbeat(self, machine: Machine, content: bytes) -> None:
         """A fault's time counts from the start of the job, which the first host's heartbeat shows."""
         fresh = not any(machine is each for each in self._chosen)
-        if fresh and self.waiting and self.waiting[0].kind != "no-capacity" and codec.load(Heartbeat, content).started:
+        if fresh and self.waiting and self.waiting[0].kind not in AT_CREATE and codec.load(Heartbeat, content).started:
             self._chosen.append(machine)
             fault = self.waiting.pop(0)
             self._timed.append((time.time() + fault.seconds, fault, machine))
@@ -70,7 +80,8 @@ class Faults:
             self.strike(due[1].kind, due[2])
 
     def strike(self, kind: str, machine: Machine) -> None:
-        if machine.state != "READY":
+        replaces_host = kind == "reboot" and machine.powered and machine.state == "CREATING"
+        if machine.state != "READY" and not replaces_host:
             return
         self.struck += 1
         if kind == "preempt":

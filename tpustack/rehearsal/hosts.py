@@ -34,6 +34,7 @@ class HostConditions:
 
     env: dict[str, str] = field(default_factory=dict)
     never_boots: list[int] = field(default_factory=list)  # worker numbers
+    blank_metadata: list[int] = field(default_factory=list)  # worker numbers
     before_boot: str = ""  # bash, run ahead of the startup script
 
 
@@ -102,11 +103,14 @@ class Hosts:
                 }
             else:
                 attributes["worker-network-endpoints"] = "127.0.0.1"
+            if worker in self.conditions.blank_metadata:
+                attributes |= dict.fromkeys(("agent-worker-number", "worker-network-endpoints"), "")
             host = Host(machine, worker, self._folder(machine) / f"worker-{worker}", attributes)
             self._furnish(host)
             host.env = self._environment(host) | {"TPUSTACK_COORDINATOR_PORT": str(port)} | self.conditions.env
             self.of[machine.path].append(host)
-            if worker not in self.conditions.never_boots:
+            is_bad = machine.has_bad_host and worker == count - 1
+            if worker not in self.conditions.never_boots and not is_bad:
                 host.boot()
 
     def off(self, machine: Machine, preempted: bool = False) -> None:

@@ -131,7 +131,7 @@ KINDS = {
     ),
     JOB: Kind(
         "projects/{project}/locations/{region}/jobs/{name}",
-        ("schedule", "timeZone", "attemptDeadline", "retryConfig", "httpTarget"),
+        ("schedule", "timeZone", "attemptDeadline", "retryConfig", "httpTarget", "paused"),
         "cloudscheduler",
         ("region", f"(?!({'|'.join(_NO_SCHEDULER)})$).+"),
     ),

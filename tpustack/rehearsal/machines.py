@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from tpustack.rehearsal import google_errors
 from tpustack.rehearsal.web import HttpError, Request, Route, page
 
 Body = dict[str, Any]
 PAGE = 100
-NO_CAPACITY = {"code": 8, "message": "There is no more capacity in the zone; you can try in another zone."}
-ABORTED = {"code": 10, "message": "The operation was aborted."}
 _INSTANCE_STATES = {"CREATING": "PROVISIONING", "READY": "RUNNING", "DELETING": "STOPPING", "PREEMPTED": "TERMINATED"}
 
 
@@ -22,7 +21,11 @@ class Conditions:
     delete: float = 0.2
     provisioning: float = 0.4
     no_capacity_until: float = 0
-    create_error: Body | None = None  # ends every create, as a lack of quota would
+    create_error: str | Body | None = None  # ends every create: a name from google_errors, or an operation's error
+    hosts_early: float = 0.2  # hosts boot this long before their machine is ready
+    preempted_creates: int = 0  # this many of the next machines are preempted while they are being created
+    bad_hosts: int = 0  # this many of the next machines have a host that does not boot
+    deletes_refused: bool = False
     hidden: float = 0  # a new machine does not show for this long
     partial_listings: bool = False
 
@@ -35,6 +38,9 @@ class Machine:
     shows_at: float
     operation: Body
     state: str = "CREATING"
+    powered: bool = False
+    has_bad_host: bool = False
+    queued_resource: str | None = None
 
     @property
     def name(self) -> str:
@@ -66,7 +72,8 @@ class Machine:
 
     def shown(self) -> Body:
         if self.is_tpu:
-            return {**self.body, "name": self.path, "state": self.state}
+            request = {"queuedResource": self.queued_resource} if self.queued_resource else {}
+            return {**self.body, **request, "name": self.path, "state": self.state}
         return {**self.body, "status": _INSTANCE_STATES.get(self.state, self.state)}
 
 
@@ -125,33 +132,50 @@ class Machines:
         return routes
 
     def advance(self) -> None:
-        now, conditions = self.clock(), self.conditions
-        for machine in [each for each in self.machines.values() if each.due <= now]:
+        now = self.clock()
+        for machine in list(self.machines.values()):
             if machine.state == "CREATING":
-                error = conditions.create_error or (NO_CAPACITY if now < conditions.no_capacity_until else None)
-                machine.operation.update({"done": True, "error": error} if error else {"done": True})
-                if error:
-                    del self.machines[machine.path]
-                else:
-                    machine.state = "READY"
-                    self.power.on(machine)
-            elif machine.state == "DELETING" and self.power.is_off(machine):
+                self._advance_creation(machine, now)
+            elif machine.state == "DELETING" and machine.due <= now and self.power.is_off(machine):
                 machine.operation["done"] = True
                 del self.machines[machine.path]
         for request in [each for each in self.requests.values() if each.due <= now]:
             self._advance_request(request, now)
 
+    def _error(self, path: str, now: float) -> Body | None:
+        """Why a create would fail now."""
+        error = self.conditions.create_error or ("no-capacity" if now < self.conditions.no_capacity_until else None)
+        return google_errors.BY_NAME[error].of(path) if isinstance(error, str) else error
+
+    def _advance_creation(self, machine: Machine, now: float) -> None:
+        conditions = self.conditions
+        if not machine.powered and now >= max(machine.due - conditions.hosts_early, machine.shows_at):
+            if not machine.queued_resource and (error := self._error(machine.path, now)):
+                machine.operation.update(done=True, error=error)
+                del self.machines[machine.path]
+                return
+            machine.powered, machine.has_bad_host = True, conditions.bad_hosts > 0
+            conditions.bad_hosts = max(conditions.bad_hosts - 1, 0)
+            self.power.on(machine)
+        if machine.powered and now >= machine.due:
+            machine.state, machine.operation["done"] = "READY", True
+            if conditions.preempted_creates > 0:
+                conditions.preempted_creates -= 1
+                machine.operation["error"] = google_errors.PREEMPTED.of(machine.path)
+                self.preempt(machine)
+
     def _advance_request(self, request: QueuedResource, now: float) -> None:
         state, node = request.state["state"], self.machines.get(request.node)
         if state == "WAITING_FOR_RESOURCES" and self.conditions.create_error:
-            request.state = {"state": "FAILED", "failedData": {"error": self.conditions.create_error}}
-        elif state == "WAITING_FOR_RESOURCES" and now >= self.conditions.no_capacity_until:
+            request.state = {"state": "FAILED", "failedData": {"error": self._error(request.node, now)}}
+        elif state == "WAITING_FOR_RESOURCES" and not self._error(request.node, now):
             request.state, request.due = {"state": "PROVISIONING"}, now + self.conditions.provisioning
-        elif state == "PROVISIONING":
             body = request.body["tpu"]["nodeSpec"][0]["node"]
-            node = self.machines[request.node] = Machine(request.node, body, now, now, {}, "READY")
+            self.machines[request.node] = Machine(
+                request.node, body, request.due, now, {}, queued_resource=request.path
+            )
+        elif state == "PROVISIONING":
             request.state = {"state": "ACTIVE"}
-            self.power.on(node)
         elif state == "ACTIVE" and (node is None or node.state == "PREEMPTED"):
             request.state = {"state": "SUSPENDING"}
             self._remove(request.node)
@@ -219,6 +243,8 @@ class Machines:
 
     def _delete(self, request: Request, path: str) -> Body:
         self._get(request, path, "delete")
+        if self.conditions.deletes_refused:
+            raise HttpError(403, f"Permission denied on '{path}'")
         if queued := self.requests.get(path):
             state = queued.state["state"]
             if state == "PROVISIONING" or (state in ("ACTIVE", "SUSPENDING") and request.query.get("force") != "true"):
@@ -232,7 +258,7 @@ class Machines:
     def _remove(self, path: str) -> None:
         if (machine := self.machines.get(path)) and machine.state != "DELETING":
             if machine.state == "CREATING":
-                machine.operation.update(done=True, error=ABORTED)
+                machine.operation.update(done=True, error=google_errors.ABORTED.of(path))
             machine.state, machine.due = "DELETING", self.clock() + self.conditions.delete
             machine.operation = self._start(path)
             self.power.off(machine)
@@ -263,8 +289,6 @@ def _operation_shown(operation: Body) -> Body:
         "targetLink": f"https://www.googleapis.com/compute/v1/{operation['metadata']['target']}",
     }
     if error := operation.get("error"):
-        code, status = "OPERATION_FAILED", 409 if error is ABORTED else 403
-        if error is NO_CAPACITY:
-            code, status = "ZONE_RESOURCE_POOL_EXHAUSTED", 503
-        shown |= {"error": {"errors": [{"code": code, "message": error["message"]}]}, "httpErrorStatusCode": status}
+        errors = [{"code": error["code"], "message": error["message"]}]
+        shown |= {"error": {"errors": errors}, "httpErrorStatusCode": error.get("status", 403)}
     return shown

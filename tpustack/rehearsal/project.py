@@ -61,7 +61,6 @@ class Project:
             ("GET", "/compute/v1/projects/{}(/regions/[^/]+|)", self._compute_quotas),
             ("GET", "/v2/projects/{}/locations/-/(nodes|queuedResources)", self._tpus),
             ("GET", "/compute/v1/projects/{}/aggregated/instances", self._instances),
-            ("GET", "/v1/(projects/[^/]+/locations/[^/]+/jobs)", self._jobs),
             *(("GET", path, self._lister(*what)) for path, what in _LISTED.items()),
         ]
 
@@ -151,15 +150,6 @@ class Project:
             listed = zones.setdefault(f"zones/{each.path.split('/')[3]}", {"instances": []})
             listed["instances"].append({**each.shown(), "creationTimestamp": _created(each)})
         return {"items": zones}
-
-    def _jobs(self, request: Request, collection: str) -> Body:
-        self._allow(request, "cloudscheduler.jobs.list")
-        jobs = [
-            {"name": id, "schedule": job["inputs"]["schedule"], "state": "ENABLED"}
-            for id, job in self.store.of(kinds.JOB).items()
-            if id.startswith(f"{collection}/")
-        ]
-        return page(request, "jobs", jobs, 500)
 
     def _lister(self, token: str, key: str) -> Any:
         def listing(request: Request, collection: str) -> Body:

@@ -5,12 +5,15 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any
+
+from cronsim import CronSim
 
 from tpustack.rehearsal import kinds
 from tpustack.rehearsal.functions import Functions
 from tpustack.rehearsal.store import ResourceStore
-from tpustack.rehearsal.web import HttpError, Request, Route
+from tpustack.rehearsal.web import HttpError, Request, Route, page
 
 EVERY_MINUTE = "* * * * *"
 MOST_AT_ONCE = 2
@@ -18,18 +21,16 @@ GIVE_UP_AFTER = 15  # failed ticks in a row, after which a broken supervisor no 
 
 
 def is_due(schedule: str, when: float) -> bool:
-    at = time.gmtime(when)
-    for part, value in zip(schedule.split(), (at.tm_min, at.tm_hour, at.tm_mday, at.tm_mon), strict=False):
-        first, _, last = part.partition("-")
-        if part != "*" and not int(first) <= value <= int(last or first):
-            return False
-    return True
+    """Whether it fires in the minute that `when` is in."""
+    minute = datetime.fromtimestamp(when // 60 * 60, UTC)
+    return next(CronSim(schedule, minute - timedelta(seconds=1)), None) == minute
 
 
 @dataclass
 class _JobState:
     rested_at: int  # the count of changes at the start of the last tick that found all at rest
     fired_at: float = 0
+    checked_at: float = 0
     running: int = 0
     failures: int = 0
 
@@ -52,12 +53,31 @@ class Scheduler:
 
     def routes(self) -> list[Route]:
         job = "/v1/(projects/[^/]+/locations/[^/]+/jobs/[^/]+)"
-        return [("GET", job, self._get), ("PATCH", job, self._patch), ("POST", f"{job}:run", self._run)]
+        return [
+            ("GET", "/v1/(projects/[^/]+/locations/[^/]+/jobs)", self._list),
+            ("GET", job, self._get),
+            ("PATCH", job, self._patch),
+            ("POST", f"{job}:run", self._run),
+            ("POST", f"{job}:pause", self._pause),
+        ]
+
+    def _list(self, request: Request, collection: str) -> dict[str, Any]:
+        self.store.require(request, "cloudscheduler.jobs.list")
+        jobs = self.store.of(kinds.JOB).items()
+        shown = [_shown(id, job["inputs"]) for id, job in jobs if id.startswith(f"{collection}/")]
+        return page(request, "jobs", shown, 500)
+
+    def _pause(self, request: Request, id: str) -> dict[str, Any]:
+        self.store.require(request, "cloudscheduler.jobs.pause")
+        with self.lock:
+            self.store.set(
+                kinds.JOB, id, {"inputs": self.store.inputs(kinds.JOB, id) | {"paused": True}, "outputs": {}}
+            )
+        return self._get(request, id)
 
     def _get(self, request: Request, id: str) -> dict[str, Any]:
         self.store.require(request, "cloudscheduler.jobs.get")
-        inputs = self.store.inputs(kinds.JOB, id)
-        return {"name": id, "schedule": inputs["schedule"], "timeZone": inputs["timeZone"], "state": "ENABLED"}
+        return _shown(id, self.store.inputs(kinds.JOB, id))
 
     def _patch(self, request: Request, id: str) -> dict[str, Any]:
         self.store.require(request, "cloudscheduler.jobs.update")
@@ -80,13 +100,15 @@ class Scheduler:
             if schedule == EVERY_MINUTE:
                 due = now - state.fired_at >= self.tick and state.rested_at != self.changes
             else:
-                due = now // 60 > state.fired_at // 60 and is_due(schedule, now)
-            if due and state.running < MOST_AT_ONCE:
+                due = now // 60 > state.checked_at // 60 and is_due(schedule, now)
+                state.checked_at = now
+            if due and not job["inputs"].get("paused") and state.running < MOST_AT_ONCE:
                 state.fired_at, state.running = now, state.running + 1
                 threading.Thread(target=self._fire, args=(job["inputs"], state), daemon=True).start()
 
     def at_rest(self) -> bool:
-        ticking = [id for id, job in self.store.of(kinds.JOB).items() if job["inputs"]["schedule"] == EVERY_MINUTE]
+        jobs = {id: job["inputs"] for id, job in self.store.of(kinds.JOB).items()}
+        ticking = [id for id, job in jobs.items() if job["schedule"] == EVERY_MINUTE and not job.get("paused")]
         states = [self._jobs.get(id, _JobState(rested_at=0)) for id in ticking]
         return all(state.rested_at == self.changes or state.failures >= GIVE_UP_AFTER for state in states)
 
@@ -112,6 +134,11 @@ class Scheduler:
                 self.store.require(request, "run.routes.invoke", function["inputs"]["name"])
                 return self.functions.call(function["inputs"])
         raise HttpError(404, f"nothing answers at {target['uri']}")
+
+
+def _shown(id: str, inputs: dict[str, Any]) -> dict[str, Any]:
+    state = "PAUSED" if inputs.get("paused") else "ENABLED"
+    return {"name": id, "schedule": inputs["schedule"], "timeZone": inputs["timeZone"], "state": state}
 
 
 def _account(inputs: dict[str, Any]) -> str:

@@ -96,7 +96,7 @@ def _plan(stack: Experiment) -> Planned:
 def _reveal_records(resources: Declared, stack: Experiment, launch: Launch, timeouts: Timeouts) -> None:
     """A preview hides what an object holds, and a new limit changes nothing else."""
     records = {
-        buckets.PLAN: launch.plan(stack, "", timeouts, pulumi_launches=False),
+        buckets.PLAN: launch.plan(stack, "", [], timeouts, pulumi_launches=False),
         buckets.index_name(stack.names.base): launch.index(stack),
         **{buckets.request_name(request.id): request for request in launch.requests},
     }

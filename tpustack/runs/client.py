@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass
 
 from tpustack.record.buckets import Control, Results, RunFolder
+from tpustack.record.ledger import ENDED, Ledger
 from tpustack.record.plan import Index
 from tpustack.runs.views import RunReader, RunView
 from tpustack.spec import sweep
@@ -43,10 +44,21 @@ class DeployedStack:
     def control(self) -> Control:
         return Control(self.connection.store(self.stack.control))
 
+    @functools.cached_property
+    def ledger(self) -> Ledger | None:
+        """As it was when first asked for."""
+        return self.control.ledger.get_or_none()
+
     def index(self) -> Index:
-        index = self.results.index(self.stack.names.base).get()
-        ledger = None if index else self.control.ledger.get_or_none()  # a job can empty its own bucket
-        return index or Index(list(ledger.runs if ledger else []))
+        """The stack's current runs. The plan decides, if an `up` has written the index and then failed."""
+        index = self.results.index(self.stack.names.base).get_or_none()  # a job can damage its own bucket
+        runs = self.ledger.runs if self.ledger else {}
+        live = {run.id for run in runs.values() if run.state not in ENDED}
+        if index and (not self.ledger or live <= set(index.runs) <= runs.keys()):
+            return index
+        plan = self.control.plan.get_or_none()
+        planned = list(plan.requests()) if plan else list(runs)
+        return index if index and (not plan or planned == index.runs) else Index(planned)
 
     def run_ids(self, run: str | None = None, every: bool = False) -> list[str]:
         """`run` is an id, or swept values such as `seed=1,rate=0.1`, which may fit several runs."""

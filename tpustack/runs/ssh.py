@@ -5,7 +5,8 @@ import shutil
 import subprocess
 from typing import Any, Protocol
 
-from tpustack.record.plan import INSTANCE, Slot
+from tpustack.machines.fleet import DRIVERS
+from tpustack.record.plan import Slot
 from tpustack.spec.problems import BadInput
 
 Pairs = list[tuple[int, int]]  # (a port here, a port there)
@@ -33,14 +34,16 @@ class Iap:
 
     def command(self, worker: int, script: str | None, ssh_flags: list[str]) -> list[str]:
         slot = self.slot
-        # Only the alpha track can tunnel to a TPU.
-        group = ["compute", "ssh"] if slot.kind == INSTANCE else ["alpha", "compute", "tpus", "tpu-vm", "ssh"]
         flags = [f"--project={slot.project}", f"--zone={slot.zone}", "--tunnel-through-iap"]
-        flags += [] if slot.kind == INSTANCE else [f"--worker={worker}"]
         # A question, such as the one before a first key is made, would take its answer from the command's input.
         flags += [] if "-t" in ssh_flags else ["--quiet"]
         flags += [f"--command={script}"] if script else []
-        return ["gcloud", *group, slot.name, *flags, *(f"--ssh-flag={flag}" for flag in ssh_flags)]
+        return [
+            "gcloud",
+            *DRIVERS[slot.kind].ssh_command(slot, worker),
+            *flags,
+            *(f"--ssh-flag={flag}" for flag in ssh_flags),
+        ]
 
     def run(
         self, worker: int, script: str, terminal: bool = False, **streams: Any

@@ -11,10 +11,12 @@ from typing import Any
 
 from tpustack.cloud import parallel
 from tpustack.formatting import format_duration
+from tpustack.record.attempt import Phase
 from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
 from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
 from tpustack.record.plan import Index
 from tpustack.record.reports import WORKING, Heartbeat
+from tpustack.runs.warnings import ledger_warnings, refused_delete
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.progress import Say
 
@@ -54,6 +56,12 @@ class RunView:
             return None
         return max(metrics["total_steps"] - metrics.get("step", 0), 0) / metrics["steps_per_second"]
 
+    @property
+    def warnings(self) -> list[str]:
+        run = self.status.history
+        refused = [refused_delete(run.current.lease)] if run.current and run.current.lease.delete_error else []
+        return [*refused, *run.warnings]
+
     def progress(self) -> str:
         """Such as `step 1,200 of 5,000, loss 0.31, 85 steps/s, 45s left`; empty before the first metric."""
         metrics, parts = self.metrics, []
@@ -71,7 +79,7 @@ class RunView:
 
     def line(self) -> str:
         status, attempt = self.status, self.status.history.current
-        booted = attempt is not None and attempt.open and attempt.booted_at is not None and any(attempt.heard)
+        booted = attempt is not None and attempt.phase in (Phase.PREPARING, Phase.WORKING) and any(attempt.heard)
         detail = status.reason
         if status.state not in ENDED and booted and self.heartbeat:
             detail = self.progress() if self.heartbeat.phase == WORKING else self.heartbeat.doing
@@ -86,7 +94,12 @@ class RunView:
         status = self.status
         names = ("id", "state", "reason", "attempts", "machine_seconds", "cost")
         swept = {"values": self.values, "metrics": self.metrics} if self.values else {}
-        return {**{name: getattr(status, name) for name in names}, "result": self.result, **swept}
+        return {
+            **{name: getattr(status, name) for name in names},
+            "result": self.result,
+            "warnings": self.warnings,
+            **swept,
+        }
 
 
 def _numbers(found: dict[str, Any]) -> dict[str, float]:
@@ -136,24 +149,13 @@ class Narrator:
     """Says a run's line when it changes, and its progress now and then."""
 
     def __init__(self, say: Say, timeouts: Timeouts) -> None:
-        self._say, self._pace = say, timeouts
+        self._say, self._timeouts = say, timeouts
         self._line, self._said_at = "", 0.0
 
     def tell(self, views: list[RunView], ledger: Ledger | None) -> None:
-        line = stale_warning(ledger, self._pace) or (views[0].line() if len(views) == 1 else tally(views))
+        warnings = ledger_warnings(ledger, self._timeouts)
+        line = "\n".join([views[0].line() if len(views) == 1 else tally(views), *warnings])
         same_words = re.sub(r"[\d.,]+", "", line) == re.sub(r"[\d.,]+", "", self._line)
-        if line != self._line and not (same_words and time.time() - self._said_at < max(self._pace.tick, 3)):
+        if line != self._line and not (same_words and time.time() - self._said_at < max(self._timeouts.tick, 3)):
             self._line, self._said_at = line, time.time()
             self._say(line)
-
-
-def stale_warning(ledger: Ledger | None, timeouts: Timeouts) -> str | None:
-    """A warning if the supervisor has stopped ticking while it has work, which leaves every status out of date."""
-    if not ledger or not ledger.ticked_at or not any(run.current for run in ledger.runs.values()):
-        return None
-    if (silent := time.time() - ledger.ticked_at) < timeouts.silence:
-        return None
-    return (
-        f"The supervisor has not ticked for {format_duration(silent)}. "
-        "The backstop will delete the machine at its deadline; `pulumi destroy` does it now."
-    )

@@ -2,9 +2,18 @@
 
 import time
 
+from tpustack.record.ledger import ENDED
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import Narrator, RunView
+from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.progress import Say
+
+
+def _is_stuck(view: RunView, timeouts: Timeouts) -> bool:
+    """The run has ended, but its machine's delete has been refused for so long that a person must look."""
+    attempt = view.status.history.current
+    since = attempt.lease.delete_refused_at if attempt and view.status.state in ENDED else None
+    return since is not None and time.time() - since > timeouts.delete
 
 
 def wait_for(deployed: DeployedStack, ids: list[str], say: Say) -> list[RunView]:
@@ -14,6 +23,8 @@ def wait_for(deployed: DeployedStack, ids: list[str], say: Say) -> list[RunView]
         if all(view.status.settled for view in views):
             return views
         narrator.tell(views, deployed.control.ledger.get_or_none())
+        if all(view.status.settled or _is_stuck(view, timeouts) for view in views):
+            return views
         time.sleep(
             timeouts.poll if len(ids) == 1 else timeouts.tick / 2
         )  # a sweep's board is large, and changes once a tick

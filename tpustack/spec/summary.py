@@ -39,8 +39,8 @@ def ongoing_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
         yield "disk", f"{disk.size_gb} GB {stack.disk_type}: about ${monthly:,.2f} a month, {until} `destroy`"
     if stack.has_job:
         nat = not (settings.network.existing or settings.network.external_ips)
-        function = prices.SWEEP_SUPERVISOR_MONTH if stack.at_once > 1 else prices.SUPERVISOR_MONTH
-        monthly = function + prices.SCHEDULER_JOB_MONTH * (stack.at_once + 1) + (prices.NAT_MONTH if nat else 0)
+        function = prices.SWEEP_SUPERVISOR_MONTH if len(stack.runs) > 1 else prices.SUPERVISOR_MONTH
+        monthly = function + prices.SCHEDULER_JOB_MONTH * (2 * stack.at_once + 1) + (prices.NAT_MONTH if nat else 0)
         yield "idle", f"the supervisor{' and NAT' if nat else ''}: up to about ${monthly:,.2f} a month, until `destroy`"
 
 

@@ -1,4 +1,9 @@
-"""The Scheduler job that deletes a slot's machine at its deadline even if the supervisor is broken."""
+"""The Scheduler jobs that delete a slot's machine at its deadline even if the supervisor is broken.
+
+A cron line cannot say "from this minute on", so there are two jobs. One fires from the deadline until midnight (UTC),
+and the other every hour from then until the end of the month. Scheduler's own retries are of no use here: they would
+also follow a 404, and could then hit the slot's next machine.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +11,42 @@ import calendar
 import math
 import re
 import time
+from dataclasses import dataclass
+from typing import Any
 
 from tpustack.cloud.api import Api
 from tpustack.record.plan import Slot
 
 DAY = 86400
 FURTHEST = 300 * DAY  # a cron line has no year
-UNARMED = "0 0 1 1 *"  # what Pulumi declares; it is not in the form that `moment` reads
+UNARMED = "0 0 1 1 *"  # what Pulumi declares; it is not in a form that `moment` reads
+_FIRST = re.compile(r"(\d+(?=-59 )|59)(?:-59)? (\d+(?=-23 )|23)(?:-23)? (\d+(?=-31 )|31)(?:-31)? (\d+) \*")
+
+
+@dataclass(frozen=True)
+class Backstop:
+    """A slot's jobs as they were read."""
+
+    fires_at: float | None = None  # None: it is not armed, or could not be read
+    repeat: str | None = None  # the second job's schedule; a stack of the first release has no such job
+    trouble: str = ""
+
+    @property
+    def armed_for(self) -> float | None:
+        """The deadline, if both jobs agree on it."""
+        if self.trouble or self.fires_at is None or self.repeat not in (None, repeat_schedule(self.fires_at)):
+            return None
+        return self.fires_at
+
+
+def slot_with_backstop(kind: str, project: str, zone: str, name: str, region: str) -> Slot:
+    """The job's name holds the zone and the kind. When those change, Pulumi therefore makes a new backstop, and
+    deletes the old one last of all, when its machine is gone."""
+    return Slot(kind, project, zone, name, f"projects/{project}/locations/{region}/jobs/{name}-{zone}-{kind}-backstop")
+
+
+def repeat_job(slot: Slot) -> str:
+    return f"{slot.backstop}-repeat"
 
 
 def round_up(when: float) -> float:
@@ -20,17 +54,23 @@ def round_up(when: float) -> float:
 
 
 def schedule(when: float) -> str:
-    """Fire first at `when` (UTC). The ranges repeat it through the rest of the month, in case a delete is refused.
-
-    Scheduler's own retries would also follow a 404, and could then hit the slot's next machine.
-    """
     at = time.gmtime(when)
-    return f"{at.tm_min}-59 {at.tm_hour}-23 {at.tm_mday}-31 {at.tm_mon} *"
+    return f"{_range(at.tm_min, 59)} {_range(at.tm_hour, 23)} {_range(at.tm_mday, 31)} {at.tm_mon} *"
+
+
+def repeat_schedule(when: float) -> str:
+    next_day = time.gmtime(when + DAY)
+    return f"0 * {_range(next_day.tm_mday, 31)} {next_day.tm_mon} *"
+
+
+def _range(first: int, last: int) -> str:
+    """Scheduler's docs do not say whether a range may have equal ends."""
+    return str(last) if first == last else f"{first}-{last}"
 
 
 def moment(line: str, now: float) -> float | None:
     """The time that `schedule` was given, or None for any other line."""
-    match = re.fullmatch(r"(\d+)-59 (\d+)-23 (\d+)-31 (\d+) \*", line)
+    match = _FIRST.fullmatch(line)
     if not match:
         return None
     minute, hour, day, month = map(int, match.groups())
@@ -39,21 +79,32 @@ def moment(line: str, now: float) -> float | None:
     return next(when for when in times if when <= now + FURTHEST + DAY)
 
 
-def armed_for(api: Api, slots: list[Slot], now: float) -> dict[str, float | None]:
-    """By slot. A stack's backstops are in one region, and several are read in one listing."""
-    if len(slots) == 1:
-        jobs = {slots[0].name: api.call("GET", "cloudscheduler", f"/v1/{slots[0].backstop}")}
-    else:
-        listed = api.pages("cloudscheduler", f"/v1/{slots[0].backstop.rpartition('/')[0]}", "jobs", {"pageSize": 500})
-        by_name = {job["name"].rpartition("/")[2]: job for job in listed}
-        jobs = {slot.name: by_name.get(slot.backstop.rpartition("/")[2], {}) for slot in slots}
-    return {
-        name: moment(job.get("schedule", ""), now) if job.get("state") == "ENABLED" else None
-        for name, job in jobs.items()
-    }
+def read(api: Api, slots: list[Slot], now: float) -> dict[str, Backstop]:
+    """By slot. A stack's jobs are in one region, so one listing reads them all."""
+    collection = slots[0].backstop.rpartition("/")[0]
+    listed = api.pages("cloudscheduler", f"/v1/{collection}", "jobs", {"pageSize": 500})
+    jobs = {_short(job["name"]): job for job in listed}
+    return {slot.name: _backstop(slot, jobs, now) for slot in slots}
 
 
-def arm(api: Api, slot: Slot, when: float) -> None:
-    api.call(
-        "PATCH", "cloudscheduler", f"/v1/{slot.backstop}", {"updateMask": "schedule"}, {"schedule": schedule(when)}
-    )
+def _backstop(slot: Slot, jobs: dict[str, Any], now: float) -> Backstop:
+    first, repeat = jobs.get(_short(slot.backstop)), jobs.get(_short(repeat_job(slot)))
+    if first is None:
+        return Backstop(trouble=f"the Scheduler job {_short(slot.backstop)} does not exist")
+    for job in filter(None, (first, repeat)):
+        if job.get("state") != "ENABLED":
+            trouble = f"the Scheduler job {_short(job['name'])} is {job.get('state', 'not enabled')}"
+            return Backstop(repeat=repeat and repeat.get("schedule", ""), trouble=trouble)
+    return Backstop(moment(first.get("schedule", ""), now), repeat and repeat.get("schedule", ""))
+
+
+def _short(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def arm(api: Api, slot: Slot, when: float, current: Backstop) -> None:
+    wanted = {slot.backstop: schedule(when)}
+    if current.repeat is not None and (current.trouble or current.repeat != repeat_schedule(when)):
+        wanted[repeat_job(slot)] = repeat_schedule(when)
+    for job, line in wanted.items():
+        api.call("PATCH", "cloudscheduler", f"/v1/{job}", {"updateMask": "schedule"}, {"schedule": line})

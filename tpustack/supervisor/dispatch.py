@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 
+from tpustack.machines.driver import ABSENT
+from tpustack.record.attempt import Phase
 from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.plan import Request, Slot
-from tpustack.supervisor.fleet import ABSENT
 from tpustack.supervisor.observe import SlotView
 
 
@@ -21,28 +22,32 @@ def dispatch(ledger: Ledger, requests: dict[str, Request], views: dict[str, Slot
     room = (limits.max_parallel or len(ledger.slots)) - len(holders)
     chips = collections.Counter(limits.chips)
     for _, attempt in holders.values():
-        chips[attempt.grant] -= attempt.chips
-    free = {slot.name: slot for slot in ledger.slots if slot.name not in holders or not holders[slot.name][1].wanted}
+        chips[attempt.lease.grant] -= attempt.lease.chips
+    free = {
+        slot.name: slot for slot in ledger.slots if slot.name not in holders or not holders[slot.name][1].wants_machine
+    }
     chosen: dict[str, Run] = {}
 
     def give(slot: Slot, run: Run) -> bool:
         nonlocal room
         machine, going = requests[run.id].machine, holders.get(slot.name)
-        more_chips = machine.chips - (going[1].chips if going and going[1].grant == machine.grant else 0)
+        freed_chips = going[1].lease.chips if going and going[1].lease.grant == machine.grant else 0
+        more_chips = machine.chips - freed_chips
         if machine.kind not in (None, slot.kind) or room < (0 if going else 1):
             return False
         if machine.grant in limits.chips and more_chips > chips[machine.grant]:
             return False
-        room -= not going
+        room -= 0 if going else 1
         chips[machine.grant] -= max(more_chips, 0)
         chosen[free.pop(slot.name).name] = run
         return True
 
-    queue = [run for run in map(ledger.runs.__getitem__, requests) if run.state not in ENDED]
+    planned = [ledger.runs[run_id] for run_id in requests]
+    queue = [run for run in planned if run.state not in ENDED and run.phase is not Phase.COLLECTING]
     # A run that has lost its machine goes first, and back to its slot, whose backstop is already set for it.
     for run in queue:
-        if run.attempts and run.attempts[-1].slot in free:
-            slot = free[run.attempts[-1].slot]
+        if run.attempts and run.attempts[-1].lease.slot in free:
+            slot = free[run.attempts[-1].lease.slot]
             if run.current or slot.name not in holders:
                 give(slot, run)
     placed = {run.id for run in chosen.values()}
@@ -50,7 +55,7 @@ def dispatch(ledger: Ledger, requests: dict[str, Request], views: dict[str, Slot
     for slot in sorted(
         free.values(), key=lambda slot: slot.name in holders or views[slot.name].machine.state != ABSENT
     ):
-        if room >= (slot.name not in holders):
+        if room > 0 or (room == 0 and slot.name in holders):
             for index, run in enumerate(queue):
                 if give(slot, run):
                     del queue[index]

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import os
+import sys
 
 from tpustack.cloud import metadata
+from tpustack.supervisor.events import Event
 from tpustack.supervisor.tick import Supervisor
 from tpustack.supervisor.timeouts import Timeouts
 
 
+def _log(event: Event) -> None:
+    sys.stderr.write(json.dumps(event) + "\n")  # in one write, as several threads log
+    sys.stderr.flush()
+
+
 def tick(request: object) -> dict[str, bool]:
     api = metadata.attached_api(tries=2)  # the next tick is the retry
-    supervisor = Supervisor(api, os.environ["CONTROL_BUCKET"], Timeouts(metadata.tick_seconds()))
+    supervisor = Supervisor(api, os.environ["CONTROL_BUCKET"], Timeouts(metadata.tick_seconds()), log=_log)
     return {"at_rest": supervisor.tick()}

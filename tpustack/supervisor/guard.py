@@ -1,4 +1,4 @@
-"""Opening and closing a stack's ledger: the two ends of the time in which it may have machines."""
+"""What the Guard does: it opens and closes a stack's ledger, the two ends of the time in which it may have machines."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
-from tpustack.record.buckets import Results
-from tpustack.record.codec import Unreadable
+from tpustack.cloud.storage import Conflict
 from tpustack.record.ledger import Ledger
-from tpustack.record.plan import Slot
-from tpustack.supervisor.fleet import ABSENT, GOING
+from tpustack.record.plan import LedgerSeed, Slot
+from tpustack.supervisor import rebuild, teardown
 from tpustack.supervisor.tick import Supervisor
 
 
@@ -26,21 +24,20 @@ class LedgerGuard:
         self.ledger = supervisor.control.ledger
         self.clock, self.timeouts = supervisor.clock, supervisor.timeouts
 
-    def open(self, fresh: Ledger) -> None:
+    def open(self, seed: LedgerSeed, epoch: str) -> None:
         """Start a ledger with the stack's past runs in it, then wait until the deployed supervisor has worked on it."""
-        results = Results(self.supervisor.store(self.supervisor.api, fresh.bucket))
-        fresh.runs = {status.id: status.history for status in results.statuses(fresh.stack)}
+        earlier = self.ledger.get_or_none()
+        if earlier and earlier.holders():  # no Guard closed it, so its machines may still be there
+            self.close(LedgerSeed(earlier.stack, earlier.bucket, earlier.slots), earlier.epoch)
+        fresh = self._rebuilt(seed, epoch)
         if earlier := self.ledger.get_or_none():
             fresh.runs.update(earlier.runs if earlier.bucket == fresh.bucket else {})
             fresh.obeyed = earlier.obeyed
-        for run in fresh.runs.values():
-            attempt = run.current
-            if attempt and all(slot.name != attempt.slot for slot in fresh.slots):
-                raise GuardError(f"Run {run.id} may still have the machine {attempt.slot}. Delete it first.")
+            rebuild.settle_leases(fresh, self.clock())
         self.ledger.put(fresh)
         deadline = self.clock() + max(12 * self.timeouts.tick, 30)  # new grants can take minutes to apply
         while True:
-            ledger = self.ledger.get() or fresh
+            ledger = self.ledger.get_or_none() or fresh
             if ledger.ticked_at is not None and not ledger.trouble:
                 return
             if self.clock() > deadline:
@@ -48,71 +45,59 @@ class LedgerGuard:
                 raise GuardError(f"The supervisor does not work, so nothing was rented: {why}.")
             self.sleep(self.timeouts.poll)
 
-    def widen(self, slots: list[Slot]) -> None:
-        """Add slots, and leave the machines in the others alone."""
+    def update(self, seed: LedgerSeed, epoch: str) -> None:
+        """Add slots, or give them other backstops, and leave the machines in them alone."""
 
-        def add(ledger: Ledger) -> None:
-            ledger.slots += [slot for slot in slots if slot not in ledger.slots]
+        def merge(ledger: Ledger) -> None:
+            ledger.slots = list({slot.name: slot for slot in (*ledger.slots, *seed.slots)}.values())
 
-        self.ledger.change(add)
+        self._change(seed, epoch, merge)
 
-    def close(self, slots: list[Slot]) -> None:
+    def close(self, seed: LedgerSeed, epoch: str) -> None:
         """Stop all runs and remove every machine. This ticks for itself, as the deployed supervisor may be broken."""
-        quiet_at = self._shut()
+        ledger = self._change(seed, epoch, lambda ledger: setattr(ledger, "closed", True))
+        quiet_at = teardown.last_create_by(ledger, self.timeouts) if ledger else 0
+        slots = teardown.distinct([*seed.slots, *(ledger.slots if ledger else [])])
         deadline = self.clock() + max(30 * self.timeouts.tick, 30)
         self._tick()  # before anything is deleted, so that it is charged for what it was
         while True:
             waited_out = self.clock() >= quiet_at
-            left = self._sweep(slots)
-            if not self._tick():
-                left = left or ["the runs' statuses cannot be written"]
-            if waited_out and not left:
-                with contextlib.suppress(Unreadable):
-                    self.ledger.change(lambda ledger: setattr(ledger, "retired", True))
+            left = teardown.delete_all(self.supervisor.fleet, slots)
+            at_rest = self._tick()
+            if waited_out and at_rest and not left:
+                self._retire()
                 return
             if self.clock() > deadline:
-                raise GuardError(
-                    f"Not everything is gone, so the stack stays and its supervisor keeps trying: "
-                    f"{'; '.join(left[:5])}. Run `pulumi destroy` again later."
-                )
+                raise GuardError(_not_gone(left))
             self.sleep(2 * self.timeouts.poll)
 
-    def _shut(self) -> float:
-        """Close the ledger. Returns the time by which a tick that had already chosen to create will have done so."""
-        try:
-            ledger = self.ledger.change(lambda ledger: setattr(ledger, "closed", True))
-        except Unreadable:
-            return self.clock() + self.timeouts.request
-        attempts = [attempt for run in (ledger.runs.values() if ledger else []) for attempt in run.attempts]
-        asked = [attempt.requested_at or 0 for attempt in attempts if not attempt.by_pulumi]
-        return max(asked, default=0) + self.timeouts.request
+    def _retire(self) -> None:
+        self.ledger.change(lambda ledger: setattr(ledger, "retired", True))
+        self._tick()  # puts the backstops away
 
-    def _sweep(self, slots: list[Slot]) -> list[str]:
-        """Delete what is there, and say what was."""
-        fleet = self.supervisor.fleet
-        try:
-            busy, left = fleet.busy(slots), []  # first, so that a create that ends in between is seen as a machine
-        except ApiError as error:
-            busy, left = set(), [f"operations cannot be listed: {error}"]
-        machines = fleet.observe(slots)
+    def _rebuilt(self, seed: LedgerSeed, epoch: str) -> Ledger:
+        return rebuild.from_results(seed, epoch, self.supervisor.results(seed.bucket), self.clock())
 
-        def clear(slot: Slot) -> str | None:
-            machine = machines[slot.name]
-            try:
-                if machine.state not in (ABSENT, GOING):
-                    fleet.delete(slot)
-            except ApiError as error:
-                return f"{slot.name}: {error}"
-            if machine.state != ABSENT or slot.name in busy:
-                return f"{slot.name} in {slot.zone} is {machine.detail or 'being created'}"
-            return None
-
-        return [*left, *filter(None, parallel.each(clear, slots))]
+    def _change(self, seed: LedgerSeed, epoch: str, edit: Callable[[Ledger], None]) -> Ledger | None:
+        """A ledger that is lost or damaged is rebuilt first. Returns None if its bucket is gone too."""
+        ledger, generation = self.ledger.read_or_none()
+        if ledger is None:
+            if self.supervisor.control.store.describe() is None:
+                return None
+            with contextlib.suppress(Conflict):
+                self.ledger.put(self._rebuilt(seed, epoch), generation)
+        return self.ledger.change(edit)
 
     def _tick(self) -> bool:
-        with contextlib.suppress(ApiError):
-            try:
-                return self.supervisor.tick()
-            except Unreadable:
-                return True  # there is no ledger left to bring up to date
+        with contextlib.suppress(ApiError, Conflict):
+            return self.supervisor.tick()
         return False
+
+
+def _not_gone(left: dict[Slot, str]) -> str:
+    if not left:
+        return "The machines are gone, but the runs' statuses cannot be written. Run `pulumi destroy` again later."
+    return (
+        f"Not everything is gone, so the stack stays and its supervisor keeps trying. {teardown.describe(left)}\n"
+        "Then run `pulumi destroy` again."
+    )

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError
+from tpustack.machines.driver import UNKNOWN, MachineState, Operation
+from tpustack.machines.fleet import Fleet
+from tpustack.record.attempt import Attempt, Phase
 from tpustack.record.buckets import Control, Results, RunFolder
 from tpustack.record.codec import Unreadable
-from tpustack.record.ledger import SUCCEEDED, Attempt, Ledger
-from tpustack.record.plan import Command, Plan, Slot
+from tpustack.record.ledger import SUCCEEDED, Ledger
+from tpustack.record.plan import Command, Plan
 from tpustack.record.reports import Exit, Heartbeat
-from tpustack.supervisor import backstop
-from tpustack.supervisor.fleet import Fleet, Operation, Sighting
+from tpustack.supervisor import backstop, deadline
+from tpustack.supervisor.backstop import Backstop
 
 SHORT_RESULT = 2048  # bytes; a longer one stays out of the ledger
+STEP_SECONDS = 12  # for each of the three steps, which leaves a tick time to act
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,8 @@ class Reports:
 
 @dataclass
 class SlotView:
-    machine: Sighting
-    backstop: float | None = None
+    machine: MachineState
+    backstop: Backstop = field(default_factory=Backstop)
     operation: Operation | None = None
     reports: Reports | None = None  # None: there is no attempt, or they could not be read
 
@@ -43,58 +49,81 @@ class Observation:
     plan_generation: int = 0
     commands: dict[str, Command | None] | None = None
     slots: dict[str, SlotView] = field(default_factory=dict)
+    last_reports: dict[str, Reports] = field(default_factory=dict)  # by run, of attempts whose machine is gone
     troubles: list[str] = field(default_factory=list)
 
 
 def observe(api: Api, control: Control, results: Results, ledger: Ledger, clock: Callable[[], float]) -> Observation:
-    """What cannot be read is left unknown and noted, so that one failing service does not stop the deletes.
+    """What cannot be read in time is left unknown and noted, so that one failing service does not stop the deletes.
 
     Operations are read before machines and machines before reports. Then a finished create's machine is seen, and so
     is the last word of a machine that has gone.
     """
-    seen, fleet = Observation(), Fleet(api)
-    try:
-        seen.commands = control.commands()
-        plan, generation = control.plan.read()
-        if plan and plan.epoch == ledger.epoch:
-            seen.plan, seen.plan_generation = plan, generation
-    except (ApiError, Unreadable) as error:
-        seen.troubles.append(f"cannot read the plan: {error}")
-    holders = ledger.holders()
-    attempts = {slot: attempt for slot, (_, attempt) in holders.items()}
-    operations = parallel.each(lambda slot: _operation(fleet, slot, attempts.get(slot.name)), ledger.slots)
-    machines = fleet.observe(ledger.slots)
-    try:
-        backstops = backstop.armed_for(api, ledger.slots, clock())
-    except ApiError as error:
+    seen, fleet, holders = Observation(), Fleet(api), ledger.holders()
+    within: Callable[[list[Callable[[], Any]]], list[Any]] = partial(deadline.within, STEP_SECONDS, clock)
+    creating = {
+        slot: lease.operation
+        for slot in ledger.slots
+        if slot.name in holders and (lease := holders[slot.name][1].lease).operation and lease.booted_at is None
+    }
+    orders, backstops, *operations = within(
+        [
+            partial(_orders, control),
+            partial(backstop.read, api, ledger.slots, clock()),
+            *(partial(fleet.operation, slot, name) for slot, name in creating.items()),
+        ]
+    )
+    (machines,) = within([partial(fleet.observe, ledger.slots)])
+
+    _take_orders(seen, orders, ledger.epoch)
+    if isinstance(backstops, ApiError):
+        seen.troubles.append(f"cannot read the backstop: {backstops}")
         backstops = {}
-        seen.troubles.append(f"cannot read the backstop: {error}")
-    for slot, operation in zip(ledger.slots, operations, strict=True):
-        seen.slots[slot.name] = SlotView(machines[slot.name], backstops.get(slot.name), operation)
+    for slot in ledger.slots:
+        unknown = isinstance(machines, ApiError)
+        machine = MachineState(UNKNOWN, f"cannot see the machines: {machines}") if unknown else machines[slot]
+        seen.slots[slot.name] = SlotView(machine, backstops.get(slot.name) or Backstop())
+    for slot, operation in zip(creating, operations, strict=True):
+        seen.slots[slot.name].operation = Operation(done=False) if isinstance(operation, ApiError) else operation
 
-    def hear(slot: str) -> None:
-        run, attempt = holders[slot]
-        try:
-            seen.slots[slot].reports = _reports(results.run(run.id), attempt)
-        except ApiError as error:
-            seen.troubles.append(f"cannot read the hosts' reports: {error}")
-
-    parallel.each(hear, (slot for slot in seen.slots if slot in holders))
+    reporting = [run for run in ledger.runs.values() if run.phase not in (None, Phase.DONE)]
+    found = within([partial(_reports, results.run(run.id), run.attempts[-1]) for run in reporting])
+    for run, reports in zip(reporting, found, strict=True):
+        if isinstance(reports, ApiError):
+            seen.troubles.append(f"cannot read the hosts' reports: {reports}")
+        elif run.current and run.current.lease.slot in seen.slots:
+            seen.slots[run.current.lease.slot].reports = reports
+        else:
+            seen.last_reports[run.id] = reports
     seen.now = clock()
     return seen
 
 
-def _operation(fleet: Fleet, slot: Slot, attempt: Attempt | None) -> Operation | None:
-    if not attempt or not attempt.operation or attempt.booted_at is not None:
-        return None
+_Orders = tuple[dict[str, Command | None], Plan | Unreadable | None, int]
+
+
+def _orders(control: Control) -> _Orders:
+    """Commands are read first, so that the plan is never older than a command that names one of its runs."""
+    commands = control.commands()
     try:
-        return fleet.operation(slot, attempt.operation)
-    except ApiError:
-        return Operation(done=False)
+        return (commands, *control.plan.read())
+    except Unreadable as error:
+        return commands, error, 0
+
+
+def _take_orders(seen: Observation, orders: _Orders | ApiError, epoch: str) -> None:
+    if isinstance(orders, ApiError):
+        seen.troubles.append(f"cannot read the plan: {orders}")
+        return
+    seen.commands, plan, generation = orders
+    if isinstance(plan, Unreadable):
+        seen.troubles.append(f"cannot read the plan: {plan}")
+    elif plan and plan.epoch == epoch:
+        seen.plan, seen.plan_generation = plan, generation
 
 
 def _reports(folder: RunFolder, attempt: Attempt) -> Reports:
-    workers = [folder.worker(attempt.number, index) for index in range(len(attempt.heard))]
+    workers = [folder.worker(attempt.number, index) for index in range(attempt.hosts)]
     exits = parallel.each(lambda worker: worker.exit.get_or_none(), workers)
     saved = False
     if all(exit and exit.outcome == SUCCEEDED for exit in exits):

@@ -20,13 +20,12 @@ SPOT_CHECKS = 10  # unchanged statuses that a tick looks at in turn, as a job ca
 
 
 class Publication:
-    """Made before the ledger is swapped: each write then needs the generation of that time, so a slow tick cannot
-    write over a later one's."""
+    """Reads what is published now, and raises ApiError if the bucket does not answer."""
 
     def __init__(self, results: Results, ledger: Ledger) -> None:
         self.results, self.ledger, self.record = results, ledger, results.board(ledger.stack)
         self.board = Board()
-        content, self.generation = self._read(self.record.name)
+        content, self.generation = results.store.read(self.record.name, MANIFEST_BYTES)
         try:
             self.board = codec.load(Board, content) if content else self.board
         except codec.Unreadable as error:

@@ -1,28 +1,58 @@
-"""One tick: observe, swap the ledger, write statuses, then act, deletes first.
+"""One tick: observe, swap the ledger, act with the deletes first, and only then publish.
 
 Ticks may overlap or die at any point. One that loses the swap does nothing, and every action is safe to repeat.
 """
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError
 from tpustack.cloud.storage import Conflict, Store
+from tpustack.machines.driver import ABSENT
+from tpustack.machines.fleet import Fleet
+from tpustack.record.attempt import Refusal
 from tpustack.record.buckets import Control, Results
-from tpustack.record.ledger import ENDED, Ledger, Refusal
-from tpustack.record.plan import Slot
-from tpustack.supervisor import backstop
-from tpustack.supervisor.decide import Actions, decide
-from tpustack.supervisor.fleet import ABSENT, Fleet
-from tpustack.supervisor.observe import observe
+from tpustack.record.ledger import ENDED, Ledger
+from tpustack.record.plan import Request, Slot
+from tpustack.supervisor import backstop, events, rebuild
+from tpustack.supervisor.decide import decide
+from tpustack.supervisor.events import Event
+from tpustack.supervisor.observe import Observation, observe
 from tpustack.supervisor.publish import Publication
-from tpustack.supervisor.timeouts import Timeouts
+from tpustack.supervisor.slots import Actions
+from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT, Timeouts
 
-log = logging.getLogger(__name__)
+
+@dataclass
+class Answers:
+    """What the cloud said to the actions of the tick at `at`."""
+
+    at: float
+    delete_errors: dict[str, str] = field(default_factory=dict)  # by slot; empty where the delete was accepted
+    arming_trouble: str = ""
+    creates: dict[str, str | Refusal | None] = field(default_factory=dict)  # by run
+
+    def note(self, ledger: Ledger) -> None:
+        """The ledger may be a later tick's."""
+        ledger.arming_trouble = self.arming_trouble
+        holders = ledger.holders()
+        strays = [f"{slot}: {error}" for slot, error in self.delete_errors.items() if error and slot not in holders]
+        ledger.delete_trouble = next(iter(strays), "")
+        for slot, (run, attempt) in holders.items():
+            lease = attempt.lease
+            if run.id in self.creates and lease.requested_at == self.at:
+                answer = self.creates[run.id]
+                lease.refusal = answer if isinstance(answer, Refusal) else None
+                lease.operation = answer if isinstance(answer, str) else None
+            if slot in self.delete_errors and not attempt.wants_machine and lease.opened_at < self.at:
+                lease.delete_error = self.delete_errors[slot]
+                lease.delete_refused_at = (lease.delete_refused_at or self.at) if lease.delete_error else None
+                if not lease.delete_error:
+                    lease.deleted_at = min(lease.deleted_at or self.at, self.at)
 
 
 class Supervisor:
@@ -33,59 +63,115 @@ class Supervisor:
         timeouts: Timeouts,
         clock: Callable[[], float] = time.time,
         store: Callable[[Api, str], Store] = Store,
+        log: Callable[[Event], None] = lambda event: None,
     ) -> None:
-        self.api, self.timeouts, self.clock, self.store = api, timeouts, clock, store
+        self.api, self.timeouts, self.clock, self.store, self.log = api, timeouts, clock, store, log
         self.control = Control(store(api, control))
         self.fleet = Fleet(api)
 
+    def results(self, bucket: str) -> Results:
+        return Results(self.store(self.api, bucket))
+
     def tick(self) -> bool:
-        """Returns whether all is at rest: no machine, no run to carry on, and every status written."""
-        ledger, generation = self.control.ledger.read()
-        if ledger is None:
+        """Returns whether all is at rest: no machine, no run to continue, and every status written."""
+        before, generation = self._read_ledger()
+        if before is None:
             return True
-        results = Results(self.store(self.api, ledger.bucket))
-        seen = observe(self.api, self.control, results, ledger, self.clock)
-        actions = decide(ledger, seen, self.timeouts)
-        publication = None if ledger.retired else Publication(results, ledger)
+        seen = observe(self.api, self.control, self.results(before.bucket), before, self.clock)
+        decision = decide(before, seen, self.timeouts)
+        ledger = decision.ledger
         try:
-            self.control.ledger.put(ledger, generation)
+            generation = self.control.ledger.put(ledger, generation)
         except Conflict:
             return False
-        written = publication is None or publication.write()
-        self._act(ledger, actions)
+        for event in events.changes(before, ledger):
+            self.log(event)
+
+        answers = self._act(decision.actions, seen, ledger.ticked_at or seen.now)
+        try:
+            generation = self._note(answers, ledger, generation)
+        except Conflict:  # a later tick has taken over, and will publish
+            self.control.ledger.change(answers.note)
+            return False
+        published = ledger.retired or self._publish(ledger, generation)
         for name in seen.commands or {}:
             self.control.store.delete(name)
+
         empty = all(view.machine.state == ABSENT for view in seen.slots.values())
         busy = any(run.current or (seen.plan and run.state not in ENDED) for run in ledger.runs.values())
-        return written and empty and not busy
+        return published and empty and not busy
 
-    def _delete(self, slot: Slot) -> None:
-        try:
-            self.fleet.delete(slot)
-        except ApiError as error:
-            log.warning("cannot delete %s yet: %s", slot.name, error)
+    def _read_ledger(self) -> tuple[Ledger | None, int]:
+        """One that is lost or damaged is rebuilt, so that its runs stay under their limits."""
+        ledger, generation = self.control.ledger.read_or_none()
+        plan = None if ledger else self.control.plan.get_or_none()
+        if plan and plan.seed:
+            ledger = rebuild.from_results(plan.seed, plan.epoch, self.results(plan.seed.bucket), self.clock())
+            ledger.limits = plan.limits
+            self.log(events.event("rebuild", "the ledger was lost or damaged, and is rebuilt", "WARNING"))
+        return ledger, generation
 
-    def _arm(self, slot: Slot, when: float) -> str:
-        try:
-            backstop.arm(self.api, slot, when)
-        except ApiError as error:
-            return f"the backstop cannot be armed, so nothing is rented: {error}"
-        return ""
+    def _act(self, actions: Actions, seen: Observation, decided_at: float) -> Answers:
+        def in_time() -> bool:
+            """Cloud Run lets a request go on after its timeout, and `destroy` waits only so long for a create."""
+            return self.clock() - decided_at <= FUNCTION_TIMEOUT
 
-    def _act(self, ledger: Ledger, actions: Actions) -> None:
-        parallel.each(self._delete, actions.delete)
-        arming_trouble = max(parallel.each(lambda arm: self._arm(*arm), actions.arm), default="")
-        answers = dict(
-            parallel.each(lambda new: (new[1].id, self.fleet.create(new[0], new[1].machine.body)), actions.create)
+        def arm(order: tuple[Slot, float]) -> str:
+            slot, when = order
+            return self._arm(slot, when, seen.slots[slot.name].backstop) if in_time() else ""
+
+        def create(order: tuple[Slot, Request]) -> tuple[str, str | Refusal | None]:
+            slot, request = order
+            return request.id, self._create(slot, request) if in_time() else None
+
+        delete_errors = parallel.each(self._delete, actions.delete)
+        return Answers(
+            at=decided_at,
+            delete_errors={slot.name: error for slot, error in zip(actions.delete, delete_errors, strict=True)},
+            arming_trouble=max(parallel.each(arm, actions.arm), default=""),
+            creates=dict(parallel.each(create, actions.create)),
         )
 
-        def note(latest: Ledger) -> None:
-            latest.arming_trouble = arming_trouble
-            for run_id, answer in answers.items():
-                attempt = latest.runs[run_id].attempts[-1]
-                if attempt.requested_at == ledger.ticked_at:
-                    attempt.refusal = answer if isinstance(answer, Refusal) else None
-                    attempt.operation = answer if isinstance(answer, str) else None
+    def _delete(self, slot: Slot) -> str:
+        error = _error_of(lambda: self.fleet.delete(slot))
+        self.log(events.of_action("delete", slot.name, error, zone=slot.zone))
+        return error
 
-        if answers or arming_trouble != ledger.arming_trouble:
-            self.control.ledger.change(note)
+    def _arm(self, slot: Slot, when: float, current: backstop.Backstop) -> str:
+        error = _error_of(lambda: backstop.arm(self.api, slot, when, current))
+        if current.trouble:
+            error = f"{current.trouble}. `pulumi up --refresh` restores it"
+        self.log(events.of_action("arm", slot.name, error, deadline=events.utc(when)))
+        return error and f"the backstop cannot be armed, so nothing new is rented: {error}"
+
+    def _create(self, slot: Slot, request: Request) -> str | Refusal | None:
+        answer = self.fleet.create(slot, request.machine.body)
+        error = answer.message if isinstance(answer, Refusal) else ""
+        self.log(events.of_action("create", slot.name, error, zone=slot.zone, run=request.id))
+        return answer
+
+    def _note(self, answers: Answers, ledger: Ledger, generation: int) -> int:
+        changed = answers.arming_trouble != ledger.arming_trouble or ledger.delete_trouble
+        if not (changed or answers.creates or answers.delete_errors):
+            return generation
+        answers.note(ledger)
+        return self.control.ledger.put(ledger, generation)
+
+    def _publish(self, ledger: Ledger, generation: int) -> bool:
+        """Each write needs the generation that was read here while the ledger was still this tick's. So a slow tick
+        cannot write over a later one's statuses."""
+        try:
+            publication = Publication(self.results(ledger.bucket), ledger)
+        except ApiError as error:
+            self.log(events.event("publish", f"the statuses cannot be written: {error}", "WARNING"))
+            return False
+        stored = self.control.store.stat(self.control.ledger.name)
+        return stored is not None and stored.generation == generation and publication.write()
+
+
+def _error_of(call: Callable[[], None]) -> str:
+    try:
+        call()
+    except ApiError as error:
+        return str(error)
+    return ""

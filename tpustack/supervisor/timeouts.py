@@ -13,7 +13,7 @@ class Timeouts:
 
     @property
     def request(self) -> float:
-        """For a create whose answer was lost to show, before asking again. A tick cannot outlive this."""
+        """For a create whose answer was lost to show, before asking again. No tick sends one later."""
         return max(2 * self.tick, 5)
 
     @property
@@ -40,6 +40,11 @@ class Timeouts:
     def poll(self) -> float:
         """Between two looks at a run from the laptop."""
         return max(self.tick / 12, 0.2)
+
+    @property
+    def delete(self) -> float:
+        """For a machine to go, before the user is asked to delete it by hand."""
+        return max(10 * self.tick, 20)
 
     @property
     def margin(self) -> float:

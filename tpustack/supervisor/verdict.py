@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tpustack.formatting import format_duration
-from tpustack.record.ledger import FAILED, INTERRUPTED, STALLED, SUCCEEDED, Attempt
+from tpustack.machines.driver import ABSENT, DELETING, LOST, UP
+from tpustack.record.attempt import Attempt, Refusal
+from tpustack.record.ledger import FAILED, INTERRUPTED, STALLED, SUCCEEDED
 from tpustack.record.plan import Limits
 from tpustack.record.reports import CANCELLED
-from tpustack.supervisor.fleet import ABSENT, GOING, LOST, QUOTA, UP
 from tpustack.supervisor.observe import Reports, SlotView
 from tpustack.supervisor.timeouts import Timeouts
 
-READ_LOGS = "Read `tpustack logs`. Then mend the cause and run `pulumi up`, or try again with `tpustack retry`."
+READ_LOGS = "Read `tpustack logs`. Then fix the cause and run `pulumi up`, or try again with `tpustack retry`."
 
 
 @dataclass(frozen=True)
@@ -22,40 +23,40 @@ class Verdict:
     advice: str = ""
     tail: list[str] = field(default_factory=list)
     retryable: bool = False  # under maxRestarts
+    bad_host: bool = False  # another machine may well do better, even if the job has never started
 
 
 SUCCESS = Verdict(SUCCEEDED, "the job finished and its results are in the bucket", "Fetch them: `tpustack pull DIR`.")
 
 
-def succeeded(view: SlotView) -> bool:
-    return view.reports is not None and view.reports.results_saved
+def succeeded(reports: Reports | None) -> bool:
+    return reports is not None and reports.results_saved
 
 
-def judge(
-    attempt: Attempt, view: SlotView, limits: Limits, now: float, timeouts: Timeouts, crowded: bool
-) -> Verdict | None:
-    """Quota that a sweep's other machines hold, `crowded`, comes back by waiting."""
-    if succeeded(view):
-        return SUCCESS
-    refusal = view.machine.refusal or attempt.refusal
-    if refusal and refusal.lasting and not (crowded and QUOTA.search(refusal.message)):
-        advice = "Mend that in the project, or choose another zone or accelerator. Then run `tpustack retry`."
-        return Verdict(FAILED, f"Google Cloud refused the machine: {refusal.message}", advice)
-    # A job that dies with its machine may still report a failure, so a lost machine is looked for first.
-    if view.machine.state == LOST:
-        why = refusal.message if refusal else view.machine.detail
-        return Verdict(INTERRUPTED, f"the machine was preempted or lost ({why})")
-    if view.machine.state in (ABSENT, GOING) and attempt.booted_at is not None:
-        return Verdict(INTERRUPTED, "the machine was preempted or deleted")
-    if view.reports is None or attempt.booted_at is None:
-        return None
-    return (
-        _from_exits(view.reports)
-        or (
-            _from_silence(attempt, attempt.booted_at, view.reports, now, timeouts) if view.machine.state == UP else None
-        )
-        or _from_stall(view.reports, limits)
+def refused(refusal: Refusal) -> Verdict:
+    advice = (
+        "Fix that in the project and run `tpustack retry`. Or choose another zone or accelerator, "
+        "run `pulumi up`, and then `tpustack retry`."
     )
+    return Verdict(FAILED, f"Google Cloud refused the machine: {refusal.message}", advice)
+
+
+def judge(attempt: Attempt, view: SlotView, limits: Limits, now: float, timeouts: Timeouts) -> Verdict | None:
+    """A job that dies with its machine may still report a failure, so a lost machine is looked for first."""
+    machine, booted_at = view.machine, attempt.lease.booted_at
+    if machine.state == LOST:
+        why = machine.refusal.message if machine.refusal else machine.detail
+        return Verdict(INTERRUPTED, f"the machine was preempted or lost ({why})")
+    if booted_at is None:
+        return None
+    if machine.state in (ABSENT, DELETING):
+        return Verdict(INTERRUPTED, "the machine was preempted or deleted")
+    if view.reports is None:
+        return None
+    found = _from_exits(view.reports)
+    if not found and machine.state == UP:
+        found = _from_silence(attempt, booted_at, view.reports, now, timeouts)
+    return found or _from_stall(view.reports, limits)
 
 
 def _host(index: int, reports: Reports) -> str:
@@ -67,7 +68,8 @@ def _from_exits(reports: Reports) -> Verdict | None:
     for outcome in (INTERRUPTED, FAILED):
         for exit, index in exits:
             if exit.outcome == outcome:
-                return Verdict(outcome, _host(index, reports) + exit.reason, READ_LOGS, exit.tail, exit.retryable)
+                reason = _host(index, reports) + exit.reason
+                return Verdict(outcome, reason, READ_LOGS, exit.tail, exit.retryable, exit.bad_host)
     if len(exits) < len(reports.exits):
         return None
     if any(exit.outcome == CANCELLED for exit, _ in exits):
@@ -92,8 +94,8 @@ def _from_silence(
                 "`pulumi up` and `tpustack retry`, then `tpustack ssh` and `sudo journalctl -u google-startup-scripts "
                 "-u tpustack`."
             )
-            return Verdict(FAILED, reason, advice, retryable=True)
-        if heard is not None and now - heard > timeouts.silence:
+            return Verdict(FAILED, reason, advice, retryable=True, bad_host=True)
+        if heard is not None and now - max(heard, booted_at) > timeouts.silence:
             reason = f"{_host(index, reports)}the host has been silent for {format_duration(now - heard)}"
             return Verdict(INTERRUPTED, reason, tail=heartbeat.tail if heartbeat else [])
     return None

@@ -1,5 +1,3 @@
-"""`stop` and `retry`: each leaves a command for the supervisor, and waits until it has been read."""
-
 import time
 from typing import Annotated
 
@@ -11,23 +9,7 @@ from tpustack.record.plan import Command
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import RunView, tally
 from tpustack.spec.problems import BadInput
-from tpustack.supervisor.limits import Budget
-
-
-def stop(stack: StackOption = None, run: RunOption = None) -> None:
-    """End a run, or a whole sweep, and delete the machines. Checkpoints stay, and `retry` resumes from them."""
-    deployed = find_deployed(stack)
-    ids = deployed.run_ids(run)
-    views = deployed.views(ids)
-    live = [view.status.history for view in views if view.status.state not in ENDED or view.status.history.current]
-    if not live:
-        say(f"{_subject(ids)} has already ended ({_states(views)}), and has no machine.")
-        return
-    _send(deployed, "stop", live)
-    say("Waiting for the machines to be deleted...")
-    while any(view.status.history.current for view in deployed.views(ids)):
-        time.sleep(deployed.connection.timeouts.poll)
-    print(f"{_subject(ids)} has ended ({_states(deployed.views(ids))}), and has no machine left.")
+from tpustack.supervisor.budget import Budget
 
 
 def retry(
@@ -54,7 +36,7 @@ def retry(
     if obstacles:
         say(f"{len(obstacles):,} run(s) are left as they are. {next(iter(obstacles.values()))}")
     runs = [each for each in runs if each.id not in obstacles]
-    _send(deployed, "retry", runs, fresh)
+    _send(deployed, runs, fresh)
     subject = f"Run {runs[0].id} is" if len(runs) == 1 else f"{len(runs):,} runs are"
     print(f"{subject} starting again{' from nothing' if fresh else ''}. Follow with `tpustack wait`.")
 
@@ -77,13 +59,13 @@ def _obstacle(run: Run, budget: Budget) -> str | None:
     return None
 
 
-def _send(deployed: DeployedStack, action: str, runs: list[Run], fresh: bool = False) -> None:
+def _send(deployed: DeployedStack, runs: list[Run], fresh: bool = False) -> None:
     first, others = runs[0], {run.id: run.endings for run in runs[1:]}
-    command = Command(action, first.id, time.time(), first.endings, fresh, others)
+    command = Command("retry", first.id, time.time(), first.endings, fresh, others)
     timeouts, name = deployed.connection.timeouts, deployed.control.send(command)
     say("Waiting for the supervisor's next tick...")
     deadline = time.time() + timeouts.silence
     while deployed.control.store.stat(name):
         if time.time() > deadline:
-            raise BadInput("The supervisor does not answer. `pulumi destroy` deletes the machine without it.")
+            raise BadInput("The supervisor does not answer. Run `pulumi up --refresh`, which restores it.")
         time.sleep(timeouts.poll)

@@ -1,0 +1,154 @@
+"""The promises, checked against what really happened in a World.
+
+A *blind spell* is the time between two ticks that nothing disturbed. In some of them no record can show when a machine
+was up, such as when its hosts never reported. Those spells are *unknowable*, and the bill may differ by their length.
+"""
+
+from tests.support.world import HOURLY, STEP, TICK
+from tpustack.record.attempt import Phase
+from tpustack.record.ledger import SUCCEEDED
+from tpustack.runs.warnings import ledger_warnings
+from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT, Timeouts
+
+OVERSHOOT = 5 * TICK  # docs/lifecycle.md states these two
+TICKS_PER_LEASE = 4
+BETWEEN_BACKSTOPS = 3600
+
+
+class Promises:
+    def __init__(self, world):
+        self.world, self.run_ids = world, {world.run_id}
+        world.after_tick, world.after_step = self._after_tick, self._after_step
+        self.disturbed = self.started_afresh = False
+        self.without_results = set()  # runs whose files were erased
+        self.highest_price = HOURLY
+        self.excused_seconds = self.excused_dollars = 0.0  # billed while the cloud refused to delete
+        self.unknowable = 0.0
+        self.ticks_off = 0.0  # for each lease, how far the counted cost is from the bill
+        self._clean_at, self._known_price, self._spell_is_unknowable = world.now, world.hourly, False
+        self._stray_ticks, self._lost_records, self._calls = 0, False, 0
+
+    # Records may be lost, but not both of their copies at once.
+
+    def may_lose_records(self):
+        world = self.world
+        current = world.guarded and world.ledger and not world.ledger.closed
+        board = world.results.board("stack").get_or_none()
+        plan = world.control.plan.get_or_none()
+        published = current and board and board.runs == world.ledger.runs and not board.behind
+        return published and plan and plan.epoch == world.ledger.epoch and not self._lost_records
+
+    def note_lost_records(self, with_results):
+        self._lost_records = self._spell_is_unknowable = True
+        if with_results:
+            self.without_results |= self.run_ids
+
+    # As time passes
+
+    def _after_step(self, billed_seconds):
+        world = self.world
+        self.highest_price = max(self.highest_price, world.price)
+        if world.backstop_refused_at and world.now - world.backstop_refused_at <= BETWEEN_BACKSTOPS:
+            self.excused_seconds += billed_seconds
+            self.excused_dollars += billed_seconds * world.price / 3600
+        elif world.price > self._known_price:  # no supervisor has read the new price, and `up` has said so
+            self.excused_dollars += billed_seconds * (world.price - self._known_price) / 3600
+        self._spell_is_unknowable |= world.price != self._known_price
+
+    def _leaves_no_record(self):
+        """Whether, in this spell, a machine came or went with no host there to report it."""
+        since = self._clean_at
+        touched = [each for each in self.world.all_hosts if (each.off_at or self.world.now) >= since]
+        for hosts in touched:
+            came_unheard = hosts.on_at >= since - TICK and (hosts.found_at or 1e18) > hosts.on_at + 2 * TICK
+            went_unheard = hosts.off_at and (hosts.ended_at or (hosts.beat_at or 0) < hosts.off_at - 2 * STEP)
+            if came_unheard or went_unheard or hosts.run_id is None:
+                return True
+        statuses = (self.world.results.run(run_id).status.get() for run_id in self.run_ids)
+        runs = self.world.ledger.runs.values() if self.world.ledger else [each.history for each in statuses if each]
+        leases = [each.lease for run in runs for each in run.attempts if (each.ended_at or 1e18) >= since]
+        return not touched and any(not lease.in_queue and (lease.booted_at or 1e18) > since for lease in leases)
+
+    def _end_spell(self):
+        world = self.world
+        if world.now - self._clean_at > 2 * TICK and (self._spell_is_unknowable or self._leaves_no_record()):
+            self.unknowable += world.now - self._clean_at
+        self._clean_at, self._known_price, self._spell_is_unknowable = world.now, world.price, False
+
+    def _after_tick(self, finished):
+        world = self.world
+        calls, self._calls = world.calls[self._calls :], len(world.calls)
+        healthy = not any(each.until > world.now - 3 * TICK for each in world.outages)
+        undisturbed, self.disturbed = finished and not self.disturbed, False
+        self._check_due_delete(undisturbed, calls)
+        if undisturbed and healthy:
+            self._end_spell()
+            self._lost_records = False
+            self._check_no_stray(calls)
+
+    def _check_due_delete(self, undisturbed, calls):
+        """A results bucket that hangs must not hold up a delete."""
+        if undisturbed and all(each.text == " results/" for each in self.world.outages) and not self._lost_records:
+            started = max(
+                (at for at, _, service, _, body in calls if service == "cloudscheduler" and not body), default=0
+            )
+            late = [at for at, method, *_ in calls if method == "DELETE" and at > started + FUNCTION_TIMEOUT]
+            assert not late, "a delete went out after the function's timeout"
+
+    def _check_no_stray(self, calls):
+        world = self.world
+        held = world.ledger and world.ledger.holder("slot")
+        states = [each.state for each in world.cloud.machines.values() if each.shows_at <= world.now]
+        states += [each.state["state"] for each in world.cloud.requests.values()]
+        unwanted = not (held and held[1].wants_machine) and any(state != "DELETING" for state in states)
+        asked = any(method == "DELETE" and at == world.now for at, method, *_ in calls)
+        self._stray_ticks = self._stray_ticks + 1 if unwanted and not asked else 0
+        assert self._stray_ticks <= 2, "a machine had no open attempt for over two ticks"
+        if unwanted and asked and world.cloud.conditions.deletes_refused:
+            told = "".join(ledger_warnings(world.ledger, Timeouts(TICK)))
+            assert "cannot be deleted" in told, "a refused delete is not shown"
+
+    # Between events
+
+    def check(self):
+        world, limits = self.world, self.world.limits
+        assert len(world.cloud.machines) <= 1, "two machines at once"
+        if world.ledger:
+            holding = [run for run in world.ledger.runs.values() for each in run.attempts if not each.lease.released]
+            assert len(holding) <= 1, "two attempts in one slot"
+        seconds = (limits.max_duration + OVERSHOOT) * len(self.run_ids) + self.excused_seconds
+        assert world.billed <= seconds, f"spent {world.billed:.0f} s where {seconds:.0f} s were allowed"
+        if limits.max_cost:
+            dollars = limits.max_cost + OVERSHOOT * self.highest_price / 3600 + self.excused_dollars
+            assert world.bill <= dollars, f"spent ${world.bill:.2f} where ${dollars:.2f} were allowed"
+        for run_id in self.run_ids - self.without_results:
+            status = world.results.run(run_id).status.get()
+            if status and status.state == SUCCEEDED:
+                assert run_id in world.finished, "succeeded without results"
+            if run_id in world.finished and not self.started_afresh:
+                again = [at for started, at in world.starts if started == run_id and at > world.finished[run_id]]
+                assert not again, "a finished job was run again"
+
+    def check_stop(self, outcome):
+        world = self.world
+        if outcome.certain:
+            assert world.empty, "stop said that no machine is left"
+            world.wait(300)
+            assert world.empty, "stop said that no machine is left, and one came"
+        elif not (world.outages or world.cloud.conditions.deletes_refused or world.cloud.conditions.partial_listings):
+            assert not outcome.doubts or not world.empty, f"stop was in doubt on a healthy cloud: {outcome}"
+
+    def check_at_end(self):
+        """After `destroy`."""
+        world = self.world
+        self._end_spell()
+        self.check()
+        statuses = [status for run_id in self.run_ids if (status := world.results.run(run_id).status.get())]
+        for status in statuses:
+            assert status.settled and status.history.phase in (None, Phase.DONE), "destroy left a run live"
+            if status.id in world.finished and status.id not in self.without_results and not self.started_afresh:
+                assert status.state == SUCCEEDED, f"a finished job ended as {status.state}"
+        counted, leases = sum(each.cost for each in statuses), sum(each.attempts for each in statuses)
+        seconds_off = abs(counted - world.bill) * 3600 / self.highest_price
+        self.ticks_off = max(seconds_off - self.unknowable, 0) / TICK / max(leases, world.boots, 1)
+        assert self.ticks_off <= TICKS_PER_LEASE, f"counted ${counted:.2f} where ${world.bill:.2f} was billed"

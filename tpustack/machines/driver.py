@@ -1,0 +1,142 @@
+"""What every kind of machine must offer, and the values that go in and out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Protocol
+
+from tpustack.cloud.api import Api
+from tpustack.record.attempt import Refusal
+from tpustack.record.plan import Slot
+
+Body = dict[str, Any]
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # the account's grants are what limit it
+
+# A machine's states, whatever its API calls them. Only UP is billed.
+ABSENT = "absent"
+IN_QUEUE = "in queue"  # the request waits for capacity
+CREATING = "creating"
+UP = "up"
+LOST = "lost"  # preempted, stopped or failed, but not yet deleted
+DELETING = "deleting"
+UNKNOWN = "unknown"  # the API did not answer
+
+
+@dataclass(frozen=True)
+class MachineSpec:
+    """A machine as a stack asks for it, in terms that all drivers share."""
+
+    name: str
+    zone: str
+    tpu: bool
+    queued: bool
+    type: str  # a TPU's accelerator type, or a machine type
+    family: str  # such as v5e, l4 or cpu
+    chips: int
+    image: str
+    spot: bool
+    reserved: bool
+    boot_disk_gb: int
+    network: str
+    subnetwork: str
+    external_ips: bool
+    account: str
+    disk: str | None
+    disk_device: str
+    disk_mode: str
+    metadata: dict[str, str]
+    labels: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Permissions:
+    create: tuple[str, ...]
+    observe: tuple[str, ...]
+    delete: tuple[str, ...]
+    user_role: str  # the predefined role that has `user`
+    user: tuple[str, ...]  # what the person who runs `pulumi up` and `destroy` needs
+
+    @property
+    def supervisor(self) -> tuple[str, ...]:
+        return (*self.create, *self.observe, *self.delete)
+
+
+@dataclass(frozen=True)
+class MachineState:
+    state: str
+    detail: str = ""  # the API's own name of the state, or why it is unknown
+    refusal: Refusal | None = None
+
+
+@dataclass(frozen=True)
+class Operation:
+    done: bool
+    refusal: Refusal | None = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A machine in a listing of the whole project. It may not be tpustack's."""
+
+    kind: str
+    project: str
+    zone: str
+    name: str
+    machine: MachineState
+    tpu: bool
+    type: str
+    spot: bool
+    created: float | None
+    labels: dict[str, str]
+    control: str | None  # the control bucket that its metadata names
+    gpus: dict[str, int] = field(default_factory=dict)  # those that are attached apart from the machine type
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.kind, self.project, self.zone, self.name, backstop="")
+
+
+class Driver(Protocol):
+    """Calls that fail raise ApiError."""
+
+    kind: str  # stored in slots, so it never changes
+    service: str  # the API's host, without .googleapis.com
+    permissions: Permissions
+    create_ends_with_machine: bool  # whether a create operation that succeeds proves that the machine was up
+
+    def suits(self, spec: MachineSpec) -> bool:
+        """Whether this is the driver for such a machine. Exactly one is."""
+
+    def describe(self, spec: MachineSpec) -> Body:
+        """The body that `create` takes. It is stored in the plan, and serves every slot."""
+
+    def create(self, api: Api, slot: Slot, body: Body) -> str:
+        """Ask for a machine, and return the name of the operation."""
+
+    def observe(self, api: Api, slots: list[Slot]) -> list[MachineState]:
+        """The machines of slots that are in one zone. What cannot be read is UNKNOWN, and does not raise."""
+
+    def operation(self, api: Api, slot: Slot, name: str) -> Operation | None:
+        """How a create is going, or None if the cloud has forgotten it."""
+
+    def busy_names(self, api: Api, slot: Slot) -> set[str]:
+        """The machines in this slot's zone on which an operation is under way, whoever asked for it."""
+
+    def list_all(self, api: Api, project: str, unreachable: set[str]) -> list[Listed]:
+        """The project's machines of this kind. Zones that did not answer are added to `unreachable`."""
+
+    def resource_id(self, slot: Slot) -> str: ...
+
+    def delete_path(self, slot: Slot) -> str:
+        """One DELETE to this path must remove the whole machine, because that is all that the backstop can do."""
+
+    def delete_command(self, slot: Slot) -> list[str]:
+        """gcloud's arguments that delete it by hand, without the project and the zone."""
+
+    def ssh_command(self, slot: Slot, worker: int) -> list[str]:
+        """gcloud's arguments that reach one host, without the project and the zone."""
+
+
+def timestamp(text: str | None) -> float | None:
+    return datetime.fromisoformat(text).timestamp() if text else None

@@ -1,0 +1,135 @@
+"""One try at a run, and the lease of the machine that it runs on.
+
+Both are stored as one flat object, and their phases follow from what is stored. So the agent and the supervisor of
+the first release, which may still be running after an upgrade, can read and write the same ledger.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+from tpustack.record import codec
+
+NO_CAPACITY, NO_QUOTA, NOT_OFFERED, NOT_ALLOWED = "no capacity", "no quota", "not offered", "not allowed"
+TEMPORARY = "temporary"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why the cloud made no machine."""
+
+    message: str
+    permanent: bool = field(metadata=codec.stored_as("lasting"))  # waiting will not help
+    cause: str = ""
+
+
+class LeasePhase(enum.Enum):
+    REQUESTED = "requested"  # the machine has not been up yet
+    BILLING = "billing"
+    STOPPED = "stopped"  # it is lost or being deleted, and no longer billed
+    RELEASED = "released"  # it is known to be gone
+
+
+@dataclass
+class Lease:
+    """One machine's life, from its request to its deletion. It is billed from `unbilled_to` to `billed_to`."""
+
+    slot: str
+    epoch: str
+    hourly: float
+    opened_at: float
+    unbilled_to: float
+    grant: str = ""
+    chips: int = 0
+
+    # The last request
+    by_pulumi: bool = False
+    requested_at: float | None = None
+    operation: str | None = None
+    refusal: Refusal | None = None
+    seen: bool = False  # it has shown in a listing
+    in_queue: bool = False  # when last seen, it was waiting for capacity
+
+    # The bill
+    booted_at: float | None = None
+    up_at: float | None = None  # the last time that the machine was known to be up
+    billed_to: float | None = None
+    repriced: float = 0.0  # USD: what the time before a change of price cost more, or less, than at `hourly`
+    stopped: bool = False
+
+    # The end
+    hold_until: float | None = None  # keepAlive
+    deleted_at: float | None = None  # when a delete was accepted, or the backstop fired
+    delete_error: str = ""
+    delete_refused_at: float | None = None  # the first of the refusals in a row
+    released: bool = False
+
+    @property
+    def phase(self) -> LeasePhase:
+        if self.released:
+            return LeasePhase.RELEASED
+        if self.booted_at is None:
+            return LeasePhase.REQUESTED
+        return LeasePhase.STOPPED if self.stopped else LeasePhase.BILLING
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.booted_at is None else self._span
+
+    @property
+    def seconds_in_doubt(self) -> float:
+        """For how long the machine may have been up without our knowing. This is not charged."""
+        return self._span if self.booted_at is None else 0.0
+
+    @property
+    def cost(self) -> float:
+        return self.seconds * self.hourly / 3600 + self.repriced
+
+    @property
+    def _span(self) -> float:
+        return 0.0 if self.billed_to is None else max(0.0, self.billed_to - self.unbilled_to)
+
+
+class Phase(enum.Enum):
+    WAITING = "waiting"  # for the machine to be up
+    PREPARING = "preparing"  # the hosts boot, install and check their devices
+    WORKING = "working"  # the job has started
+    HOLDING = "holding"  # it has ended, and keepAlive holds the machine
+    RELEASING = "releasing"  # it has ended, and the machine is to be deleted
+    COLLECTING = "collecting"  # the machine is gone, but its hosts' last reports could not be read yet
+    DONE = "done"
+
+
+@dataclass
+class Attempt:
+    number: int
+    lease: Lease = field(metadata=codec.INLINE)
+    heard: list[float | None]  # for each host, the time of its last heartbeat
+    started: bool = False
+    ended_at: float | None = None
+    outcome: str | None = None
+    reason: str = ""
+    reports_unread: bool = False
+
+    @property
+    def phase(self) -> Phase:
+        if self.ended_at is None:
+            if self.lease.booted_at is None:
+                return Phase.WAITING
+            return Phase.WORKING if self.started else Phase.PREPARING
+        if not self.lease.released:
+            return Phase.RELEASING if self.lease.hold_until is None else Phase.HOLDING
+        return Phase.COLLECTING if self.reports_unread else Phase.DONE
+
+    @property
+    def open(self) -> bool:
+        return self.ended_at is None
+
+    @property
+    def wants_machine(self) -> bool:
+        return self.open or self.phase is Phase.HOLDING
+
+    @property
+    def hosts(self) -> int:
+        return len(self.heard)

@@ -1,0 +1,58 @@
+"""The supervisors that a stack has. An `up` that moved it to another region, and did not finish, leaves two."""
+
+from dataclasses import dataclass
+
+from tpustack.cloud import parallel
+from tpustack.cloud.api import ApiError
+from tpustack.record.buckets import Control, Results
+from tpustack.record.ledger import Ledger
+from tpustack.record.plan import Plan, Slot
+from tpustack.spec.experiment import Experiment
+from tpustack.workspace.connection import Connection
+
+_RELEASED_CONTINENTS = ("us", "europe", "asia")  # the first release's index does not name its control bucket
+
+
+@dataclass(frozen=True)
+class Deployment:
+    control: Control
+    ledger: Ledger | None
+    plan: Plan | None
+    plan_generation: int
+
+    @property
+    def has_unread_plan(self) -> bool:
+        """Whether the supervisor's next tick may start runs that the ledger does not show yet."""
+        if self.plan is None or self.ledger is None:
+            return self.plan is not None
+        is_current = self.plan.epoch == self.ledger.epoch and not self.ledger.closed
+        return is_current and self.ledger.plan_generation != self.plan_generation
+
+    @property
+    def slots(self) -> list[Slot]:
+        if self.ledger:
+            return self.ledger.slots
+        return self.plan.seed.slots if self.plan and self.plan.seed else []
+
+
+def find_deployments(stack: Experiment, connection: Connection) -> list[Deployment]:
+    """Raises ApiError if one of them may be there, but cannot be read."""
+    prefix = f"{stack.names.base}-control-"
+    names = [stack.control, *(prefix + continent for continent in _RELEASED_CONTINENTS)]
+    try:
+        index = Results(connection.store(stack.bucket)).index(stack.names.base).get_or_none()
+    except ApiError:  # the results bucket must not be able to keep anyone from stopping a run
+        index = None
+    if index and index.control.startswith(prefix):
+        names.append(index.control)
+
+    def read(name: str) -> Deployment:
+        control = Control(connection.store(name))
+        try:
+            return Deployment(control, control.ledger.get_or_none(), *control.plan.read_or_none())
+        except ApiError as error:
+            if error.status != 403 or name == stack.control:  # bucket names are global, so it may be a stranger's
+                raise
+            return Deployment(control, None, None, 0)
+
+    return [each for each in parallel.each(read, dict.fromkeys(names)) if each.ledger or each.plan]

@@ -1,0 +1,146 @@
+"""`tpustack stop`: ending runs, and making sure that their machines are gone."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tpustack.cloud.api import ApiError
+from tpustack.cloud.storage import Conflict
+from tpustack.machines.fleet import Fleet
+from tpustack.record.ledger import ENDED
+from tpustack.record.plan import Command, Slot
+from tpustack.runs.deployments import Deployment, find_deployments
+from tpustack.spec.experiment import Experiment
+from tpustack.supervisor import teardown
+from tpustack.supervisor.tick import Supervisor
+from tpustack.workspace.connection import Connection
+from tpustack.workspace.progress import Say
+
+_API_IS_OFF = re.compile(r"has not been used in project|it is disabled")
+
+
+@dataclass
+class Outcome:
+    stopped: list[str] = field(default_factory=list)  # the runs that were live
+    left: dict[Slot, str] = field(default_factory=dict)  # machines that may still be there, each with the reason
+    doubts: list[str] = field(default_factory=list)  # why there may be others, now or later
+
+    @property
+    def certain(self) -> bool:
+        return not self.left and not self.doubts
+
+
+class Stopper:
+    def __init__(
+        self,
+        stack: Experiment,
+        connection: Connection,
+        say: Say,
+        clock: Callable[[], float] = time.time,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self.stack, self.connection, self.say, self.clock, self.sleep = stack, connection, say, clock, sleep
+        self.timeouts, self.fleet = connection.timeouts, Fleet(connection.api)
+        self._started = clock()
+        self._told: dict[str, str | None] = {}  # by control bucket, the command that was left there, if one was needed
+        self._stopped: set[str] = set()
+
+    def stop_all(self) -> Outcome:
+        """The emergency brake. It goes by what is live and not by the stack file, and needs no working supervisor."""
+        return self._until_certain(self._stop_all_once)
+
+    def stop_runs(self, ids: list[str]) -> Outcome:
+        """Left to the supervisor, because these runs' slots may go to other runs at any moment."""
+        return self._until_certain(lambda outcome: self._stop_runs_once(ids, outcome))
+
+    def _until_certain(self, step: Callable[[Outcome], bool]) -> Outcome:
+        announced = False
+        while True:
+            outcome, finished = Outcome(), False
+            try:
+                finished = step(outcome)
+            except ApiError as error:
+                outcome.doubts.append(f"The supervisor's records cannot be reached: {error}")
+            outcome.stopped = sorted(self._stopped)
+            if (finished and outcome.certain) or self.clock() - self._started > self.timeouts.delete:
+                return outcome
+            if not announced:
+                self.say("Waiting for the machines to be deleted...")
+                announced = True
+            self.sleep(2 * self.timeouts.poll)
+
+    def _stop_all_once(self, outcome: Outcome) -> bool:
+        slots: list[Slot] = []
+        recorded, supervisor_had_its_turn = True, self.clock() - self._started > max(2 * self.timeouts.tick, 5)
+        try:
+            for deployment in find_deployments(self.stack, self.connection):
+                slots += deployment.slots
+                ledger = deployment.ledger
+                obeyed = self._tell(deployment, None)
+                if not obeyed:
+                    outcome.doubts.append("The supervisor has not read the command, so it may rent another machine.")
+                elif ledger and self.clock() < teardown.last_create_by(ledger, self.timeouts):
+                    outcome.doubts.append("A machine was requested a moment ago, and may still appear.")
+                if not obeyed or (ledger and ledger.holders()):
+                    recorded = False
+                    if supervisor_had_its_turn:
+                        self._tick_for(deployment)
+        except ApiError as error:
+            outcome.doubts.append(f"The supervisor cannot be told, so it may rent another machine: {error}")
+        if recorded or supervisor_had_its_turn:
+            labelled = self._labelled_machines(slots, outcome)
+            outcome.left = teardown.delete_all(self.fleet, teardown.distinct([*labelled, *slots]))
+        return recorded
+
+    def _stop_runs_once(self, ids: list[str], outcome: Outcome) -> bool:
+        for deployment in find_deployments(self.stack, self.connection):
+            if not self._tell(deployment, ids) or deployment.ledger is None:
+                outcome.doubts.append("The supervisor does not answer. `tpustack stop` without --run works without it.")
+            holders = deployment.ledger.holders() if deployment.ledger else {}
+            for slot in deployment.slots:
+                if slot.name in holders and holders[slot.name][0].id in ids:
+                    error = holders[slot.name][1].lease.delete_error
+                    outcome.left[slot] = f"its delete was refused: {error}" if error else "it is not deleted yet"
+        return True
+
+    def _tell(self, deployment: Deployment, ids: list[str] | None) -> bool:
+        """Leave one command, and say whether the ledger in hand shows that it was obeyed."""
+        control, ledger, plan = deployment.control, deployment.ledger, deployment.plan
+        runs = ledger.runs if ledger else {}
+        known = [*dict.fromkeys([*runs, *(plan.requests() if plan else ())])]
+        chosen = known if ids is None else [run_id for run_id in known if run_id in ids]
+        live = [each for each in chosen if each in runs and (runs[each].state not in ENDED or runs[each].current)]
+        if control.store.bucket not in self._told:
+            name = None
+            if chosen and (live or deployment.has_unread_plan or control.commands()):
+                name = control.send(Command("stop", chosen[0], self.clock(), 0, others=dict.fromkeys(chosen[1:], 0)))
+            self._told[control.store.bucket] = name
+            self._stopped.update(live)
+            return name is None
+        name = self._told[control.store.bucket]
+        if ledger is None:  # without a seed, no supervisor can rebuild it and rent anything
+            return not (plan and plan.seed)
+        if name and (name in ledger.obeyed or not control.store.stat(name)):
+            self._told[control.store.bucket] = None
+            return name in ledger.obeyed
+        return name is None
+
+    def _tick_for(self, deployment: Deployment) -> None:
+        connection, bucket = self.connection, deployment.control.store.bucket
+        supervisor = Supervisor(
+            connection.api, bucket, self.timeouts, self.clock, lambda _, name: connection.store(name)
+        )
+        with contextlib.suppress(ApiError, Conflict):
+            supervisor.tick()
+
+    def _labelled_machines(self, known: list[Slot], outcome: Outcome) -> list[Slot]:
+        """In any zone. Where the stack's slots are known, those are checked one by one, and this only adds to them."""
+        inventory = self.fleet.inventory(self.stack.project)
+        for service, error in inventory.refused.items():
+            if not known and not _API_IS_OFF.search(error.message):
+                outcome.doubts.append(f"The project's machines cannot be listed in the {service} API: {error}")
+        if not known and any(zone.endswith(self.stack.zone) for zone in inventory.unreachable):
+            outcome.doubts.append(f"The zone {self.stack.zone} did not answer.")
+        return [each.slot for each in inventory.machines if each.labels.get("tpustack") == self.stack.names.base]

@@ -1,0 +1,168 @@
+"""What a tick learns about a run's last attempt, and what follows from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tpustack.machines.driver import ABSENT, CREATING, IN_QUEUE, UNKNOWN, UP
+from tpustack.record.attempt import NO_QUOTA, Attempt, Phase, Refusal
+from tpustack.record.ledger import (
+    ENDED,
+    FAILED,
+    INTERRUPTED,
+    RECOVERING,
+    RUNNING,
+    STALLED,
+    STARTING,
+    SUCCEEDED,
+    WAITING,
+    Ledger,
+    Run,
+)
+from tpustack.record.plan import Request, Slot
+from tpustack.supervisor import billing, transitions, verdict
+from tpustack.supervisor.observe import Observation, Reports, SlotView
+from tpustack.supervisor.timeouts import Timeouts
+from tpustack.supervisor.verdict import Verdict
+
+MOST_METRICS = 16
+# How many in a row are put down to the cloud, before they end the run. These do not count against maxRestarts.
+MOST_BAD_HOSTS = 3
+MOST_BAD_HOSTS_AT_FIRST = 1  # before the job has ever started, its set-up is the likelier cause
+MOST_DOUBTED_REFUSALS = 2  # of a machine that the run has had before
+
+
+@dataclass(frozen=True)
+class Follower:
+    """Edits the runs of `ledger`, which is the decision's own copy."""
+
+    ledger: Ledger
+    seen: Observation
+    timeouts: Timeouts
+    now: float
+    elapsed: float  # since the last tick
+
+    def follow(self, run: Run, slot: Slot, request: Request | None) -> None:
+        """For an attempt that may still have a machine."""
+        attempt, view = run.attempts[-1], self.seen.slots[slot.name]
+        lease, state = attempt.lease, view.machine.state
+        if request and request.machine.hourly > lease.hourly:  # the time since the last tick gets the higher price
+            billing.reprice(lease, request.machine)
+        billing.charge(lease, slot, view, self.now, self.timeouts)
+        if request:
+            billing.reprice(lease, request.machine)
+
+        if state not in (ABSENT, UNKNOWN):
+            lease.seen, lease.in_queue = True, state == IN_QUEUE
+        if view.operation and view.operation.refusal:
+            lease.refusal = view.operation.refusal
+        if view.reports:
+            self._hear(run, attempt, view.reports)
+        if attempt.open:
+            self._judge(run, attempt, view)
+        if not attempt.open and state not in (UP, UNKNOWN):
+            lease.hold_until = None
+        if not attempt.open and state == ABSENT:
+            lease.released, lease.delete_error = True, ""
+            attempt.reports_unread = view.reports is None and attempt.outcome != SUCCEEDED
+
+    def collect(self, run: Run) -> None:
+        """For an attempt whose machine went while its reports could not be read. They may tell of a success."""
+        attempt, reports = run.attempts[-1], self.seen.last_reports.get(run.id)
+        if reports:
+            attempt.reports_unread = False
+            billing.settle(attempt.lease, reports, self.timeouts)
+            self._hear(run, attempt, reports)
+        elif run.state not in ENDED:
+            run.waited += self.elapsed
+            run.reason = "the last machine's reports cannot be read, so it is not known whether the job has finished"
+
+    def _hear(self, run: Run, attempt: Attempt, reports: Reports) -> None:
+        earliest = (attempt.lease.requested_at or 0) - self.timeouts.tick  # an earlier request's hosts may have run
+        for index, heartbeat in enumerate(reports.heartbeats):
+            if heartbeat and heartbeat.at >= earliest:
+                attempt.heard[index] = min(heartbeat.at, self.now)
+                attempt.started |= heartbeat.started
+                if index == 0 and heartbeat.metrics:
+                    run.metrics = _numbers(heartbeat.metrics)
+        # Results that beat the delete make a success of a run that was stopped, unless it was told to start afresh.
+        if verdict.succeeded(reports) and run.state != SUCCEEDED and run.fresh_from <= attempt.number:
+            run.result, attempt.outcome = reports.result, SUCCEEDED
+            self._end(run, verdict.SUCCESS)
+
+    def _judge(self, run: Run, attempt: Attempt, view: SlotView) -> None:
+        if self.ledger.limits is None:  # a rebuilt ledger, before it has read a plan
+            return
+        refusal = view.machine.refusal or attempt.lease.refusal
+        if refusal and self._is_final(run, attempt, refusal):
+            self._end(run, verdict.refused(refusal))
+        elif found := verdict.judge(attempt, view, self.ledger.limits, self.now, self.timeouts):
+            if attempt.started and not found.bad_host:
+                run.bad_hosts = 0
+            if found.outcome == INTERRUPTED or self._may_restart(run, attempt, found, self.ledger.limits.max_restarts):
+                transitions.recover(run, found, self.now)
+            else:
+                self._end(run, found)
+        else:
+            self._describe(run, attempt, view)
+
+    def _is_final(self, run: Run, attempt: Attempt, refusal: Refusal) -> bool:
+        if not refusal.permanent or (refusal.cause == NO_QUOTA and self._siblings_hold_quota(attempt)):
+            return False
+        run.refusals += 1
+        has_had_one = any(each.lease.booted_at and each.lease.epoch == attempt.lease.epoch for each in run.attempts)
+        return not has_had_one or run.refusals > MOST_DOUBTED_REFUSALS
+
+    def _siblings_hold_quota(self, attempt: Attempt) -> bool:
+        """Whether a refused machine was asked for while the stack's other machines were there."""
+        for run in self.ledger.runs.values():
+            if not run.attempts or run.attempts[-1] is attempt:
+                continue
+            other = run.attempts[-1].lease
+            if other.booted_at is not None:
+                if not other.released or (other.billed_to or 0) >= (attempt.lease.requested_at or self.now):
+                    return True
+            elif not other.released and self.seen.slots[other.slot].machine.state in (IN_QUEUE, CREATING, UP):
+                return True
+        return False
+
+    def _may_restart(self, run: Run, attempt: Attempt, found: Verdict, max_restarts: int) -> bool:
+        if found.outcome != FAILED:
+            return False
+        if found.retryable and (found.bad_host or (run.has_started and not attempt.started)):
+            run.bad_hosts += 1
+            allowed = MOST_BAD_HOSTS if run.has_started else MOST_BAD_HOSTS_AT_FIRST
+            return run.bad_hosts <= max(allowed, max_restarts)
+        run.failures += 1
+        return found.retryable and run.failures <= max_restarts
+
+    def _end(self, run: Run, found: Verdict) -> None:
+        attempt, limits = run.attempts[-1], self.ledger.limits
+        if attempt.open and limits and limits.keep_alive and found.outcome in (SUCCEEDED, FAILED, STALLED):
+            attempt.lease.hold_until = self.now + limits.keep_alive
+        transitions.end(run, found, self.now)
+
+    def _describe(self, run: Run, attempt: Attempt, view: SlotView) -> None:
+        if attempt.phase is Phase.WAITING:
+            run.waited += self.elapsed
+            first_request = attempt.lease.requested_at == attempt.lease.opened_at
+            if attempt.lease.refusal:
+                run.reason = f"no machine yet: {attempt.lease.refusal.message}"
+            elif run.state == WAITING and first_request and view.machine.state in (IN_QUEUE, CREATING):
+                run.reason = f"the machine is {view.machine.detail}"
+            return
+        run.refusals = 0
+        if attempt.phase is Phase.WORKING:
+            run.state, run.reason, run.tail = RUNNING, "", []
+        elif run.state != RECOVERING:
+            run.state, run.reason = STARTING, ""
+
+
+def _numbers(metrics: dict[str, object]) -> dict[str, float]:
+    """A job writes these, so only a few plain ones get into the ledger."""
+    plain = (
+        (name, float(value))
+        for name, value in metrics.items()
+        if len(name) <= 64 and isinstance(value, (int, float)) and abs(value) < 1e300
+    )
+    return dict(sorted(plain, key=lambda pair: pair[0] not in ("step", "total_steps", "loss"))[:MOST_METRICS])

@@ -1,0 +1,45 @@
+"""A new ledger, with the stack's past runs in it. They come from their public copies in the results bucket."""
+
+from __future__ import annotations
+
+from tpustack.record.buckets import Results
+from tpustack.record.ledger import ENDED, Ledger, Run
+from tpustack.record.plan import LedgerSeed
+from tpustack.supervisor import transitions
+
+
+def from_results(seed: LedgerSeed, epoch: str, results: Results, now: float) -> Ledger:
+    """A run's status and the board each fill in for the other. A run whose folder was erased is forgotten."""
+    runs = {status.id: status.history for status in results.statuses(seed.stack)}
+    board = results.board(seed.stack).get_or_none()
+    folders = set(results.run_ids()) if board else set()
+    for run in board.runs.values() if board else ():
+        known = runs.get(run.id)
+        if (known and _age(run) > _age(known)) or (not known and (run.id in folders or run.current)):
+            runs[run.id] = run
+    ledger = Ledger(seed.stack, epoch, seed.bucket, seed.slots, runs)
+    settle_leases(ledger, now)
+    return ledger
+
+
+def settle_leases(ledger: Ledger, now: float) -> None:
+    """End the attempts of an earlier Guard, which deleted their machines. Their reports are read once more."""
+    slots = {slot.name for slot in ledger.slots}
+    held: set[str] = set()
+    for run in sorted(ledger.runs.values(), key=lambda run: -run.current.lease.opened_at if run.current else 0):
+        attempt = run.current
+        if attempt is None:
+            continue
+        lease = attempt.lease
+        if lease.epoch == ledger.epoch and lease.slot in slots - held:
+            held.add(lease.slot)
+            continue
+        if run.state not in ENDED:
+            transitions.end(run, transitions.BY_STACK, now)
+        attempt.ended_at = attempt.ended_at or now
+        lease.released, lease.hold_until = True, None
+        attempt.reports_unread = True
+
+
+def _age(run: Run) -> tuple[int, int, float]:
+    return len(run.attempts), run.endings, run.seconds

@@ -1,0 +1,53 @@
+"""The changes of a run's state. Each edits the run that it is given, which is the decision's own copy."""
+
+from __future__ import annotations
+
+import copy
+
+from tpustack.record.attempt import Attempt
+from tpustack.record.ledger import RECOVERING, STOPPED, WAITING, Run
+from tpustack.supervisor.verdict import Verdict
+
+BY_USER = Verdict(STOPPED, "`tpustack stop` was run", "Resume from the last checkpoint with `tpustack retry`.")
+BY_STACK = Verdict(STOPPED, "the stack was destroyed or changed", "`pulumi up` with this run's settings resumes it.")
+
+
+def editable(run: Run) -> Run:
+    """A copy that shares only what never changes: earlier attempts, and the values that are replaced whole."""
+    run = copy.copy(run)
+    run.attempts = list(run.attempts)
+    if run.attempts:
+        last = run.attempts[-1] = copy.copy(run.attempts[-1])
+        last.lease, last.heard = copy.copy(last.lease), list(last.heard)
+    return run
+
+
+def close(attempt: Attempt, verdict: Verdict, now: float) -> None:
+    attempt.ended_at, attempt.outcome, attempt.reason = now, verdict.outcome, verdict.reason
+
+
+def recover(run: Run, verdict: Verdict, now: float) -> None:
+    """End the attempt, and keep the run for another."""
+    close(run.attempts[-1], verdict, now)
+    run.state, run.reason, run.tail = RECOVERING, verdict.reason, verdict.tail
+
+
+def end(run: Run, verdict: Verdict, now: float, limit: str = "") -> None:
+    if run.current and run.current.open:
+        close(run.current, verdict, now)
+    run.state, run.reason, run.advice, run.tail = verdict.outcome, verdict.reason, verdict.advice, verdict.tail
+    run.limit = limit
+    run.endings += 1
+    run.resumes_on_up = verdict is BY_STACK
+
+
+def reopen(run: Run, reason: str) -> None:
+    run.state = RECOVERING if run.attempts else WAITING
+    run.reason, run.advice, run.tail, run.limit = reason, "", [], ""
+    run.resumes_on_up = False
+    end_hold(run)
+
+
+def end_hold(run: Run) -> None:
+    if run.current:
+        run.current.lease.hold_until = None
