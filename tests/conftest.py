@@ -21,6 +21,7 @@ os.environ.update(
     CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
     AWS_EC2_METADATA_DISABLED="true",
     PULUMI_SKIP_UPDATE_CHECK="true",
+    UV_PYTHON_DOWNLOADS="never",
     LOGNAME="tester",  # machines are labelled with their owner
 )
 SLOW_FIXTURES = {"template", "conda", "shared", "release_source"}  # `deployed` uses `template`

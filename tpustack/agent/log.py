@@ -1,11 +1,13 @@
-"""A host's log: kept in bounded memory, cleared of secrets, and sent to the bucket in parts."""
+"""A host's log: kept in bounded memory, cleared of secrets and escape codes, and sent to the bucket in parts."""
 
 from __future__ import annotations
 
 import collections
+import re
 import threading
 import time
 
+from tpustack.formatting import ESCAPE
 from tpustack.record.buckets import WorkerFolder
 
 PART_BYTES = 256 << 10  # the current part is rewritten until it is this long
@@ -14,6 +16,9 @@ TOTAL_BYTES = 256 << 20  # past this, each flush keeps only TRICKLE_BYTES
 TRICKLE_BYTES = 8 << 10
 LINE_BYTES = 64 << 10
 TAIL_LINES, TAIL_WIDTH = 20, 300
+ESCAPE_BYTES = 64  # held back from a long line, as it may end in half a colour code
+_ESCAPE = re.compile(ESCAPE.encode())
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\x1b")) + b"\x7f"
 MOST_WARNINGS, WARNING_WIDTH = 12, 600
 
 
@@ -32,7 +37,7 @@ class Log:
         self.warnings: list[str] = []
 
     def hide(self, secret: str) -> None:
-        lines = [line.strip() for line in secret.encode().splitlines()]
+        lines = [line.strip() for line in _plain(secret.encode()).splitlines()]
         worth_hiding = [line for line in lines if len(line) > 3 or (line and len(lines) == 1)]
         self._secrets = sorted([*self._secrets, *worth_hiding], key=len, reverse=True)
 
@@ -64,7 +69,7 @@ class Log:
             end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1  # a last \r may be half of \r\n
             text, self._unfinished = self._cleared(text[:end]), text[end:]
             if len(self._unfinished) > LINE_BYTES:
-                cleared, hold = self._cleared(self._unfinished), len(self._secrets[0]) if self._secrets else 1
+                cleared, hold = self._cleared(self._unfinished), ESCAPE_BYTES + max(map(len, self._secrets), default=0)
                 text, self._unfinished = text + cleared[:-hold] + b"\n", cleared[-hold:]
             if b"\r" in text:  # a progress bar: keep only its last state
                 lines = text.replace(b"\r\n", b"\n").split(b"\n")
@@ -104,11 +109,14 @@ class Log:
                 self._part, self._number = b"", self._number + 1
 
     def _cleared(self, text: bytes) -> bytes:
+        """Escape codes go first, since a colour code within a secret would hide it from the search."""
+        text = _plain(text)
         for secret in self._secrets:
             text = text.replace(secret, b"[secret]")
         return text
 
     def _keep(self, lines: bytes) -> None:
+        lines = lines.replace(b"\x1b", b"")
         last = lines.rstrip(b"\n").rsplit(b"\n", TAIL_LINES)[-TAIL_LINES:]
         self._tail.extend(line[:TAIL_WIDTH].decode(errors="replace") for line in last if line.strip())
         self._pending += lines
@@ -116,3 +124,7 @@ class Log:
         if excess > 0:
             del self._pending[:excess]
             self._dropped += excess
+
+
+def _plain(text: bytes) -> bytes:
+    return _ESCAPE.sub(b"", text).translate(None, _CONTROLS)

@@ -54,14 +54,14 @@ def check(
     except Problems as refused:
         if not as_json:
             raise
-        print(json.dumps({"ok": False, "problems": [vars(problem) for problem in refused.problems]}, indent=2))
+        print(json.dumps({"ok": False, "problems": [problem.as_json() for problem in refused.problems]}, indent=2))
         raise typer.Exit(BAD_INPUT) from None
     outcome = compile_stack(experiment, launch, utilisation or UTILISATION, say) if compiles else Outcome()
     lines, warnings = dict(summary.lines(experiment)), [*stack_warnings(experiment), *outcome.warnings]
     warnings += launch.warnings if launch else []
     lines |= _uploads(launch) if launch else {}
     if as_json:
-        shown: dict[str, Any] = {"ok": not outcome.problems, "problems": [vars(each) for each in outcome.problems]}
+        shown: dict[str, Any] = {"ok": not outcome.problems, "problems": [each.as_json() for each in outcome.problems]}
         shown |= {"warnings": warnings, "hourlyCost": experiment.hourly_cost}
         shown |= {"worstCaseCost": experiment.worst_case_cost, "summary": lines}
         shown["environment"] = _environment(launch.requests[0].job) if launch else None

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from tpustack.formatting import plain_text
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import RunView
@@ -30,7 +31,7 @@ WorkerOption = Annotated[int, typer.Option(min=0, help="Which host of a pod.")]
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(plain_text(message), file=sys.stderr, flush=True)
 
 
 def examples() -> dict[str, Path]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from tpustack.cloud.api import ApiError
+from tpustack.formatting import plain_text
 from tpustack.record.buckets import WorkerFolder
 from tpustack.runs.client import DeployedStack
 from tpustack.spec.problems import BadInput
@@ -21,7 +22,7 @@ class LogReader:
             start = self._read.get(part.name, 0)
             if part.size > start and (content := worker.store.read(part.name)[0]):
                 self._read[part.name] = len(content)
-                yield content[start:]
+                yield plain_text(content[start:].decode(errors="replace")).encode()
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpustack.cloud import parallel
-from tpustack.formatting import format_duration
+from tpustack.formatting import format_duration, plain_line
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
 from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
@@ -75,7 +75,7 @@ class RunView:
             parts.append(f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.3g} steps/s")
         if self.seconds_left is not None:
             parts.append(f"{format_duration(self.seconds_left)} left")
-        return ", ".join(parts)
+        return plain_line(", ".join(parts))
 
     def line(self) -> str:
         status, attempt = self.status, self.status.history.current
@@ -83,11 +83,11 @@ class RunView:
         detail = status.reason
         if status.state not in ENDED and booted and self.heartbeat:
             detail = self.progress() if self.heartbeat.phase == WORKING else self.heartbeat.doing
-        return f"{status.state}: {detail}" if detail else status.state
+        return f"{status.state}: {plain_line(detail)}" if detail else status.state
 
     def ending(self) -> str:
         """Why a run ended, and its last lines."""
-        last_lines = [f"  | {line}" for line in self.status.history.tail]
+        last_lines = [f"  | {plain_line(line)}" for line in self.status.history.tail]
         return "\n".join([f"Run {self.status.id} {self.line()}", *last_lines])
 
     def as_json(self) -> dict[str, Any]:

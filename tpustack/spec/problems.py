@@ -2,10 +2,12 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 SHOWN_CHARACTERS, SHOWN_PROBLEMS = 80, 40
+LONGEST_WORD, LONGEST_MESSAGE = 300, 5000
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,15 @@ class Problem:
     key: str
     value: object  # None where the setting is missing
     message: str  # what is wrong, and what to do
+
+    def __post_init__(self) -> None:
+        """A key or a message may repeat what was typed, at any length."""
+        object.__setattr__(self, "key", _shortened(self.key))
+        object.__setattr__(self, "message", _shortened(self.message))
+
+    def as_json(self) -> dict[str, object]:
+        is_long = len(shown := json.dumps(self.value, default=str)) > LONGEST_MESSAGE
+        return {**vars(self), "value": shown[:SHOWN_CHARACTERS] + "..." if is_long else self.value}
 
     def __str__(self) -> str:
         if self.value is None:
@@ -22,6 +33,11 @@ class Problem:
         if len(shown) > SHOWN_CHARACTERS:
             shown = shown[:SHOWN_CHARACTERS] + "..."
         return f"{self.key}: {shown} {self.message}"
+
+
+def _shortened(text: str) -> str:
+    text = re.sub(r"\S+", lambda word: word[0] if len(word[0]) <= LONGEST_WORD else word[0][:40] + "...", text)
+    return text if len(text) <= LONGEST_MESSAGE else f"{text[:200]}...{text[-200:]}"
 
 
 class BadInput(Exception):

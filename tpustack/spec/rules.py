@@ -10,6 +10,7 @@ from tpustack.spec.builtins import SINGLE_HOST
 from tpustack.spec.catalog import runtimes
 from tpustack.spec.catalog.accelerators import TPU, Accelerator
 from tpustack.spec.names import region_of
+from tpustack.spec.parsing.sizes import size_problems
 from tpustack.spec.problems import Problem
 from tpustack.spec.settings import Data, Section, Settings
 
@@ -31,6 +32,7 @@ def check(settings: Settings, refused: set[str], root: Path) -> Iterator[Problem
         return
     yield from _code(settings, root)
     yield from _variables(settings)
+    yield from size_problems(settings)
     yield from _data("data", settings.data)
     yield from _data("rehearsal.data", settings.rehearsal.data)
     if settings.spot and settings.reserved:

@@ -19,13 +19,18 @@ ACCELERATOR = "accelerator"
 MOST_RUNS = 1000  # the ledger holds them all, and is read and written at every tick
 MOST_PARALLEL = 200  # each machine has a Scheduler job, and a project may edit 500 of those a minute
 MOST_ACCELERATORS = 16
+MOST_NAMES, MOST_DOTS = 100, 20
 Values = dict[str, Any]
 
 
 def read(value: object) -> dict[str, tuple[Any, ...]]:
     if not isinstance(value, dict) or not value:
         raise ValueError("is not a map of lists. Write it like {learning_rate: [0.01, 0.1], seed: [1, 2]}.")
+    if len(value) > MOST_NAMES:
+        raise ValueError(f"has {len(value):,} names, and may have {MOST_NAMES}. Move those with one value to params.")
     for name, listed in value.items():
+        if name.count(".") > MOST_DOTS:
+            raise ValueError(f"has a name with over {MOST_DOTS} dots. Use a shorter one.")
         if not isinstance(listed, list) or not listed:
             raise ValueError(f"has no list for {name}. Write it like {name.partition(':')[0]}: [1, 2].")
     if (count := math.prod(map(len, value.values()))) > MOST_RUNS:
@@ -59,7 +64,8 @@ def _listed(name: str, listed: list[Any]) -> tuple[Any, ...]:
 
 def _value(given: Any) -> Any:
     if isinstance(given, values.Bare):
-        if re.fullmatch(r"[-+.\deE]*\d[-+.\deE]*([;\s]+[-+.\deE]*\d)+", given):
+        parts = re.split(r"[;\s]+", given)
+        if len(parts) > 1 and all(re.fullmatch(r"[-+.eE]*\d[-+.\deE]*", part) for part in parts):
             raise ValueError(f"is several numbers, {given}. Put commas between them, or quote it as text.")
         if re.fullmatch(r"0\d+", given):
             raise ValueError(f"is {given}. A decimal is written 0.{given}, not 0,{given}; quote it if it is text.")

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from tpustack.spec import sweep
+from tpustack.spec.catalog import runtimes
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.parsing.stackfile import unquoted_numbers
 
@@ -14,8 +15,8 @@ def stack_warnings(stack: Experiment) -> Iterator[str]:
         accelerator = run.accelerator
         if accelerator.zones and settings.zone and stack.zone not in accelerator.zones and not settings.trc:
             yield f"Google lists {accelerator.family} in {', '.join(accelerator.zones)}, but not in {stack.zone}."
-        if accelerator.family == "v6e" and stack.framework == "tensorflow":
-            yield "Users report that TensorFlow does not start on v6e. JAX does, and so does TensorFlow on v5e."
+        tensorflow = settings.tf_version or (runtimes.RECOMMENDED if stack.framework == "tensorflow" else None)
+        yield from runtimes.warnings(accelerator, tensorflow, settings.runtime_version)
         if run.stands_for:
             yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
     if settings.project == "my-project" and not stack.local:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from tpustack.deploy.packages.project import PIP, PYPROJECT, REQUIREMENTS, Proje
 from tpustack.record import codec
 from tpustack.record.environment import Environment
 from tpustack.record.plan import Job
+from tpustack.spec.catalog import runtimes
 from tpustack.spec.problems import InvalidSetting
 from tpustack.spec.run_spec import RunSpec
 from tpustack.workspace import folders
@@ -57,6 +58,8 @@ class Environments:
             raise InvalidSetting(PYPROJECT, None, message) from None
         assert found.environment
         self.warnings += found.environment.warnings
+        if found.framework == "tensorflow" and not run.framework:
+            self.warnings += _tensorflow_warnings(run)
         return replace(
             job,
             python=found.python,
@@ -146,6 +149,13 @@ def _as_asked(run: RunSpec, job: Job) -> Job:
         packages=NOTEBOOK_PACKAGES if settings.workload == "notebook" else [],
         environment=None,
     )
+
+
+def _tensorflow_warnings(run: RunSpec) -> Iterator[str]:
+    """What the stack's own checks say when it names that framework itself."""
+    yield from runtimes.warnings(run.accelerator, frameworks.TENSORFLOW, None)
+    if run.accelerator.hosts > 1:
+        yield "The job uses TensorFlow, and a TensorFlow pod needs its own runtime. Add tfVersion: 2.18.0."
 
 
 def _is_builtins(name: str, job: Job) -> bool:

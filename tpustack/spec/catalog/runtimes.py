@@ -6,6 +6,7 @@ Compute Engine images: the families listed in their projects on 2026-11-05.
 """
 
 import re
+from collections.abc import Iterator
 
 from tpustack.spec.catalog.accelerators import GENERATIONS, GPU, TPU, Accelerator
 from tpustack.spec.parsing.values import REWRITTEN, word
@@ -62,3 +63,34 @@ def image(accelerator: Accelerator, tensorflow: str | None) -> str:
     if pod:
         raise ValueError("has no pod runtime, and a pod's hosts must serve the same version. Use 2.18.0 or 2.17.1.")
     return GENERATIONS[family].runtime
+
+
+def warnings(accelerator: Accelerator, tensorflow: str | None, runtime: str | None) -> Iterator[str]:
+    """Of a `runtime` that was chosen by hand, and of a version of TensorFlow, on this accelerator."""
+    if accelerator.kind != TPU:
+        return
+    if tensorflow and accelerator.family == "v6e":
+        yield _tensorflow_on_v6e(tensorflow)
+    if runtime and not _suits(runtime, accelerator):
+        yield (
+            f"runtimeVersion {runtime} is not made for {accelerator.family}, so the TPU may not start. Remove it to "
+            f"get the right one, which is {GENERATIONS[accelerator.family].runtime} for JAX and PyTorch."
+        )
+
+
+def _tensorflow_on_v6e(version: str) -> str:
+    """It rests on one user's notes, so nothing is refused."""
+    if release(version) < (2, 18):
+        found = f"TensorFlow {version} is older than v6e, and a user reports that 2.16 does not find that TPU."
+    else:
+        found = "A user reports that TensorFlow 2.18 does not start on v6e, and no later release is known to."
+    return f"{found} Use v5e, or JAX."
+
+
+def _suits(runtime: str, accelerator: Accelerator) -> bool:
+    """A name that is not known here, such as a new or a custom one, is taken to suit."""
+    is_early = accelerator.family in ("v2", "v3", "v4")
+    if runtime.startswith(("tpu-vm-tf-", "tpu-vm-base", "tpu-vm-v4-")):
+        return is_early or "pjrt" in runtime
+    known = {each.runtime for each in GENERATIONS.values()}
+    return runtime == GENERATIONS[accelerator.family].runtime or runtime not in known

@@ -3,7 +3,7 @@
 Pulumi hands a program `2.10` as 2.1 and `012345` as 5349, so the file is read here instead.
 """
 
-import codecs
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tpustack.spec.parsing.values import Bare
 from tpustack.spec.problems import BadInput, Problem, Problems, suggest
 
 LARGEST = 256 * 1024
-MOST_VALUES = 20_000  # aliases can make a small file a huge document
+# Aliases can make a small file a huge document.
+MOST_VALUES, MOST_CHARACTERS, MOST_LEVELS = 20_000, 1_000_000, 128
+MOST_SETTINGS = 200
 PULUMI_KEYS = ("config", "encryptionsalt", "secretsprovider", "encryptedkey", "environment")
 
 
@@ -64,6 +66,9 @@ def read_file(path: Path, root: Path) -> StackFile:
     given = document.get("config") or {}
     if not isinstance(given, dict):
         raise Problems(path.name, [Problem("config", given, "is not a map. Put one `key: value` on each line.")])
+    if len(given) > MOST_SETTINGS:
+        message = f"has {len(given):,} settings. Put a job's own values under tpustack:params."
+        raise Problems(path.name, [Problem("config", None, message)])
     config: dict[str, Any] = {}
     for key, value in given.items():
         name = setting_name(key, project)
@@ -133,7 +138,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if len(content) > LARGEST:
         raise BadInput(f"{path.name} is over {LARGEST // 1024} kB. Move large content into `workdir` or `data`.")
     try:
-        source = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        source = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path.name}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
@@ -148,31 +153,49 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return document
 
 
-def parse_yaml(source: str, name: str) -> Any:
-    budget = MOST_VALUES
+class _Expansion:
+    """Turns YAML's nodes into lists, maps and text, within limits."""
 
-    def plain(node: Node) -> Any:
-        nonlocal budget
-        if (budget := budget - 1) < 0:
-            raise BadInput(f"{name} holds over {MOST_VALUES} values. Move large content into `workdir` or `data`.")
+    def __init__(self, name: str) -> None:
+        self._name, self._values, self._characters = name, 0, 0
+
+    def plain(self, node: Node, level: int = 0) -> Any:
+        self._values += 1
+        self._characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
+            found = f"{MOST_VALUES} values" if self._values > MOST_VALUES else f"{MOST_CHARACTERS:,} characters"
+            raise BadInput(f"{self._name} holds over {found}. Move large content into `workdir` or `data`.")
+        if level > MOST_LEVELS:
+            raise RecursionError
+        if isinstance(node, MappingNode):
+            return self._map(node, level + 1)
         if isinstance(node, SequenceNode):
-            return [plain(item) for item in node.value]
-        if isinstance(node, ScalarNode):
-            return node.value if node.style else Bare(node.value)
-        merged, own = {}, {}
+            return [self.plain(item, level + 1) for item in node.value]
+        return node.value if node.style else Bare(node.value)  # type: ignore[attr-defined]
+
+    def _map(self, node: MappingNode, level: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            key, value = str(plain(key_node)), plain(value_node)
-            if key == "<<" and isinstance(value, dict):
-                merged.update(value)
+            key, value = str(self.plain(key_node, level)), self.plain(value_node, level)
+            where = f"{self._name}, line {key_node.start_mark.line + 1}"
+            maps = value if isinstance(value, list) else [value]
+            if key == "<<" and all(isinstance(each, dict) for each in maps):
+                for each in reversed(maps):  # in a list of maps, the first one wins
+                    merged.update(each)
+            elif key == "<<" and not key_node.style:
+                raise BadInput(f"{where}: << merges maps. Write it like <<: *name or <<: [*first, *second].")
             elif key in own:
-                raise BadInput(f"{name}, line {key_node.start_mark.line + 1}: {key} is set twice. Keep one.")
+                raise BadInput(f"{where}: {key[:80]} is set twice. Keep one.")
             else:
                 own[key] = value
         return merged | own
 
+
+def parse_yaml(source: str, name: str) -> Any:
     try:
         top = YAML(typ="base", pure=True).compose(source)
-        return None if top is None else plain(top)
+        return None if top is None else _Expansion(name).plain(top)
     except RecursionError:
         raise BadInput(f"{name} is nested too deeply, or refers to itself. Write its values out.") from None
     except YAMLError as error:
@@ -184,4 +207,4 @@ def parse_yaml(source: str, name: str) -> Any:
         elif "expected ':'" in what:  # noticed only on the next line
             mark, hint = getattr(error, "context_mark", mark), "Write `key: value`, with a space after the colon."
         where = f", line {mark.line + 1}," if mark else ""
-        raise BadInput(f"{name}{where} is not valid YAML: {what}. {hint}") from None
+        raise BadInput(f"{name}{where} is not valid YAML: {what[:200]}. {hint}") from None
