@@ -3,17 +3,16 @@
 import os
 import shutil
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 from google.cloud.storage import transfer_manager
 
+from benchmarks.bucket import local_cloud
 from benchmarks.figures import report
 from tests.support.buckets import new_bucket
 from tpustack.runs import download
-from tpustack.workspace import rehearsal_process
-from tpustack.workspace.connection import Connection, connect
+from tpustack.workspace.connection import Connection
 
 CASES = {"4 files of 100 MB": (4, 100_000_000), "1,000 files of 10 kB": (1000, 10_000)}
 ROUNDS = 3
@@ -43,13 +42,9 @@ def compare(cloud: Connection, folder: Path, count: int, size: int) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        cloud = connect(local=True, root=Path(folder))
-        try:
-            for name, (count, size) in CASES.items():
-                report(f"{name}, transfer_manager's time over pull's", compare(cloud, Path(folder, "out"), count, size))
-        finally:
-            rehearsal_process.shut_down(Path(folder))
+    with local_cloud() as (cloud, folder):
+        for name, (count, size) in CASES.items():
+            report(f"{name}, transfer_manager's time over pull's", compare(cloud, folder / "out", count, size))
 
 
 if __name__ == "__main__":

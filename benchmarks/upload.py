@@ -2,40 +2,37 @@
 
 import os
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
-from tests.support.project import Project
-from tpustack.agent.snapshots import Saver
-from tpustack.record.buckets import Results
-from tpustack.rehearsal import kinds
+from benchmarks.bucket import local_cloud
+from benchmarks.figures import report
+from tests.support.buckets import new_bucket
+from tests.support.saving import SavingHost
 
 SIZE, ROUNDS = 2_000_000_000, 3
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, Project.create(Path(folder, "project")) as project:
-        checkpoint, cloud = project.file("model/checkpoint"), project.cloud
+    with local_cloud() as (cloud, folder):
+        checkpoint = folder / "checkpoint"
         with checkpoint.open("wb") as file:
             file.writelines([os.urandom(SIZE // 1000)] * 1000)
-        bucket = {"type": kinds.BUCKET, "inputs": {"name": "bucket", "location": "us-central1"}}
-        cloud.api.call("POST", "", "/_rehearsal/resources/create", body=bucket)
-        store, client = cloud.store("bucket"), cloud.storage()
-        ways = {  # the agent's time is for the whole snapshot: upload, manifest and the copy in model/
-            "agent": lambda: Saver(Results(store).run("run"), 1, checkpoint.parent).save(settle=False),
-            "google-cloud-storage": lambda: client.bucket("bucket").blob("file").upload_from_filename(checkpoint),
-        }
-        rates: dict[str, list[float]] = {name: [] for name in ways}
-        for _ in range(ROUNDS):
-            for name, send in ways.items():
+        store = new_bucket(cloud)
+        blob = cloud.storage().bucket(store.bucket).blob("file")
+        rates: dict[str, list[float]] = {"agent": [], "google-cloud-storage": []}
+        for number in range(ROUNDS):
+            host = SavingHost(store, folder, run=f"run-{number}")
+            os.link(checkpoint, host.folder / "checkpoint")
+            # The agent's time is for the whole snapshot: the upload, the manifest and the copy in model/.
+            for name, send in zip(rates, (host.saver.save, lambda: blob.upload_from_filename(checkpoint)), strict=True):
                 start = time.perf_counter()
                 send()
                 rates[name].append(SIZE / 1e6 / (time.perf_counter() - start))
-                for item in store.objects(""):
-                    store.delete(item.name)
+            assert store.stat(host.run.model + "checkpoint").size == SIZE
+            for item in store.objects(""):
+                store.delete(item.name)
     ours, theirs = map(statistics.median, rates.values())
-    print(f"agent: {ours:.0f} MB/s; google-cloud-storage: {theirs:.0f} MB/s; {ours / theirs:.0%} (target: 80% or more)")
+    report(f"the agent's {ours:.0f} MB/s over google-cloud-storage's {theirs:.0f} MB/s", ours / theirs, least=1)
 
 
 if __name__ == "__main__":

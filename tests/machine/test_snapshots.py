@@ -12,7 +12,7 @@ import pytest
 from tests.support.saving import SavingHost, described
 from tpustack.agent.host import Failure
 from tpustack.agent.log import Log
-from tpustack.agent.saving import scan, threads
+from tpustack.agent.saving import scan, threads, uploader
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.cloud import transfer
 from tpustack.record.buckets import Results
@@ -122,7 +122,8 @@ def test_a_file_that_is_rewritten_while_it_is_read_does_not_count(attempt, monke
     assert attempt(2).files == {"old": b"good"}
 
 
-def test_a_folder_that_is_rotated_faster_than_it_uploads_never_comes_back_in_part(attempt, monkeypatch):
+@pytest.mark.parametrize("can_hold_files", [True, False])
+def test_a_folder_that_is_rotated_faster_than_it_uploads_never_comes_back_in_part(attempt, monkeypatch, can_hold_files):
     first, sent = attempt(1), []
 
     def checkpoint(step):
@@ -138,10 +139,12 @@ def test_a_folder_that_is_rotated_faster_than_it_uploads_never_comes_back_in_par
     checkpoint(1)
     first.save()
     monkeypatch.setattr(threads, "THREADS", 1)
+    monkeypatch.setattr(uploader, "MOST_HELD", 100 if can_hold_files else 0)
     during_upload(monkeypatch, rotate)
     checkpoint(2)
-    first.save()
-    assert attempt(2).files == {f"1/shard{number}": b"1" for number in range(20)}
+    first.saver.save()
+    step = 2 if can_hold_files else 1
+    assert attempt(2).files == {f"{step}/shard{number}": b"%d" % step for number in range(20)}
 
 
 def test_a_folder_with_fewer_files_than_the_one_before_waits_with_its_link_but_not_for_ever(attempt):

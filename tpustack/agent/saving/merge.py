@@ -121,8 +121,8 @@ class Gate:
         created = {path for path in created if not old.within(path)}  # release 1 did not list folders
         recent = {path for host in hosts for path in host.recent}
         renamed = set(hosts[0].renamed) if len(hosts) == 1 else set()
-        being_written = {_unit(parents(path), created) for path in busy}
-        units = {_unit([*parents(path), path], created) for path in created}
+        being_written = {_unit([f for f in parents(path) if f in created or f not in new.tree]) for path in busy}
+        units = {_unit([f for f in (*parents(path), path) if f in created]) for path in created}
         earlier = sorted((path for path, each in old.tree.items() if each.kind == FOLDER), key=_in_order)
         newest = {series(path): (old, path) for path in earlier if _is_numbered(path)}
         outer = {parent for unit in units for parent in parents(unit)}
@@ -156,9 +156,8 @@ class Gate:
         return found
 
 
-def _unit(folders: list[str], created: set[str]) -> str:
+def _unit(new: list[str]) -> str:
     """Of nested new folders, the one that is a checkpoint: the outermost with a number, or else the outermost."""
-    new = [folder for folder in folders if folder in created]
     return next(filter(_is_numbered, new), new[0] if new else "")
 
 

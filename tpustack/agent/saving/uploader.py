@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import heapq
 import os
 import re
+import resource
 import time
 import uuid
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Callable, Container
+from typing import IO, Callable, Container, Iterator
 
 from tpustack.agent.saving import writers
 from tpustack.agent.saving.merge import series
@@ -24,6 +27,7 @@ from tpustack.record.snapshots import FILE, FOLDER, GROWN, OPEN, RUNNING, STOPPE
 
 SMALL = 64 << 10  # a file that grows is sent whole until it has this size
 SAMPLE = 4096
+MOST_HELD = 5000  # files that are open at once
 SETTLED = 0.9  # seconds; a file that has waited for this long was also seen by an earlier round of passes
 SLOW_CHECK = 20  # seconds; a log that must wait this long for its next check does not delay a shutdown
 NOT_TEXT = re.compile(rb"[\x00-\x07\x0e-\x1a\x1c-\x1f]")
@@ -41,6 +45,7 @@ class Uploader:
         self.unfinished: dict[str, float] = {}  # since when
         self.problems: dict[str, str] = {}
         self._inodes: dict[str, int] = {}
+        self._held: dict[str, IO[bytes]] = {}
         self._next_check: dict[str, float] = {}
         self._series: dict[str, Saved] = {}  # the newest whole file among those whose names differ only in numbers
         self._state = RUNNING
@@ -61,13 +66,14 @@ class Uploader:
         started, self._state = time.time(), state
         scan = take_scan()
         changed = {path: found for path, found in self.changed_files(scan).items() if path not in skipped}
-        time.sleep(CLOCK_STEP if changed else 0)  # so that any further write changes the modification time
-        look = writers.look(writers.all_processes()) if changed or scan.temporary else Look(started, {})
         self.number += 1
         self.problems = scan.problems
         self._series = self._newest_of_each_series() if changed else {}
         copies: Tree = {}
-        for_each(lambda path: self._try(path, changed[path], look, copies), changed)
+        with self._holding(changed):
+            time.sleep(CLOCK_STEP if changed else 0)  # so that any further write changes the modification time
+            look = writers.look(writers.all_processes()) if changed or scan.temporary else Look(started, {})
+            for_each(lambda path: self._try(path, changed[path], look, copies), changed)
         if copies and not self.watch.undisturbed(started, look.at):
             copies = {}
         self._adopt(scan, copies)
@@ -128,9 +134,22 @@ class Uploader:
         self.tree = tree
         self._inodes = {path: inode for path, inode in self._inodes.items() if path in tree}
 
+    @contextlib.contextmanager
+    def _holding(self, changed: dict[str, Found]) -> Iterator[None]:
+        """Open the newest files at once, so that a checkpoint is uploaded in full even if the job then deletes it."""
+        room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, MOST_HELD)
+        try:
+            for path in heapq.nlargest(room, changed, key=lambda path: changed[path].modified):
+                with contextlib.suppress(OSError):
+                    self._held[path] = (self.folder / path).open("rb", buffering=0)
+            yield
+        finally:
+            while self._held:
+                self._held.popitem()[1].close()
+
     def _try(self, path: str, found: Found, look: Look, copies: Tree) -> None:
         try:
-            with (self.folder / path).open("rb") as file:
+            with self._held.pop(path, None) or (self.folder / path).open("rb", buffering=0) as file:
                 if saved := self._copy(path, found, look, file):
                     copies[path] = replace(saved, mode=found.mode, modified=found.modified)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, transfer.Damaged):
