@@ -62,7 +62,9 @@ def _note(process: str, number: str, files: dict[int, OpenFile]) -> None:
     status = os.stat(link)
     if stat.S_ISREG(status.st_mode):
         flags = int(_read(f"{process}/fdinfo/{number}").split()[3], 8)
-        files[status.st_ino] = OpenFile(path if status.st_nlink else "", Found.of(status).stamp, bool(flags & os.O_APPEND))
+        files[status.st_ino] = OpenFile(
+            path if status.st_nlink else "", Found.of(status).stamp, bool(flags & os.O_APPEND)
+        )
 
 
 def _read(path: str) -> bytes:
