@@ -11,7 +11,7 @@ from tpustack.cli.common import RunOption, StackOption, WorkerOption, find_deplo
 from tpustack.deploy import code
 from tpustack.rehearsal.access import LocalAccess
 from tpustack.runs.client import DeployedStack
-from tpustack.runs.ssh import Access, Iap, as_job, notebook_address
+from tpustack.runs.ssh import Access, Iap, as_job, notebook_address, only_once
 from tpustack.spec.loading import load
 from tpustack.spec.problems import BadInput, InvalidSetting
 
@@ -47,7 +47,7 @@ def ssh(command: Command = None, stack: StackOption = None, run: RunOption = Non
     """Open a shell on the machine, through IAP, as the job's user and with the job's variables."""
     access, _ = _reach(find_deployed(stack), run, worker)
     remote = as_job("exec", "bash", *(["-c", " ".join(command)] if command else []))
-    raise typer.Exit(access.run(worker, remote, terminal=not command).returncode)
+    raise typer.Exit(access.run(worker, only_once(remote) if command else remote, terminal=not command).returncode)
 
 
 def exec(
@@ -72,9 +72,8 @@ def exec(
 
         def on(host: int) -> int:
             with open(archive.name, "rb") as content:  # noqa: PTH123
-                return (
-                    access.run(host, as_job("unpack"), stdin=content).returncode or access.run(host, remote).returncode
-                )
+                unpacked = access.run(host, only_once(as_job("unpack")), stdin=content)
+            return unpacked.returncode or access.run(host, only_once(remote)).returncode
 
         with ThreadPoolExecutor(hosts) as pool:
             statuses = list(pool.map(on, range(hosts) if worker is None else [worker]))

@@ -12,6 +12,8 @@ from tpustack.runs.ssh import Pairs
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.connection import Connection
 
+SSH_FAILED, GCLOUD_TRIES = 255, 10  # on a TPU, gcloud repeats the whole command after this status
+
 
 class LocalAccess:
     def __init__(self, cloud: Connection, slot: Slot) -> None:
@@ -27,7 +29,11 @@ class LocalAccess:
         if not (hosts := self._hosts()):
             raise BadInput("The machine has just been deleted. See `tpustack status`.")
         env = {**hosts[worker], "TERM": os.environ.get("TERM", "dumb")}
-        return subprocess.run(["bash", "-c", script], env=env, cwd=env["TPUSTACK_ROOT"], **streams)
+        for _ in range(GCLOUD_TRIES):
+            done = subprocess.run(["bash", "-c", script], env=env, cwd=env["TPUSTACK_ROOT"], **streams)
+            if done.returncode != SSH_FAILED:
+                break
+        return done
 
     def forward(self, worker: int, ports: Pairs) -> int:
         """A rehearsed host shares our loopback, so only a port that changes its number needs relaying."""

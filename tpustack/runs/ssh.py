@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import subprocess
+import uuid
 from typing import Any, Protocol
 
 from tpustack.machines.fleet import DRIVERS
@@ -22,6 +23,13 @@ class Access(Protocol):
 def as_job(*arguments: str) -> str:
     """A line of shell that calls the agent as the job's user."""
     return f'sudo -u tpustack python3 "${{TPUSTACK_ROOT:-}}/opt/tpustack/agent.pyz" {shlex.join(arguments)}'
+
+
+def only_once(script: str) -> str:
+    """gcloud repeats a command on a TPU whenever ssh exits with 255, as it does when the connection drops."""
+    marker = f'"${{TMPDIR:-/tmp}}/tpustack-call-{uuid.uuid4().hex}"'
+    message = "The connection was lost, or the command exited with 255. It may still be running, and was not repeated."
+    return f"if [ -e {marker} ]; then echo {shlex.quote(message)} >&2; exit 254; fi; mkdir {marker}; {script}"
 
 
 def notebook_address() -> str:
