@@ -34,6 +34,7 @@ class Bucket(pulumi.ComponentResource):
         keep: bool = True,
         adopt: bool = False,
         force_destroy: bool = False,
+        soft_delete_days: int = 0,
         labels: Mapping[str, str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -45,8 +46,10 @@ class Bucket(pulumi.ComponentResource):
             location=region.upper(),
             uniform_bucket_level_access=True,
             public_access_prevention="enforced",
-            # By default every replaced checkpoint would be kept, and billed, for a week.
-            soft_delete_policy=gcp.storage.BucketSoftDeletePolicyArgs(retention_duration_seconds=0),
+            # With Google's default, every replaced checkpoint would be kept, and billed, for a week.
+            soft_delete_policy=gcp.storage.BucketSoftDeletePolicyArgs(
+                retention_duration_seconds=soft_delete_days * 86400
+            ),
             force_destroy=force_destroy,
             labels=labels,
             opts=pulumi.ResourceOptions(

@@ -48,6 +48,7 @@ class PullRequestAccess(pulumi.ComponentResource):
         project: str,
         prefix: str,
         repository: str,
+        repository_id: str | None = None,
         state_bucket: str | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -60,7 +61,7 @@ class PullRequestAccess(pulumi.ComponentResource):
             account_id=f"{prefix}-ci",
             opts=pulumi.ResourceOptions(parent=self, depends_on=[apis]),
         )
-        self.provider_name = self._trust(name, project, repository.lower(), account)
+        self.provider_name = self._trust(name, project, repository.lower(), repository_id, account)
         self.account_email = account.email
 
         role = gcp.projects.IAMCustomRole(
@@ -84,7 +85,7 @@ class PullRequestAccess(pulumi.ComponentResource):
         self.register_outputs({"providerName": self.provider_name, "accountEmail": self.account_email})
 
     def _trust(
-        self, name: str, project: str, repository: str, account: gcp.serviceaccount.Account
+        self, name: str, project: str, repository: str, repository_id: str | None, account: gcp.serviceaccount.Account
     ) -> pulumi.Output[str]:
         child = pulumi.ResourceOptions(parent=self)
         pool = gcp.iam.WorkloadIdentityPool(
@@ -94,6 +95,10 @@ class PullRequestAccess(pulumi.ComponentResource):
             workload_identity_pool_id=pulumi.Output.concat("tpustack-", account.unique_id),
             opts=child,
         )
+        # Not pull_request_target or workflow_run, which a fork can trigger in this repository's name.
+        condition = f"attribute.repository == '{repository}' && assertion.event_name == 'pull_request'"
+        if repository_id:  # someone else can register the name of a repository that was deleted or renamed
+            condition += f" && assertion.repository_id == '{repository_id}'"
         provider = gcp.iam.WorkloadIdentityPoolProvider(
             name,
             project=project,
@@ -104,8 +109,7 @@ class PullRequestAccess(pulumi.ComponentResource):
                 "google.subject": "assertion.run_id",  # `sub` can pass the 127 characters that are allowed here
                 "attribute.repository": "assertion.repository.lowerAscii()",
             },
-            # Not pull_request_target or workflow_run, which a fork can set off in this repository's name.
-            attribute_condition=f"attribute.repository == '{repository}' && assertion.event_name == 'pull_request'",
+            attribute_condition=condition,
             opts=child,
         )
         workflows = pulumi.Output.concat(
@@ -136,6 +140,7 @@ def declare(stack: Experiment, opts: pulumi.ResourceOptions) -> dict[str, pulumi
         project=stack.project,
         prefix=stack.names.account_prefix,
         repository=stack.settings.ci.github,
+        repository_id=stack.settings.ci.repository_id,
         state_bucket=bucket,
         opts=opts,
     )

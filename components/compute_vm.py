@@ -18,6 +18,7 @@ _INPUTS = [
     "networkInterfaces",
     "scheduling",
     "serviceAccount",
+    "shieldedInstanceConfig",
     "tags",
 ]
 
@@ -41,6 +42,7 @@ class ComputeVm(pulumi.ComponentResource):
         super().__init__("tpustack:index:ComputeVm", name, None, opts)
         given = dict(instance)
         (boot, *disks), scheduling = given.pop("disks"), given.pop("scheduling", {})
+        shielded = given.pop("shieldedInstanceConfig", None)
         inputs: dict[str, Any] = {
             "name": given.pop("name"),
             "machine_type": _short(given.pop("machineType")),
@@ -75,6 +77,12 @@ class ComputeVm(pulumi.ComponentResource):
                 "preemptible": scheduling.get("preemptible"),
                 "provisioning_model": scheduling.get("provisioningModel"),
                 "instance_termination_action": scheduling.get("instanceTerminationAction"),
+            },
+            "shielded_instance_config": shielded
+            and {
+                "enable_secure_boot": shielded.get("enableSecureBoot"),
+                "enable_vtpm": shielded.get("enableVtpm"),
+                "enable_integrity_monitoring": shielded.get("enableIntegrityMonitoring"),
             },
             "service_account": next(iter(given.pop("serviceAccounts", [])), None),
             "metadata": {item["key"]: item["value"] for item in given.pop("metadata", {}).get("items", [])},

@@ -25,7 +25,6 @@ from tpustack.record import buckets, codec
 from tpustack.record.plan import Slot
 from tpustack.runs.deployments import find_deployments
 from tpustack.spec import experiment as spec
-from tpustack.spec.names import control_region
 from tpustack.spec.problems import Problems
 from tpustack.workspace.connection import Connection
 
@@ -46,6 +45,8 @@ class Experiment(pulumi.ComponentResource):
         self._earlier_slots = self._find_earlier_slots() if launch else []
         self._slots = machine.slots_of(stack, self._earlier_slots) if launch else []
         super().__init__("tpustack:index:Experiment", name, None, opts)
+        for warning in self._found.warnings:
+            pulumi.log.warn(warning)
         self._project = self._declare_project()
         storage, network = self._declare_storage(), self._declare_network()
         if stack.settings.ci:
@@ -102,6 +103,7 @@ class Experiment(pulumi.ComponentResource):
                 bucket_name=stack.bucket,
                 keep=settings.bucket.keep,
                 adopt=self._found.bucket,
+                soft_delete_days=settings.bucket.soft_delete_days,
                 labels=stack.names.labels,
                 opts=self._after(self._project),
             )
@@ -148,7 +150,7 @@ class Experiment(pulumi.ComponentResource):
         return made
 
     def _declare_job(self, launch: Launch, storage: list[pulumi.Resource], network: list[pulumi.Resource]) -> None:
-        stack, slots, region = self._stack, self._slots, control_region(self._stack.region)
+        stack, slots, region = self._stack, self._slots, self._stack.control_region
         limits = limits_of(stack, self._connection.timeouts)
         for warning in run_ending_warnings(launch, limits, slots, self._found, self._results):
             pulumi.log.warn(notices.tagged(notices.ENDS_RUN, warning))
@@ -159,6 +161,7 @@ class Experiment(pulumi.ComponentResource):
             bucket_name=stack.control,
             keep=False,
             force_destroy=True,
+            soft_delete_days=stack.settings.bucket.soft_delete_days,
             labels=stack.names.labels,
             opts=self._after(self._project),
         )

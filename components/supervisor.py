@@ -60,6 +60,7 @@ class Supervisor(pulumi.ComponentResource):
                 "available_cpu": "1" if is_sweep else None,
                 "timeout_seconds": FUNCTION_TIMEOUT,
                 "max_instance_count": 2,
+                "ingress_settings": "ALLOW_INTERNAL_ONLY",  # Scheduler in the same project counts as internal
                 "environment_variables": {"CONTROL_BUCKET": control_bucket},
             },
             opts=child,

@@ -15,6 +15,7 @@ _INPUTS = [
     "runtimeVersion",
     "schedulingConfig",
     "serviceAccount",
+    "shieldedInstanceConfig",
     "tags",
 ]
 
@@ -45,6 +46,7 @@ class TpuVm(pulumi.ComponentResource):
         given = dict(node)
         network, account = given.pop("networkConfig", None), given.pop("serviceAccount", None)
         disks, scheduling = given.pop("dataDisks", None), given.pop("schedulingConfig", None)
+        shielded = given.pop("shieldedInstanceConfig", None)
         inputs: dict[str, Any] = {
             "accelerator_type": given.pop("acceleratorType"),
             "runtime_version": given.pop("runtimeVersion"),
@@ -57,6 +59,7 @@ class TpuVm(pulumi.ComponentResource):
             "service_account": account and {"email": account["email"], "scopes": account.get("scope")},
             "data_disks": disks and [{"source_disk": disk["sourceDisk"], "mode": disk.get("mode")} for disk in disks],
             "scheduling_config": scheduling,
+            "shielded_instance_config": shielded and {"enable_secure_boot": shielded.get("enableSecureBoot", False)},
             **{key: given.pop(key, None) for key in ("metadata", "labels", "tags", "description")},
         }
         if given:

@@ -2,13 +2,12 @@
 
 from tpustack.cloud.api import ApiError
 from tpustack.machines.fleet import Fleet
-from tpustack.spec.names import control_region
 
 
 def traces(stack, connection):
     """Names by kind. Raises ApiError if a listing fails, unless its API is off and so holds nothing."""
     api, project, names = connection.api, f"projects/{stack.project}", stack.names
-    home = f"{project}/locations/{control_region(stack.region)}"
+    home = f"{project}/locations/{stack.control_region}"
 
     def named(service, path, key):
         items = _unless_off(lambda: api.pages(service, path, key))

@@ -102,7 +102,7 @@ def test_what_the_stack_does_not_need_is_no_fault(empty, settings, conditions):
 
 def test_nothing_passes_in_a_project_that_cannot_be_seen(empty):
     found = examine(empty, **REAL)
-    assert [each.state for each in found.findings] == ["ok", "problem", *["unknown"] * 5]
+    assert [each.state for each in found.findings] == ["ok", "problem", *["unknown"] * 6]
     assert found.findings[1].fix == ["gcloud projects list"]
 
 
@@ -111,7 +111,7 @@ def test_nothing_passes_without_credentials_and_a_broken_stack_file_still_gets_a
     empty.write(**REAL)
     empty.env["GOOGLE_APPLICATION_CREDENTIALS"] = str(empty.root / "missing.json")
     found = json.loads(empty.cli("doctor", "--json", status=2).out)
-    assert [each["state"] for each in found["findings"]] == ["problem", *["unknown"] * 6]
+    assert [each["state"] for each in found["findings"]] == ["problem", *["unknown"] * 7]
     assert "missing.json" in found["findings"][0]["message"]
     empty.write(accelerator="v9-8")
     empty.conditions(project=READY)

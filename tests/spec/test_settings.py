@@ -299,7 +299,12 @@ def test_a_ceiling_never_rests_on_the_spot_price(read):
 )
 def test_names_are_valid_whatever_the_stack_is_called(name):
     names = Names("my-project", "tpustack", name)
-    for each in (names.bucket, names.control("europe-west4"), names.disk, names.subnetwork("northamerica-northeast1")):
+    for each in (
+        names.bucket,
+        names.control("northamerica-northeast1"),
+        names.disk,
+        names.subnetwork("northamerica-northeast1"),
+    ):
         assert re.fullmatch(r"[a-z][-a-z0-9]{1,61}[a-z0-9]", each)
         assert not re.search("g[o0]{2}gle", each)
     assert re.fullmatch(r"[a-z][-a-z0-9]{4,28}[a-z0-9]", f"{names.account_prefix}-build")

@@ -13,7 +13,7 @@ from tpustack.spec.problems import Problems
 
 
 def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
-    """Check credentials, billing, APIs, permissions and quota, and list the machines that tpustack created.
+    """Check credentials, billing, APIs, permissions, quota and policies, and list the machines that tpustack created.
 
     It changes nothing, and exits with 0 only if every check was made and passed.
     """

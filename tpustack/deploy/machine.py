@@ -14,7 +14,6 @@ from tpustack.machines.fleet import DRIVERS, driver_for
 from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Machine, Slot
 from tpustack.spec.catalog.accelerators import TPU
 from tpustack.spec.experiment import Experiment
-from tpustack.spec.names import control_region
 from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
 from tpustack.spec.sweep import ACCELERATOR
 from tpustack.supervisor import backstop
@@ -43,7 +42,7 @@ def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
 
 
 def _slot(stack: Experiment, kind: str, name: str) -> Slot:
-    return backstop.slot_with_backstop(kind, stack.project, stack.zone, name, control_region(stack.region))
+    return backstop.slot_with_backstop(kind, stack.project, stack.zone, name, stack.control_region)
 
 
 def shapes(stack: Experiment, machines: Iterable[Machine]) -> str:
@@ -116,6 +115,7 @@ def _spec(stack: Experiment, run: RunSpec) -> MachineSpec:
         image=run.image,
         spot=settings.spot,
         reserved=settings.reserved,
+        secure_boot=settings.secure_boot,
         boot_disk_gb=settings.boot_disk_gb or BOOT_DISK_GB,
         network=network,
         subnetwork=subnetwork,

@@ -25,6 +25,7 @@ class Preflight:
     ledger: Ledger | None = None
     plan: Plan | None = None
     problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def owner(self) -> str | None:
@@ -35,7 +36,7 @@ class Preflight:
 def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
     found, settings = Preflight(), experiment.settings
     if settings.create_project:
-        project = _find(connection, "cloudresourcemanager", f"/v3/projects/{experiment.project}")
+        project = find_or_none(connection, "cloudresourcemanager", f"/v3/projects/{experiment.project}")
         found.project = project is not None and project.get("state") == "ACTIVE"
     if experiment.has_job:
         control = Control(connection.store(experiment.control))
@@ -45,7 +46,7 @@ def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
     return found
 
 
-def _find(connection: Connection, service: str, path: str) -> dict[str, Any] | None:
+def find_or_none(connection: Connection, service: str, path: str) -> dict[str, Any] | None:
     """A project that does not exist yet, or whose API is still off, answers 403."""
     try:
         return connection.api.find(service, path)
@@ -74,6 +75,7 @@ def _bucket(experiment: Experiment, connection: Connection, found: Preflight) ->
         return
     if not existing and bucket.get("labels", {}).get("tpustack") != experiment.names.base:
         yield Problem(key, name, "exists, and was not made by this stack. To use it as it is, write bucket.existing.")
+    found.warnings += _bucket_warnings(experiment, bucket)
     location = bucket["location"].lower()
     if experiment.has_job and location != experiment.region and not experiment.settings.allow_egress:
         yield Problem(
@@ -85,11 +87,26 @@ def _bucket(experiment: Experiment, connection: Connection, found: Preflight) ->
         )
 
 
+def _bucket_warnings(experiment: Experiment, bucket: dict[str, Any]) -> Iterator[str]:
+    """A bucket that exists is left as it is, and each save of a checkpoint deletes the copies before it."""
+    url, wanted = f"gs://{experiment.bucket}", experiment.settings.bucket.soft_delete_days
+    days = int(bucket.get("softDeletePolicy", {}).get("retentionDurationSeconds", 0)) / 86400
+    if days != wanted:
+        cost = " Replaced checkpoints are billed for that long, and maxCost does not count them." if days else ""
+        flag = f"--soft-delete-duration={wanted}d" if wanted else "--clear-soft-delete"
+        yield (
+            f"{url} keeps deleted files for {days:g} days, but bucket.softDeleteDays is {wanted}.{cost} "
+            f"To change the bucket, run `gcloud storage buckets update {url} {flag}`."
+        )
+    if bucket.get("versioning", {}).get("enabled"):
+        yield f"{url} has versioning on, so each replaced checkpoint is kept and billed. maxCost does not count that."
+
+
 def _disk(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     wanted, path = experiment.settings.disk, machine.disk_path(experiment)
     if wanted is None:
         return
-    disk = _find(connection, "compute", f"/compute/v1/{path}")
+    disk = find_or_none(connection, "compute", f"/compute/v1/{path}")
     if wanted.existing:
         if disk is None:
             yield Problem("disk.existing", wanted.existing, f"is not in {experiment.zone}. Check its name and zone.")
@@ -111,7 +128,7 @@ def _disk(experiment: Experiment, connection: Connection, found: Preflight) -> I
 
 def _zones_with_disk(experiment: Experiment, connection: Connection) -> list[str]:
     path = f"/compute/v1/projects/{experiment.project}/aggregated/disks?filter=name%3D{experiment.names.disk}"
-    scopes = (_find(connection, "compute", path) or {}).get("items", {})
+    scopes = (find_or_none(connection, "compute", path) or {}).get("items", {})
     return [scope.removeprefix("zones/") for scope, listed in scopes.items() if listed.get("disks")]
 
 
@@ -119,7 +136,7 @@ def _network(experiment: Experiment, connection: Connection, found: Preflight) -
     wanted, (_, path) = experiment.settings.network, machine.network_paths(experiment)
     if not wanted.existing:
         return
-    subnetwork, name = _find(connection, "compute", f"/compute/v1/{path}"), path.rpartition("/")[2]
+    subnetwork, name = find_or_none(connection, "compute", f"/compute/v1/{path}"), path.rpartition("/")[2]
     if subnetwork is None or not subnetwork["network"].endswith(f"/{wanted.existing}"):
         message = (
             f"is not a subnet of {wanted.existing} in {experiment.region}. See `gcloud compute networks subnets list`."
@@ -132,7 +149,7 @@ def _network(experiment: Experiment, connection: Connection, found: Preflight) -
 
 def _secrets(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     for variable, version in experiment.secrets.items():
-        if (_find(connection, "secretmanager", f"/v1/{version}") or {}).get("state") != "ENABLED":
+        if (find_or_none(connection, "secretmanager", f"/v1/{version}") or {}).get("state") != "ENABLED":
             message = f"is not set here. A rehearsal takes secrets from your shell: export {variable}."
             if not experiment.local:
                 create = f"gcloud secrets create NAME --data-file=- --project {experiment.project}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import permissions
-from tpustack.doctor import quota, running
+from tpustack.doctor import policies, quota, running
 from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, gcloud
 from tpustack.doctor.project import Project, credentials
 from tpustack.machines.fleet import Fleet
@@ -13,7 +13,7 @@ from tpustack.spec.problems import BadInput
 from tpustack.workspace.connection import SIGN_IN, Connection, connect
 from tpustack.workspace.progress import Say
 
-CHECKS = ("credentials", "project", "billing", "apis", "permissions", "quota", "machines")
+CHECKS = ("credentials", "project", "billing", "apis", "permissions", "quota", "policies", "machines")
 
 
 @dataclass
@@ -55,10 +55,12 @@ def examine_project(stack: Experiment, connection: Connection, say: Say, valid: 
         project.id, tuple(each for each in ("tpu", "compute") if each not in project.off)
     )
     if valid:
-        found += [apis, project.permissions(), *quota.findings(project, listed)]
+        found += [apis, project.permissions(), *quota.findings(project, listed), *policies.findings(project)]
     else:
         why = "Not checked, as the stack file has problems."
-        found += [Finding(check, UNKNOWN, why, ["tpustack check"]) for check in ("apis", "permissions", "quota")]
+        found += [
+            Finding(check, UNKNOWN, why, ["tpustack check"]) for check in ("apis", "permissions", "quota", "policies")
+        ]
     machines = running.ours(project, listed)
     return Diagnosis([*found, *running.findings(project, listed, machines)], machines)
 

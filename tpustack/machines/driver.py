@@ -37,6 +37,7 @@ class MachineSpec:
     image: str
     spot: bool
     reserved: bool
+    secure_boot: bool
     boot_disk_gb: int
     network: str
     subnetwork: str

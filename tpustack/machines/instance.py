@@ -84,6 +84,9 @@ class Instance:
         if spec.family == "t4":  # the others come with their machine type
             gpu = f"{zone}/acceleratorTypes/nvidia-tesla-t4"
             instance["guestAccelerators"] = [{"acceleratorType": gpu, "acceleratorCount": spec.chips}]
+        if spec.secure_boot:
+            protections = ("enableSecureBoot", "enableVtpm", "enableIntegrityMonitoring")
+            instance["shieldedInstanceConfig"] = dict.fromkeys(protections, True)
         if spec.disk:
             instance["disks"].append({"source": spec.disk, "deviceName": spec.disk_device, "mode": spec.disk_mode})
         return instance

@@ -43,6 +43,7 @@ class TpuNode:
             "tpu.nodes.get",
             "tpu.nodes.list",
             "tpu.nodes.delete",
+            "tpu.nodes.update",  # the first `tpustack ssh` adds a key to the node's metadata, also with OS Login
             "tpu.operations.get",
             "tpu.operations.list",
         ),
@@ -67,6 +68,8 @@ class TpuNode:
         }
         if spec.spot or spec.reserved:
             node["schedulingConfig"] = {"spot" if spec.spot else "reserved": True}
+        if spec.secure_boot:
+            node["shieldedInstanceConfig"] = {"enableSecureBoot": True}
         if spec.disk:
             node["dataDisks"] = [{"sourceDisk": spec.disk, "mode": spec.disk_mode}]
         return node

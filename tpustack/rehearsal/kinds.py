@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tpustack.spec.names import NO_SCHEDULER
+
 Inputs = dict[str, Any]
 
 BUCKET, OBJECT = "gcp:storage/bucket:Bucket", "gcp:storage/bucketObject:BucketObject"
@@ -17,16 +19,23 @@ SERVICE, PROJECT = "gcp:projects/service:Service", "gcp:organizations/project:Pr
 POOL = "gcp:iam/workloadIdentityPool:WorkloadIdentityPool"
 POOL_PROVIDER = "gcp:iam/workloadIdentityPoolProvider:WorkloadIdentityPoolProvider"
 BINDING = "gcp:serviceaccount/iAMBinding:IAMBinding"  # only recorded: nobody signs in to a rehearsal
+PROJECT_GRANT = "gcp:projects/iAMMember:IAMMember"
+BUCKET_GRANT = "gcp:storage/bucketIAMMember:BucketIAMMember"
+ACCOUNT_GRANT = "gcp:serviceaccount/iAMMember:IAMMember"
+INVOKER = "gcp:cloudrun/iamMember:IamMember"
+ROUTER = "gcp:compute/router:Router"
+NAT = "gcp:compute/routerNat:RouterNat"
+FIREWALL = "gcp:compute/firewall:Firewall"
+ORG_POLICY = "gcp:projects/organizationPolicy:OrganizationPolicy"
 # Each kind of grant, and the input that names what it is on.
 GRANTS = {
-    "gcp:projects/iAMMember:IAMMember": "project",
-    "gcp:storage/bucketIAMMember:BucketIAMMember": "bucket",
-    "gcp:serviceaccount/iAMMember:IAMMember": "serviceAccountId",
-    "gcp:cloudrun/iamMember:IamMember": "service",
+    PROJECT_GRANT: "project",
+    BUCKET_GRANT: "bucket",
+    ACCOUNT_GRANT: "serviceAccountId",
+    INVOKER: "service",
     "gcp:secretmanager/secretIamMember:SecretIamMember": "secretId",
 }
 _NAME = ("name", r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
-_NO_SCHEDULER = ("us-central2", "us-east5", "us-south1", "southamerica-west1")
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,7 @@ KINDS = {
         ("name", "billingAccount", "folderId", "orgId", "deletionPolicy", "autoCreateNetwork"),
         rule=("projectId", r"[a-z][-a-z0-9]{4,28}[a-z0-9]"),
     ),
+    ORG_POLICY: Kind("{constraint}"),
     SERVICE: Kind("{project}/{service}", ("disableOnDestroy",)),
     "gcp:projects/serviceIdentity:ServiceIdentity": Kind("projects/{project}/services/{service}"),
     BUCKET: Kind(
@@ -84,14 +94,14 @@ KINDS = {
     OBJECT: Kind("{bucket}-{name}", ("content",)),
     NETWORK: Kind(_GLOBAL + "/networks/{name}", (), "compute", _NAME),
     SUBNETWORK: Kind(_REGIONAL + "/subnetworks/{name}", ("privateIpGoogleAccess",), "compute", _NAME),
-    "gcp:compute/router:Router": Kind(_REGIONAL + "/routers/{name}", (), "compute", _NAME),
-    "gcp:compute/routerNat:RouterNat": Kind(
+    ROUTER: Kind(_REGIONAL + "/routers/{name}", (), "compute", _NAME),
+    NAT: Kind(
         "{project}/{region}/{router}/{name}",
         ("minPortsPerVm", "natIpAllocateOption", "sourceSubnetworkIpRangesToNat"),
         "compute",
         _NAME,
     ),
-    "gcp:compute/firewall:Firewall": Kind(
+    FIREWALL: Kind(
         _GLOBAL + "/firewalls/{name}",
         ("allows", "network", "sourceRanges", "sourceTags", "targetTags"),
         "compute",
@@ -133,7 +143,7 @@ KINDS = {
         "projects/{project}/locations/{region}/jobs/{name}",
         ("schedule", "timeZone", "attemptDeadline", "retryConfig", "httpTarget", "paused"),
         "cloudscheduler",
-        ("region", f"(?!({'|'.join(_NO_SCHEDULER)})$).+"),
+        ("region", f"(?!({'|'.join(NO_SCHEDULER)})$).+"),
     ),
     NODE: Kind(
         "projects/{project}/locations/{zone}/nodes/{name}",
@@ -155,6 +165,7 @@ KINDS = {
             "scheduling.instanceTerminationAction",
             "scheduling.onHostMaintenance",
             "serviceAccount",
+            "shieldedInstanceConfig",
             "tags",
         ),
         "compute",

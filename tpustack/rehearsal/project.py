@@ -28,15 +28,6 @@ REGIONAL_QUOTAS = (
     *("CPUS", "N2_CPUS", "N2D_CPUS", "C2_CPUS", "C2D_CPUS", "C3_CPUS", "INSTANCES", "IN_USE_ADDRESSES", "SSD_TOTAL_GB"),
     *(f"NVIDIA_{model}_GPUS" for model in ("T4", "L4", "A100")),
 )
-# What can be listed by name, and the key of its listing.
-_LISTED = {
-    "/compute/v1/(projects/[^/]+/global/networks)": (kinds.NETWORK, "items"),
-    "/compute/v1/(projects/[^/]+/global/firewalls)": ("gcp:compute/firewall:Firewall", "items"),
-    "/compute/v1/(projects/[^/]+/regions/[^/]+/routers)": ("gcp:compute/router:Router", "items"),
-    "/v1/(projects/[^/]+/serviceAccounts)": (kinds.ACCOUNT, "accounts"),
-    "/v1/(projects/[^/]+/roles)": (kinds.ROLE, "roles"),
-    "/v2/(projects/[^/]+/locations/[^/]+/functions)": (kinds.FUNCTION, "functions"),
-}
 
 
 @dataclass
@@ -56,12 +47,10 @@ class Project:
             ("GET", "/v1/projects/{}/billingInfo", self._billing),
             ("GET", "/v1/projects/{}/services", self._services),
             ("POST", "/v3/projects/{}:testIamPermissions", self._permissions),
-            ("POST", "/v3/projects/{}:getIamPolicy", self._policy),
             ("GET", "/v1beta1/projects/{}/services/tpu.googleapis.com/consumerQuotaMetrics", self._tpu_quotas),
             ("GET", "/compute/v1/projects/{}(/regions/[^/]+|)", self._compute_quotas),
             ("GET", "/v2/projects/{}/locations/-/(nodes|queuedResources)", self._tpus),
             ("GET", "/compute/v1/projects/{}/aggregated/instances", self._instances),
-            *(("GET", path, self._lister(*what)) for path, what in _LISTED.items()),
         ]
 
     def _allow(self, request: Request, permission: str) -> None:
@@ -90,11 +79,6 @@ class Project:
 
         held = [each for each in request.json()["permissions"] if has(each)]
         return {"permissions": held} if held else {}
-
-    def _policy(self, request: Request, project: str) -> Body:
-        self._allow(request, "resourcemanager.projects.getIamPolicy")
-        grants = [each["inputs"] for each in self.store.of("gcp:projects/iAMMember:IAMMember").values()]
-        return {"bindings": [{"role": each["role"], "members": [each["member"]]} for each in grants]}
 
     def _tpu_quotas(self, request: Request, project: str) -> Body:
         self._allow(request, "serviceusage.quotas.get")
@@ -150,15 +134,6 @@ class Project:
             listed = zones.setdefault(f"zones/{each.path.split('/')[3]}", {"instances": []})
             listed["instances"].append({**each.shown(), "creationTimestamp": _created(each)})
         return {"items": zones}
-
-    def _lister(self, token: str, key: str) -> Any:
-        def listing(request: Request, collection: str) -> Body:
-            self.store.require(request, "rehearsal.resources.list")
-            found = self.store.of(token).items()
-            items = [{**each["inputs"], "name": id} for id, each in found if id.startswith(f"{collection}/")]
-            return page(request, key, items, PAGE)
-
-        return listing
 
 
 def _created(machine: Machine | QueuedResource) -> str:

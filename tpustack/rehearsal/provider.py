@@ -93,6 +93,8 @@ class Provider(proto.ResourceProviderServicer):
         if not found:
             return proto.ReadResponse()
         inputs = request.inputs if request.inputs.fields else _struct(found["inputs"])
+        if "paused" in inputs:  # Google's provider sees a paused Scheduler job only if the program sets this
+            inputs["paused"] = found["inputs"].get("paused", False)
         return proto.ReadResponse(id=found["id"], properties=_struct(found["outputs"]), inputs=inputs)
 
     def Update(self, request: Any, context: grpc.ServicerContext) -> Any:

@@ -8,8 +8,11 @@ from typing import Any
 
 from tpustack.rehearsal import kinds, shapes, tools
 from tpustack.rehearsal.buckets import Buckets
+from tpustack.rehearsal.deletions import Deletions
+from tpustack.rehearsal.iam_policies import IamPolicies
 from tpustack.rehearsal.kinds import KINDS, Inputs
 from tpustack.rehearsal.machines import Machine, Machines
+from tpustack.rehearsal.org_policies import DEFAULT_SOFT_DELETE, OrgPolicies
 from tpustack.rehearsal.store import OWNER, ROLES, ResourceStore
 from tpustack.rehearsal.web import HttpError, Request, Route, Router
 from tpustack.spec.catalog import accelerators
@@ -18,7 +21,13 @@ CREATE_TIMEOUT = 3  # the provider's is twenty minutes
 METADATA_VALUE_BYTES = 256 << 10
 _MACHINES = {kinds.NODE: ("/v2/", shapes.node), kinds.INSTANCE: ("/compute/v1/", shapes.instance)}
 # Declaring one of these twice is no error on Google Cloud.
-_IDEMPOTENT = (kinds.SERVICE, kinds.OBJECT, "gcp:projects/serviceIdentity:ServiceIdentity", *kinds.GRANTS)
+_IDEMPOTENT = (
+    kinds.ORG_POLICY,
+    kinds.SERVICE,
+    kinds.OBJECT,
+    "gcp:projects/serviceIdentity:ServiceIdentity",
+    *kinds.GRANTS,
+)
 _INSTANCE_PERMISSIONS = (
     "compute.disks.create",
     "compute.subnetworks.use",
@@ -35,14 +44,17 @@ class Resources:
 
     def __init__(self, folder: Path, store: ResourceStore, buckets: Buckets, lock: threading.RLock) -> None:
         self.folder, self.store, self.buckets, self.lock = folder, store, buckets, lock
+        self.policies = OrgPolicies(store)
 
     def routes(self) -> list[Route]:
         return [
             ("POST", "/_rehearsal/resources/(create|read|update|delete)", self._call),
             ("GET", "/compute/v1/(projects/[^/]+/zones/[^/]+/disks/[^/]+)", self._disk),
-            ("GET", "/compute/v1/projects/{}/aggregated/disks", self._disks),
             ("GET", "/compute/v1/(projects/[^/]+/regions/[^/]+/subnetworks/[^/]+)", self._subnetwork),
             ("GET", "/v3/(projects/[^/]+)", self._project),
+            *self.policies.routes(),
+            *IamPolicies(self.store, self.lock).routes(),
+            *Deletions(self.store, self.buckets, self.lock, self._delete).routes(),
         ]
 
     def _call(self, request: Request, verb: str) -> Any:
@@ -68,6 +80,7 @@ class Resources:
         if id in store.of(token) and token not in (*_IDEMPOTENT, *_MACHINES):
             raise HttpError(409, f"The resource '{id}' already exists")
         self._check_references(token, inputs)
+        self.policies.check_resource(token, inputs)
         if token == kinds.BUCKET:
             self.buckets.create(id)
         elif token == kinds.OBJECT:
@@ -164,9 +177,11 @@ class Resources:
         store, place = self.store, machine.path.split("/")
         if machine.account:
             store.require(request, "iam.serviceAccounts.actAs", self._account(machine.account))
+        external = bool(machine.networking.get("enableExternalIps") or machine.networking.get("accessConfigs"))
+        self.policies.check_machine(machine.path, machine.body, machine.is_tpu, external)
         if subnetwork := machine.networking.get("subnetwork"):
             private = store.inputs(kinds.SUBNETWORK, subnetwork).get("privateIpGoogleAccess")
-            if not (private or machine.networking.get("enableExternalIps") or machine.networking.get("accessConfigs")):
+            if not (private or external):
                 raise HttpError(400, "Without external IPs, the subnetwork must have Private Google Access.")
         if any(len(value.encode()) > METADATA_VALUE_BYTES for value in machine.metadata.values()):
             raise HttpError(400, "A metadata value is longer than 256 KiB.")
@@ -194,17 +209,19 @@ class Resources:
 
     def describe_bucket(self, name: str) -> dict[str, Any]:
         inputs = self.store.inputs(kinds.BUCKET, name)
-        return {"name": name, "location": inputs["location"].upper(), "labels": inputs.get("labels", {})}
+        soft_delete = inputs.get("softDeletePolicy", DEFAULT_SOFT_DELETE)["retentionDurationSeconds"]
+        return {
+            "name": name,
+            "location": inputs["location"].upper(),
+            "labels": inputs.get("labels", {}),
+            "softDeletePolicy": {"retentionDurationSeconds": str(int(soft_delete))},
+            **({"versioning": inputs["versioning"]} if "versioning" in inputs else {}),
+        }
 
     def _disk(self, request: Request, id: str) -> dict[str, Any]:
         self.store.require(request, "compute.disks.get")
         inputs = self.store.inputs(kinds.DISK, id)
         return {"name": inputs["name"], "sizeGb": str(int(inputs["size"])), "type": f"diskTypes/{inputs['type']}"}
-
-    def _disks(self, request: Request, project: str) -> dict[str, Any]:
-        name = request.query["filter"].removeprefix("name=")
-        found = {id: each["inputs"] for id, each in self.store.of(kinds.DISK).items() if each["inputs"]["name"] == name}
-        return {"items": {f"zones/{each['zone']}": {"disks": [self._disk(request, id)]} for id, each in found.items()}}
 
     def _subnetwork(self, request: Request, id: str) -> dict[str, Any]:
         self.store.require(request, "compute.subnetworks.get")

@@ -29,7 +29,7 @@ def create_existing(stack: Experiment, cloud: Connection) -> None:
 
     create(kinds.SERVICE, service="compute.googleapis.com")
     if settings.bucket.existing:
-        create(kinds.BUCKET, name=stack.bucket, location=stack.region)
+        create(kinds.BUCKET, name=stack.bucket, location=stack.region, softDeletePolicy={"retentionDurationSeconds": 0})
     if settings.disk and settings.disk.existing:
         create(
             kinds.DISK, name=settings.disk.existing, zone=stack.zone, size=100, type=stack.disk_type, snapshot="empty"

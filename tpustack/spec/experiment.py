@@ -7,7 +7,7 @@ from pathlib import Path
 from tpustack.record.plan import Limits
 from tpustack.spec import sources, trc
 from tpustack.spec.catalog.accelerators import Accelerator
-from tpustack.spec.names import Names, region_of
+from tpustack.spec.names import Names, default_control_region, region_of
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.run_spec import RunSpec, framework_of, zone_of
 from tpustack.spec.settings import Settings
@@ -71,8 +71,13 @@ class Experiment:
         return self.settings.bucket.existing or self.settings.bucket.name or self.names.bucket
 
     @property
+    def control_region(self) -> str:
+        """Where the supervisor, the backstops and the control bucket are."""
+        return self.settings.supervisor_region or default_control_region(self.region)
+
+    @property
     def control(self) -> str:
-        return self.names.control(self.region)
+        return self.names.control(self.control_region)
 
     @property
     def disk_type(self) -> str:

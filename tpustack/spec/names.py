@@ -4,6 +4,8 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+NO_SCHEDULER = ("us-central2", "us-east5", "us-south1", "southamerica-west1")
+
 
 def slug(text: str, longest: int) -> str:
     """Lower-case letters, digits and inner hyphens, and nothing like "google", which bucket names may not hold."""
@@ -17,8 +19,8 @@ def region_of(zone: str) -> str:
     return zone.rpartition("-")[0]
 
 
-def control_region(region: str) -> str:
-    """Where the supervisor runs. Cloud Scheduler is missing from TPU regions such as us-central2 and us-east5."""
+def default_control_region(region: str) -> str:
+    """Cloud Scheduler is missing from some regions that have TPUs, so each continent has one region for supervisors."""
     return {"europe": "europe-west1", "asia": "asia-east1"}.get(region.split("-")[0], "us-central1")
 
 
@@ -49,8 +51,11 @@ class Names:
     def labels(self) -> dict[str, str]:
         return {"tpustack": self.base}
 
-    def control(self, region: str) -> str:
-        return f"{self.base}-control-{control_region(region).split('-')[0]}"
+    def control(self, control_region: str) -> str:
+        """A bucket cannot move, so each region gives another name. The default regions keep their short ones."""
+        area, _, rest = control_region.partition("-")
+        is_default = control_region == default_control_region(control_region)
+        return f"{self.base}-control-{area if is_default else f'{area[:2]}-{rest}'}"
 
     def subnetwork(self, region: str) -> str:
         return f"{self.base}-{region}"

@@ -66,7 +66,7 @@ def _place(settings: Settings, refused: set[str]) -> Iterator[Problem]:
 def _infrastructure(settings: Settings) -> Iterator[Problem]:
     for name, section, allowed in (
         ("disk", settings.disk, set()),
-        ("bucket", settings.bucket, set()),
+        ("bucket", settings.bucket, {"soft_delete_days"}),  # it also applies to the control bucket
         ("network", settings.network, {"subnetwork", "external_ips", "allow"}),
     ):
         if section and section.existing:

@@ -103,9 +103,19 @@ class Disk(Section):
     )
 
 
+def _soft_delete_days(value: object) -> int:
+    days = values.number(value, r"d(ays?)?$")
+    if days not in (0, *range(7, 91)):
+        raise ValueError("is not a period that Cloud Storage offers. Use 0, or a whole number of days from 7 to 90.")
+    return int(days)
+
+
 class Bucket(Section):
     name: BucketName = Field(None, description="The name of a new bucket. The default comes from the stack's name.")
     keep: Flag = Field(True, description="Keep the results after `destroy`.")
+    soft_delete_days: Annotated[int, _by(_soft_delete_days)] = Field(
+        0, description="The days that the stack's buckets keep deleted files: 0, or from 7 to 90."
+    )
     existing: BucketName = Field(None, description="Use this bucket instead of creating one.")
 
 
@@ -151,6 +161,7 @@ class Trc(Section):
 
 class Ci(Section):
     github: Annotated[str, _by(readers.repository)] = Field(description="The repository, as `ORG/REPO`.")
+    repository_id: Number = Field(None, description="Its numeric id, so that a later owner of the name gets no access.")
 
 
 class HasData(Section):
@@ -204,6 +215,7 @@ class Settings(HasData):
     spot: Flag = Field(False, description="Rent spot capacity. A preempted run resumes automatically.")
     reserved: Flag = Field(False, description="Use the project's reservation.")
     queued: Flag = Field(False, description="Request a TPU through a queued resource.")
+    secure_boot: Flag = Field(False, description="Start the machines with Secure Boot, as some organisations require.")
     workload: Annotated[str | None, _by(values.one_of(*BUILTINS))] = Field(
         None, description=f"A built-in job: {', '.join(f'`{name}`' for name in BUILTINS)}."
     )
@@ -241,6 +253,9 @@ class Settings(HasData):
     network: Network = Field(
         Network.model_validate({}), description="The default is a private VPC with NAT, and SSH only through IAP."
     )
+    supervisor_region: Annotated[
+        str | None, _by(values.matching(r"[a-z]+-[a-z]+\d{1,2}", "a region. Write it like europe-west4"))
+    ] = Field(None, description="The region of the supervisor. The default is one on the zone's continent.")
     create_project: CreateProject | None = Field(None, description="Create `gcp:project` as a new project.")
     max_duration: Limit = Field(86400, description="The most machine time for each run, over all its attempts.")
     max_cost: Annotated[float | None, _by(values.budget)] = Field(

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from tpustack.spec import sweep
 from tpustack.spec.catalog import runtimes
+from tpustack.spec.catalog.accelerators import GPU
 from tpustack.spec.experiment import Experiment
+from tpustack.spec.names import NO_SCHEDULER
 from tpustack.spec.parsing.stackfile import unquoted_numbers
 
 
@@ -17,8 +19,12 @@ def stack_warnings(stack: Experiment) -> Iterator[str]:
             yield f"Google lists {accelerator.family} in {', '.join(accelerator.zones)}, but not in {stack.zone}."
         tensorflow = settings.tf_version or (runtimes.RECOMMENDED if stack.framework == "tensorflow" else None)
         yield from runtimes.warnings(accelerator, tensorflow, settings.runtime_version)
+        if accelerator.kind == GPU and settings.secure_boot:
+            yield "secureBoot stops an unsigned GPU driver from loading. If that happens, change runtimeVersion."
         if run.stands_for:
             yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
+    if stack.control_region in NO_SCHEDULER:
+        yield f"supervisorRegion is {stack.control_region}, where Google does not list Cloud Scheduler. `up` may fail."
     if settings.project == "my-project" and not stack.local:
         yield "gcp:project is still the example's my-project. Set it to your project's id."
     if settings.max_cost and settings.max_cost < stack.hourly_cost / 6:
