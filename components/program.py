@@ -1,6 +1,5 @@
 """The Pulumi program. A project's `__main__.py` only calls `main`."""
 
-import gc
 import os
 import subprocess
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +12,7 @@ from pulumi.runtime.config import get_config_env
 
 from tpustack.cloud.api import ApiError
 from tpustack.components.dynamic import Pin
+from tpustack.deploy import ownership
 from tpustack.record.codec import Unreadable
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.loading import load
@@ -20,7 +20,7 @@ from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
 from tpustack.spec.summary import cost_line, ongoing_line
 from tpustack.spec.warnings import stack_warnings
-from tpustack.workspace import connection, pulumi_cli
+from tpustack.workspace import connection, pulumi_cli, pulumi_state
 
 if TYPE_CHECKING:
     import pulumi_gcp as gcp
@@ -53,16 +53,22 @@ def main(stack: Experiment | None = None) -> None:
     pulumi.export("worstCaseCost", stack.worst_case_cost)
     # Neither cloud is touched until the state has agreed that this is its target.
     pin = Pin("target", stack.settings.target, stack.project)
-    loading = ThreadPoolExecutor(1).submit(_load_sdk)
-    declared = pin.urn.apply(lambda _: _declare(stack, pin, loading))
+    pool = ThreadPoolExecutor(2)
+    loading, state = pool.submit(_load_sdk), pool.submit(pulumi_state.read, Path.cwd(), _qualified_stack())
+    declared = pin.urn.apply(lambda _: _declare(stack, pin, loading, state))
     pulumi.export("runs", declared["runs"])
     if stack.settings.ci:
         pulumi.export("ci", declared["ci"])
 
 
+def _qualified_stack() -> str:
+    """Only Pulumi's own service has organisations. Every other backend reports this fixed word."""
+    organization, stack = pulumi.get_organization(), pulumi.get_stack()
+    return stack if organization == "organization" else f"{organization}/{stack}"
+
+
 def _load_sdk() -> None:
     """Most of a preview's time, so it runs while the engine starts our other processes."""
-    gc.disable()  # it would search the thousands of new classes again and again
     import pulumi_gcp as gcp
 
     # A module loads when one of its own names is first read, and not when it is imported.
@@ -76,13 +82,23 @@ def _load_sdk() -> None:
         "cloudscheduler",
     ):
         hasattr(getattr(gcp, module), "outputs")
-    gc.freeze()
-    gc.enable()
 
 
-def _declare(stack: Experiment, pin: Pin, loading: Future[None]) -> dict[str, Any]:
+def _connect_if_owned(stack: Experiment, reading: Future[pulumi_state.State]) -> connection.Connection:
+    reach = connection.connect(stack.local, Path.cwd())
     try:
-        reach = connection.connect(stack.local, Path.cwd())
+        state = reading.result()
+    except BadInput as error:
+        pulumi.log.warn(f"{error} So it was not checked whether this stack was renamed, or is deployed from elsewhere.")
+    else:
+        ownership.check_not_renamed(stack, state)
+        ownership.check_nothing_is_foreign(stack, reach, state)
+    return reach
+
+
+def _declare(stack: Experiment, pin: Pin, loading: Future[None], state: Future[pulumi_state.State]) -> dict[str, Any]:
+    try:
+        reach = _connect_if_owned(stack, state)
         if stack.local:
             connection.lend_secrets(reach, stack.secrets)
         loading.result()

@@ -112,11 +112,14 @@ def test_a_sweep_finishes_on_old_and_new_agents(old):
     assert len(list(new.root.glob("out/*/result.json"))) == 3
 
 
-def test_a_live_run_can_be_destroyed_without_an_up(old):
+def test_a_live_run_refuses_a_new_name_and_can_be_destroyed_without_an_up(old):
     """Pulumi then loads the providers that the release stored in its state, beside the release's supervisor."""
     deploy(old, waitFor="started")
     (before,) = runs(old)
     new = old.upgraded()
+    new.pulumi("stack", "rename", "better", "-s", STACK)
+    assert "was renamed" in new.pulumi("preview", "-s", "better", status=None)
+    new.pulumi("stack", "rename", STACK, "-s", "better")
     new.destroy()
     assert not new.machines
     (after,) = runs(new, status=1)

@@ -16,6 +16,7 @@ from tpustack.cli import (
     new,
     plot,
     pull,
+    purge,
     rehearse,
     remote,
     retry,
@@ -42,7 +43,7 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Start": (init.init, new.new, env.env, demo.demo),
     "Before you pay": (check.check, rehearse.rehearse, doctor.doctor, review.review),
     "Follow a run": (status.status, logs.logs, wait.wait, plot.plot, tensorboard.tensorboard, pull.pull),
-    "Steer it": (stop.stop, retry.retry, remote.ssh, remote.exec, remote.tunnel),
+    "Steer it": (stop.stop, retry.retry, purge.purge, remote.ssh, remote.exec, remote.tunnel),
 }
 for panel, commands in PANELS.items():
     for command in commands:

@@ -1,0 +1,66 @@
+"""`purge` and the checks before `up`, in the cases that need no engine."""
+
+import pytest
+
+from tests.support.project import STACK
+from tpustack.deploy import ownership
+from tpustack.deploy.preflight import run_preflight
+from tpustack.deploy.purge import Purge
+from tpustack.rehearsal import kinds
+from tpustack.spec.loading import load
+from tpustack.spec.parsing import stackfile
+from tpustack.spec.problems import BadInput, Problems
+from tpustack.workspace.pulumi_state import State
+
+
+def stack_of(project, **settings):
+    project.write(**settings)
+    return load(stackfile.read_stack(project.root, STACK))
+
+
+def create(project, token, **inputs):
+    body = {"type": token, "inputs": {"project": "tpustack-rehearsal", **inputs}}
+    return project.cloud.api.call("POST", "", "/_rehearsal/resources/create", body=body)["outputs"]
+
+
+def test_purge_deletes_a_machine_whose_records_are_gone_and_keeps_a_kept_disk(deployed):
+    deployed.submit(run="sleep 600").until("running")
+    stack = stack_of(deployed, disk={"sizeGb": 10, "keep": True})
+    number = create(deployed, kinds.ACCOUNT, accountId=f"{stack.names.account_prefix}-ci")["uniqueId"]
+    create(deployed, kinds.POOL, workloadIdentityPoolId=f"tpustack-{number}")
+    deployed.conditions(broken_function=True)
+    for record in (deployed.stack.control.plan, deployed.stack.control.ledger):
+        record.store.delete(record.name)
+    purge = Purge(stack, deployed.cloud, print)
+    purge.remove(purge.finder.find())
+    assert not deployed.machines
+    assert "WorkloadIdentityPool" not in deployed.resources
+    after = purge.finder.find()
+    assert (after.names(), [disk.name for disk in after.kept_disks]) == ([], [stack.names.disk])
+
+
+def test_a_network_that_the_state_lacks_is_refused_also_without_a_job(deployed):
+    stack = stack_of(deployed, run=None, accelerator=None, waitFor=None)
+    with pytest.raises(BadInput, match=r"(?s)not from this Pulumi state.*Its network.*tpustack purge"):
+        ownership.check_nothing_is_foreign(stack, deployed.cloud, State([]))
+
+
+def test_a_kept_disk_cannot_grow_while_an_old_pulumi_imports_it(project, monkeypatch):
+    stack = stack_of(project, disk={"sizeGb": 20})
+    create(project, kinds.SERVICE, service="compute.googleapis.com")
+    create(project, kinds.DISK, name=stack.names.disk, zone=stack.zone, size=10, type="pd-balanced")
+    monkeypatch.setattr(ownership, "_pulumi_version", lambda: (3, 125))
+    with pytest.raises(Problems, match="once with sizeGb: 10"):
+        ownership.check_nothing_is_foreign(stack, project.cloud, State([]))
+    in_state = State([{"type": kinds.DISK, "inputs": {"name": stack.names.disk}}])
+    ownership.check_nothing_is_foreign(stack, project.cloud, in_state)
+
+
+def test_a_bucket_that_keeps_deleted_checkpoints_gets_a_warning(project):
+    create(project, kinds.BUCKET, name="team-results", location="us-central1", versioning={"enabled": True})
+    soft, versioned = run_preflight(stack_of(project, bucket={"existing": "team-results"}), project.cloud).warnings
+    assert "for 7 days" in soft
+    assert "--clear-soft-delete" in soft
+    assert "versioning" in versioned
+    accepted = stack_of(project, bucket={"existing": "team-results", "softDeleteDays": 7})
+    assert run_preflight(accepted, project.cloud).warnings == [versioned]

@@ -1,0 +1,95 @@
+"""A stack whose Pulumi state is renamed or lost, or that shares its names with another project, while a run is live."""
+
+import json
+import shutil
+
+from tests.support.project import STACK, Project, eventually
+from tpustack.rehearsal import kinds
+
+LIVE = {"run": 'echo saved > "$MODEL_DIR/weights"; sleep 600', "waitFor": "started"}
+PROJECT = "tpustack-rehearsal"
+
+
+def create(project, token, **inputs):
+    body = {"type": token, "inputs": {"project": PROJECT, **inputs}}
+    project.cloud.api.call("POST", "", "/_rehearsal/resources/create", body=body)
+
+
+def what_exists(project):
+    return project.resources, [each["operation"] for each in project.machines]
+
+
+def test_a_renamed_stack_is_refused_until_it_has_its_old_name(deployed):
+    deployed.submit(**LIVE).until("running")
+    before = what_exists(deployed)
+    deployed.pulumi("stack", "rename", "better", "-s", STACK)
+    said = deployed.up(stack="better", status=None)
+    assert "was renamed. Its resources are named tpustack-exp-" in said
+    assert "Traceback" not in said
+    assert what_exists(deployed) == before
+    deployed.pulumi("stack", "rename", STACK, "-s", "better")
+    assert "ends run" not in deployed.pulumi("preview", "-s", STACK)
+
+
+def test_a_second_project_with_the_same_names_creates_nothing(deployed, tmp_path):
+    run_id = deployed.submit(**LIVE).until("running").id
+    before = what_exists(deployed)
+    (tmp_path / "colleague/.tpustack").mkdir(parents=True)
+    second = Project(tmp_path / "colleague")
+    (second.root / ".tpustack/cloud").symlink_to(deployed.root / ".tpustack/cloud")
+    for name in ("Pulumi.yaml", "__main__.py"):
+        shutil.copy(deployed.root / name, second.root)
+    second.write(run="echo something else")
+    second.pulumi("stack", "init", STACK)
+    assert f"Live now: {run_id} (running), started by tester" in second.up(status=None)
+    second.destroy()
+    assert what_exists(deployed) == before
+    assert deployed.status.state == "running"
+
+
+def test_with_the_state_lost_up_creates_nothing_and_purge_leaves_only_the_results(deployed):
+    run_id = deployed.submit(**LIVE).until("running").id
+    eventually(deployed.model)
+    base, spent = deployed.stack.stack.names.base, deployed.status.cost
+    assert "Use `pulumi destroy`" in deployed.cli("purge", "--yes", status=2).err
+    # A rule that a service of Google's added, and what belongs to other people.
+    create(deployed, kinds.FIREWALL, name="added-by-google", network=f"projects/{PROJECT}/global/networks/{base}")
+    create(deployed, kinds.NETWORK, name=f"{base}0")
+    create(deployed, kinds.ACCOUNT, accountId="someone-else")
+    member = f"serviceAccount:someone-else@{PROJECT}.iam.gserviceaccount.com"
+    create(deployed, kinds.PROJECT_GRANT, role="roles/storage.objectViewer", member=member, condition={"title": "t"})
+    shutil.rmtree(deployed.root / ".tpustack/state")
+    deployed.pulumi("stack", "init", STACK)
+
+    before = what_exists(deployed)
+    said = deployed.up(status=None)
+    assert f"Live now: {run_id} (running)" in said
+    assert f"tpustack purge -s {STACK}" in said
+    assert "add --yes" in deployed.cli("purge", status=2).err
+    assert what_exists(deployed) == before
+
+    deployed.conditions(outages=[{"pattern": "DELETE .*/subnetworks/", "status": 403}])
+    assert "run `tpustack purge` again" in deployed.cli("purge", "--yes", status=2).err
+    assert not deployed.machines
+    deployed.conditions(outages=[])
+    deployed.cli("purge", "--yes")
+    left = {kind: list(found) for kind, found in deployed.resources.items()}
+    for kind in ("V2Vm", "Service", "ServiceIdentity", "BucketObject"):  # records, APIs, and files in the results
+        del left[kind]
+    assert left == {
+        "Bucket": [f"{base}-results"],
+        "Network": [f"projects/{PROJECT}/global/networks/{base}0"],
+        "Account": [f"projects/{PROJECT}/serviceAccounts/{member.partition(':')[2]}"],
+        "IAMMember": [f"{PROJECT}/roles/storage.objectViewer/{member}"],
+    }
+    stored = json.loads((deployed.root / ".tpustack/cloud/resources.json").read_text())
+    assert not stored[kinds.ACCOUNT_GRANT]
+    assert len(stored[kinds.PROJECT_GRANT]) == 1
+    stopped = deployed.status
+    assert (stopped.state, deployed.model()) == ("stopped", {"weights": b"saved\n"})
+    assert stopped.cost > spent
+
+    deployed.up()
+    assert (deployed.status.state, deployed.status.attempts) == ("running", 2)
+    assert deployed.status.cost >= stopped.cost
+    assert "Use `pulumi destroy`" in deployed.cli("purge", "--yes", status=2).err

@@ -1,0 +1,157 @@
+"""What a stack has in its project, by the cloud's own listings. Pulumi's state is not needed."""
+
+import urllib.parse
+from dataclasses import dataclass
+from typing import Any
+
+from tpustack.cloud.api import ApiError
+from tpustack.machines.fleet import Fleet
+from tpustack.record.plan import Slot
+from tpustack.spec.experiment import Experiment
+from tpustack.workspace.connection import Connection
+
+Item = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: str
+    service: str
+    path: str  # a DELETE to this path removes it
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    machines: list[Slot]
+    control_buckets: list[str]
+    infrastructure: list[Resource]  # in an order in which they can be deleted
+    identities: list[Resource]  # likewise
+    kept_disks: list[Resource]
+
+    def names(self) -> list[tuple[str, str]]:
+        """The kind and the name of everything that is to be deleted."""
+        return [
+            *(("machine", f"{slot.name} in {slot.zone}") for slot in self.machines),
+            *((each.kind, each.name) for each in (*self.infrastructure, *self.identities)),
+            *(("bucket", name) for name in self.control_buckets),
+        ]
+
+
+class Finder:
+    """Raises ApiError if a listing fails, because a partial list would look like a complete one."""
+
+    def __init__(self, stack: Experiment, connection: Connection) -> None:
+        self._stack, self._api = stack, connection.api
+        self._project, self._base = f"projects/{stack.project}", stack.names.base
+        query = {"filter": "state:ENABLED", "pageSize": 200}
+        services = self._api.pages("serviceusage", f"/v1/{self._project}/services", "services", query)
+        self._enabled = {each["name"].rpartition("/")[2].removesuffix(".googleapis.com") for each in services}
+
+    def find(self) -> Leftovers:
+        names, buckets = self._stack.names, self._control_buckets()
+        regions = {self._stack.control_region, *(bucket["location"].lower() for bucket in buckets)}
+        disks = [_in_compute("disk", each) for each in self._in_all_places("disks") if each["name"] == names.disk]
+        disk = self._stack.settings.disk
+        deletes_disk = bool(disk and disk.size_gb and not disk.keep)
+        return Leftovers(
+            machines=self.machines(),
+            control_buckets=[bucket["name"] for bucket in buckets],
+            infrastructure=[*self._supervisors(regions), *(disks if deletes_disk else []), *self._network()],
+            identities=self._identities(),
+            kept_disks=[] if deletes_disk else disks,
+        )
+
+    def machines(self) -> list[Slot]:
+        inventory = Fleet(self._api).inventory(self._stack.project, tuple(self._enabled))
+        for error in inventory.refused.values():
+            raise error
+        if any(zone.endswith(self._stack.zone) for zone in inventory.unreachable):
+            raise ApiError(503, f"the zone {self._stack.zone} did not answer")
+        return [each.slot for each in inventory.machines if each.labels.get("tpustack") == self._base]
+
+    def _is_named_for_stack(self, item: Item) -> bool:
+        """The prefix ends in a hash of the stack's full name, so another stack's names do not start with it."""
+        return f"{item['name'].rpartition('/')[2]}-".startswith(f"{self._base}-")
+
+    def _list(self, service: str, path: str, key: str) -> list[Item]:
+        return self._api.pages(service, path, key) if service in self._enabled else []
+
+    def _control_buckets(self) -> list[Item]:
+        query = {"project": self._stack.project, "prefix": f"{self._base}-control-"}
+        buckets = self._api.pages("storage", "/storage/v1/b", "items", query)
+        return [bucket for bucket in buckets if bucket["name"] != self._stack.bucket]
+
+    def _supervisors(self, regions: set[str]) -> list[Resource]:
+        jobs, functions = [], []
+        for place in (f"{self._project}/locations/{region}" for region in sorted(regions)):
+            jobs += self._list("cloudscheduler", f"/v1/{place}/jobs", "jobs")
+            functions += self._list("cloudfunctions", f"/v2/{place}/functions", "functions")
+        return [
+            *(
+                Resource("Scheduler job", "cloudscheduler", f"/v1/{job['name']}")
+                for job in filter(self._is_named_for_stack, jobs)
+            ),
+            *(
+                Resource("function", "cloudfunctions", f"/v2/{function['name']}")
+                for function in filter(self._is_named_for_stack, functions)
+            ),
+        ]
+
+    def _network(self) -> list[Resource]:
+        """Google's services may add firewall rules to the stack's network, and those would block its deletion."""
+        owns_network = self._stack.settings.network.existing != self._base
+        rules = [
+            rule
+            for rule in self._global("firewalls")
+            if self._is_named_for_stack(rule) or (owns_network and rule["network"].endswith(f"/networks/{self._base}"))
+        ]
+        found = [_in_compute("firewall rule", rule) for rule in rules]
+        if owns_network:
+            for kind, items in (
+                ("router", self._in_all_places("routers")),
+                ("subnet", self._in_all_places("subnetworks")),
+                ("network", self._global("networks")),
+            ):
+                found += [_in_compute(kind, item) for item in filter(self._is_named_for_stack, items)]
+        return found
+
+    def _global(self, collection: str) -> list[Item]:
+        return self._list("compute", f"/compute/v1/{self._project}/global/{collection}", "items")
+
+    def _in_all_places(self, collection: str) -> list[Item]:
+        path = f"/compute/v1/{self._project}/aggregated/{collection}"
+        pages = self._api.each_page("compute", path) if "compute" in self._enabled else []
+        places = [place for page in pages for place in page.get("items", {}).values()]
+        return [item for place in places for item in place.get(collection, [])]
+
+    def _identities(self) -> list[Resource]:
+        """Roles and pools are named after an account's number, so they are deleted before the accounts."""
+        prefix = self._stack.names.account_prefix
+        accounts = [
+            account
+            for account in self._list("iam", f"/v1/{self._project}/serviceAccounts", "accounts")
+            if account["email"].startswith(f"{prefix}-")
+        ]
+        numbered = tuple(f"/tpustack{joint}{account['uniqueId']}" for account in accounts for joint in "_-")
+        roles = self._list("iam", f"/v1/{self._project}/roles", "roles")
+        pools = []
+        if any(account["email"].startswith(f"{prefix}-ci@") for account in accounts):
+            path = f"/v1/{self._project}/locations/global/workloadIdentityPools"
+            pools = self._list("iam", path, "workloadIdentityPools")
+        return [
+            *(
+                Resource("identity pool", "iam", f"/v1/{each['name']}")
+                for each in pools
+                if each["name"].endswith(numbered)
+            ),
+            *(Resource("role", "iam", f"/v1/{each['name']}") for each in roles if each["name"].endswith(numbered)),
+            *(Resource("service account", "iam", f"/v1/{each['name']}") for each in accounts),
+        ]
+
+
+def _in_compute(kind: str, item: Item) -> Resource:
+    return Resource(kind, "compute", urllib.parse.urlsplit(item["selfLink"]).path)
