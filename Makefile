@@ -52,7 +52,8 @@ jobs-env: $(JOBS)/installed
 given = $(if $(filter command line,$(origin $(1))),--$(2)='$(subst ','\'',$(value $(1)))')
 test-cloud: setup
 	@$(BIN)/python -m tests.cloud.acceptance $(call given,PROJECT,project) $(call given,ZONE,zone) \
-		$(call given,ACCELERATOR,accelerator) $(call given,MAX_COST,max-cost)
+		$(call given,ACCELERATOR,accelerator) $(call given,MAX_COST,max-cost) $(call given,SECURE_BOOT,secure-boot) \
+		$(call given,SUPERVISOR_REGION,supervisor-region) $(call given,SOFT_DELETE_DAYS,soft-delete-days)
 
 bench: setup .venv/tools jobs-env
 	@$(BIN)/python -m benchmarks $(ONLY)

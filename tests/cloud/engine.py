@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -16,9 +17,9 @@ class Engine:
         self.pulumi, self.stack, self.say, self.process = Pulumi(root, isolated=True), stack, say, None
         self.pulumi.select(stack)
 
-    def run(self, verb):
+    def run(self, verb, *flags):
         """Returns None, or its last lines if it failed."""
-        command = ["pulumi", verb, "--yes", "--skip-preview", "--non-interactive", "--stack", self.stack]
+        command = ["pulumi", verb, "--yes", "--skip-preview", "--non-interactive", "--stack", self.stack, *flags]
         log, lines = self.pulumi.root / f"{verb}.log", []
         with log.open("w") as written, log.open(errors="replace") as reading:
             streams = {"stdin": subprocess.DEVNULL, "stdout": written, "stderr": written}
@@ -34,6 +35,19 @@ class Engine:
                 if status is not None:
                     return "\n".join(lines[-30:]) or f"pulumi exited with {status}" if status else None
                 time.sleep(0.2)
+
+    @contextlib.contextmanager
+    def state_lost(self):
+        state = self.pulumi.root / ".tpustack/state"
+        kept = state.rename(state.with_name("state-kept"))
+        try:
+            state.mkdir()
+            self.pulumi.select(self.stack)
+            yield
+        finally:
+            self.settle()
+            shutil.rmtree(state)
+            kept.rename(state)
 
     def settle(self):
         """Let an interrupted command finish the steps that it has begun."""

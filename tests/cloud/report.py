@@ -13,19 +13,25 @@ from tpustack.formatting import format_duration
 # In the order in which a run reaches them. docs/unconfirmed.md states each in full, with its source.
 COVERED = {
     "build": "the function is built, by its own account",
-    "tick": "Scheduler calls it, and it can see TPUs and its backstop",
+    "tick": "Scheduler calls it through internal ingress, and it can see TPUs and its backstop",
     "arm": "it can set the backstop's time",
     "create": "a private spot TPU starts under the job's account",
     "boot": "the startup script starts the agent",
     "install": "Python and JAX install through NAT, and see the TPU",
     "train": "MNIST trains, and its checkpoint reaches the bucket",
-    "doctor": "`doctor` can make every check, and finds the TPU",
+    "doctor": "`doctor` can make every check, reads the policies, and finds the TPU",
     "ssh": "`tpustack ssh` gets through IAP",
-    "backstop": "the backstop deletes the TPU",
+    "lost": "`up` from an empty state names the live run, and creates nothing",
+    "paused": "`up --refresh` resumes a paused Scheduler job",
+    "backstop": "the backstop deletes the TPU, with its own account",
     "recreate": "the supervisor makes another",
     "resume": "training resumes from the checkpoint, and succeeds",
     "release": "the supervisor deletes the TPU",
-    "destroy": "`pulumi destroy` leaves nothing",
+    "stop": "`tpustack stop` can confirm that no machine is left",
+    "destroy": "`pulumi destroy` leaves only the results",
+    "adopt": "the next `up` takes over the kept bucket, and rents nothing",
+    "purge": "`tpustack purge` leaves only the results",
+    "clean": "nothing of the test is left",
 }
 _PRIVATE = (
     (r"[\w.+-]+@[\w-]+(\.[\w-]+)+", "EMAIL"),
@@ -93,6 +99,10 @@ class Report:
             "versions": ", ".join(f"{each} {metadata.version(each)}" for each in ("tpustack", "pulumi", "pulumi-gcp")),
             "computer": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
             "machine": f"spot {stack.accelerator.name} in {stack.zone}, {stack.runs[0].image}",
+            "settings": (
+                f"secureBoot {stack.settings.secure_boot}, supervisor in {stack.control_region}, "
+                f"softDeleteDays {stack.settings.bucket.soft_delete_days}"
+            ),
             **self.facts,
         }
         lines = [f"tpustack acceptance test: {'PASSED' if self.passed else 'FAILED'}"]
