@@ -49,6 +49,8 @@ class Identity(pulumi.ComponentResource):
         job, supervisor, backstop, builder = (self._account(prefix, role) for role in ("job", "super", "stop", "build"))
 
         self._on_bucket("job-results", job, results_bucket, "roles/storage.objectUser")
+        # Orbax and gcsfs read the bucket's own metadata, which no role for objects allows.
+        self._on_bucket("job-results-metadata", job, results_bucket, "roles/storage.legacyBucketReader")
         self._on_bucket("job-control", job, control_bucket, "roles/storage.objectViewer")
         for bucket in input_buckets:
             self._on_bucket(f"job-input-{bucket}", job, bucket, "roles/storage.objectViewer")

@@ -10,6 +10,7 @@ from tpustack.rehearsal import kinds
 pytestmark = pytest.mark.xdist_group("plans")
 FIREWALL, ON_PROJECT = "gcp:compute/firewall:Firewall", "gcp:projects/iAMMember:IAMMember"
 IAP = "35.235.240.0/20"
+RESULTS_ROLES = ("roles/storage.objectUser", "roles/storage.legacyBucketReader")
 READER = "roles/storage.objectViewer"
 
 
@@ -53,7 +54,7 @@ def grant_violations(grant, roles):
     elif "-job@" in member:
         if not (
             (role == READER and "bucket" in grant)
-            or (role == "roles/storage.objectUser" and "-control" not in grant.get("bucket", "-control"))
+            or (role in RESULTS_ROLES and "-control" not in grant.get("bucket", "-control"))
             or (role == "roles/secretmanager.secretAccessor" and "secretId" in grant)
         ):
             yield "a right of the job's beyond its buckets and secrets"

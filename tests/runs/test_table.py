@@ -43,6 +43,13 @@ def test_the_best_run_comes_first_and_those_without_the_figure_last(by, reverse,
     assert " ".join(each.status.id for each in table.ordered(VIEWS, by, reverse)) == order
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_run_whose_loss_became_nan_is_shown_as_that_and_comes_last(reverse):
+    views = [view("diverged", {"loss": "NaN"}, {"loss": 0.1}), view("waiting"), view("good", {"loss": 0.5})]
+    rows = table.rows(table.ordered(views, "loss", reverse), ["loss"])
+    assert [(row[0], row[3]) for row in rows[1:]] == [("good", "0.5"), ("waiting", ""), ("diverged", "nan")]
+
+
 def test_the_columns_are_what_was_asked_for_then_final_results_and_speeds_where_machines_are_compared():
     assert table.columns(VIEWS, []) == ["test_accuracy", "test_loss", "loss"]
     assert table.columns(VIEWS, ["steps_per_second", "cost"]) == ["steps_per_second", "test_accuracy", "test_loss"]

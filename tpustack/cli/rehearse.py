@@ -32,8 +32,9 @@ from tpustack.spec.parsing import stackfile
 
 main(load(stackfile.read_file(Path({path!r}), Path({root!r})), {mode!r}))
 """
-FAULT_HELP = "KIND@TIME, from the job's start; each applies to the next attempt. " + "; ".join(
-    f"`{kind}`: {effect}" for kind, effect in faults.KINDS.items()
+FAULT_HELP = (
+    "KIND@TIME, from the job's start, or KIND@checkpoint, just after its first save; each applies to the next attempt. "
+    + "; ".join(f"`{kind}`: {effect}" for kind, effect in faults.KINDS.items())
 )
 
 
@@ -67,7 +68,8 @@ def rehearse(
             views = up_and_wait(pulumi, deployed, "rehearsal")
         if missed := len(wanted) - cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"]:
             longer = ", or --full" if experiment.quick and experiment.settings.workload else ""
-            say(f"{missed} fault(s) did not happen, because the job ended first. Give an earlier time{longer}.")
+            cure = "Let the job run on after a save" if wanted[-1].at_checkpoint else "Give an earlier time"
+            say(f"{missed} fault(s) did not happen, because the job ended first. {cure}{longer}.")
         for view in views if out else []:
             _save(deployed, view, Path(out or "", view.status.id if len(views) > 1 else ""))
     if as_json:
@@ -91,8 +93,8 @@ def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:
 
 def _advice(views: list[RunView], out: Path | None) -> str:
     for view in views:
-        if view.status.state != SUCCEEDED and view.heartbeat and view.heartbeat.advice:
-            return view.heartbeat.advice
+        if view.status.state != SUCCEEDED and view.status.history.likely_cause:
+            return view.status.history.likely_cause
     if any(view.status.history.limit == "maxDuration" for view in views):
         return "It ran out of time. Shorten the job with `rehearsal.params` or `.run`, or raise `rehearsal.timeout`."
     return (

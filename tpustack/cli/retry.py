@@ -16,9 +16,12 @@ def retry(
     stack: StackOption = None,
     run: RunOption = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Discard checkpoints and start from the beginning.")] = False,
+    previous: Annotated[bool, typer.Option("--previous", help="Resume from the snapshot before the last.")] = False,
     failed: Annotated[bool, typer.Option("--failed", help="Only the runs that have failed or stalled.")] = False,
 ) -> None:
     """Start runs again that have failed, stalled or been stopped. Their time and cost so far still count."""
+    if fresh and previous:
+        raise BadInput("Give either --fresh, to start from the beginning, or --previous, to go back one snapshot.")
     deployed = find_deployed(stack)
     ids, ledger, plan = deployed.run_ids(run), deployed.control.ledger.get(), deployed.control.plan.get()
     if not ledger or not ledger.limits or not plan or not set(ids) <= plan.requests().keys() & ledger.runs.keys():
@@ -36,9 +39,10 @@ def retry(
     if obstacles:
         say(f"{len(obstacles):,} run(s) are left as they are. {next(iter(obstacles.values()))}")
     runs = [each for each in runs if each.id not in obstacles]
-    _send(deployed, runs, fresh)
+    _send(deployed, runs, fresh, previous)
     subject = f"Run {runs[0].id} is" if len(runs) == 1 else f"{len(runs):,} runs are"
-    print(f"{subject} starting again{' from nothing' if fresh else ''}. Follow with `tpustack wait`.")
+    start = " from nothing" if fresh else " from the snapshot before the last" if previous else ""
+    print(f"{subject} starting again{start}. Follow with `tpustack wait`.")
 
 
 def _subject(ids: list[str]) -> str:
@@ -59,9 +63,9 @@ def _obstacle(run: Run, budget: Budget) -> str | None:
     return None
 
 
-def _send(deployed: DeployedStack, runs: list[Run], fresh: bool = False) -> None:
+def _send(deployed: DeployedStack, runs: list[Run], fresh: bool, previous: bool) -> None:
     first, others = runs[0], {run.id: run.endings for run in runs[1:]}
-    command = Command("retry", first.id, time.time(), first.endings, fresh, others)
+    command = Command("retry", first.id, time.time(), first.endings, fresh, others, previous)
     timeouts, name = deployed.connection.timeouts, deployed.control.send(command)
     say("Waiting for the supervisor's next tick...")
     deadline = time.time() + timeouts.silence

@@ -27,10 +27,13 @@ class Run:
     refusals: int = 0  # permanent refusals in a row
     endings: int = 0
     fresh_from: int = 0  # snapshots of earlier attempts than this are not restored
+    previous_from: int = 0  # this attempt resumes from the snapshot before the last
     resumes_on_up: bool = False
     limit: str = ""  # the setting that ended it, if its state is LIMIT
     warnings: list[str] = field(default_factory=list)
+    likely_cause: str = ""  # from the hosts; it replaces the general advice if the run ends badly
     metrics: dict[str, float] = field(default_factory=dict)  # the last that worker 0 reported
+    not_finite: dict[str, str] = field(default_factory=dict)  # the metrics that JSON cannot hold as numbers
     result: str | None = None  # the text of result.json, if the run has succeeded and it is short
 
     @property

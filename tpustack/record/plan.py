@@ -175,3 +175,4 @@ class Command:
     endings: int  # how often the run had ended when the user asked, so that a repeated command acts once
     fresh: bool = False
     others: dict[str, int] = field(default_factory=dict)  # more runs, each with its `endings`
+    previous: bool = False

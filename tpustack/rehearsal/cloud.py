@@ -78,7 +78,7 @@ class Cloud:
             self.scheduler.changes += 1
         if caller.host and request.method == "POST" and self.faults.is_watching(request.query.get("name", "")):
             with self.lock:
-                self.faults.on_heartbeat(caller.host.machine, self.buckets[answer["bucket"]].read(answer["name"]))
+                self.faults.on_heartbeat(caller.host.machine, self.buckets[answer["bucket"]], answer["name"])
         return answer
 
     def route(self, request: Request) -> Any:

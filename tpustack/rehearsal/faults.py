@@ -2,11 +2,13 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tpustack.record import codec
 from tpustack.record.reports import Heartbeat
+from tpustack.rehearsal.buckets import Bucket
+from tpustack.rehearsal.first_save import FirstSave
 from tpustack.rehearsal.hosts import Hosts
 from tpustack.rehearsal.machines import Machine, Machines
 from tpustack.spec.parsing import values
@@ -27,12 +29,17 @@ DEFAULT_SECONDS = 5
 class Fault:
     kind: str
     seconds: float
+    at_checkpoint: bool = False
 
 
 def parse(text: str) -> Fault:
     kind, _, when = values.word(text).lower().replace("_", "-").partition("@")
     if kind not in KINDS:
         raise BadInput(f"--fault {text} is not a fault. {suggest(kind, KINDS)}")
+    if when == "checkpoint":
+        if kind in AT_CREATE:
+            raise BadInput(f"--fault {text}: {kind} happens before the job starts, so it needs a time.")
+        return Fault(kind, 0, at_checkpoint=True)
     try:
         fault = Fault(kind, values.duration(when) if when else DEFAULT_SECONDS)
     except ValueError as error:
@@ -47,7 +54,7 @@ class Faults:
         self.machines, self.hosts = machines, hosts
         self.waiting: list[Fault] = []
         self.struck = 0
-        self._timed: list[tuple[float, Fault, Machine]] = []
+        self._timed: list[tuple[Callable[[], bool], Fault, Machine]] = []
         self._chosen: list[Machine] = []
 
     def add(self, faults: Iterable[Fault]) -> None:
@@ -66,16 +73,19 @@ class Faults:
     def is_watching(self, name: str) -> bool:
         return bool(self.waiting and re.search(r"/worker-0/heartbeat\.json$", name))
 
-    def on_heartbeat(self, machine: Machine, content: bytes) -> None:
+    def on_heartbeat(self, machine: Machine, bucket: Bucket, name: str) -> None:
         """A fault's time counts from the start of the job, which the first host's heartbeat shows."""
+        content = bucket.read(name)
         fresh = not any(machine is each for each in self._chosen)
         if fresh and self.waiting and self.waiting[0].kind not in AT_CREATE and codec.load(Heartbeat, content).started:
             self._chosen.append(machine)
             fault = self.waiting.pop(0)
-            self._timed.append((time.time() + fault.seconds, fault, machine))
+            due_at = time.time() + fault.seconds
+            is_due = FirstSave(bucket, name).has_happened if fault.at_checkpoint else lambda: time.time() >= due_at
+            self._timed.append((is_due, fault, machine))
 
     def advance(self) -> None:
-        for due in [each for each in self._timed if each[0] <= time.time()]:
+        for due in [each for each in self._timed if each[0]()]:
             self._timed.remove(due)
             self.strike(due[1].kind, due[2])
 

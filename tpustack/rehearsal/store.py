@@ -12,6 +12,7 @@ _READ = {"storage.objects.get", "storage.objects.list"}
 # Of each predefined role, the permissions that the stand-in ever asks about.
 ROLES = {
     "roles/storage.objectViewer": _READ,
+    "roles/storage.legacyBucketReader": {"storage.buckets.get", "storage.objects.list"},
     "roles/storage.objectUser": {*_READ, "storage.objects.create", "storage.objects.delete"},
     "roles/iam.serviceAccountUser": {"iam.serviceAccounts.actAs"},
     "roles/run.invoker": {"run.routes.invoke"},

@@ -46,7 +46,7 @@ def columns(views: list[RunView], asked: list[str]) -> list[str]:
 
 
 def ordered(views: list[RunView], by: str | None = None, reverse: bool = False) -> list[RunView]:
-    """Best first: a score's highest, and anything else's lowest. Runs without the figure come last."""
+    """Best first: a score's highest, and anything else's lowest. Then come runs without the figure, and last NaN."""
     by = by or next(iter(metric_names(views)), "")
 
     def figure(view: RunView) -> Any:
@@ -59,8 +59,13 @@ def ordered(views: list[RunView], by: str | None = None, reverse: bool = False) 
         return (found, "") if isinstance(found, int | float) else (math.inf, sweep.shown(found))
 
     falling = bool(_SCORE.search(by)) and not _ERROR.search(by) and all(by not in view.values for view in views)
-    having = sorted((view for view in views if figure(view) is not None), key=key, reverse=falling != reverse)
-    return [*having, *(view for view in views if figure(view) is None)]
+
+    def is_not_finite(view: RunView) -> bool:
+        return isinstance(found := figure(view), float) and not math.isfinite(found)
+
+    having = [view for view in views if figure(view) is not None and not is_not_finite(view)]
+    having.sort(key=key, reverse=falling != reverse)
+    return [*having, *(view for view in views if figure(view) is None), *filter(is_not_finite, views)]
 
 
 def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:

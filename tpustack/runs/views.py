@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import json
+import math
 import re
 import time
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from tpustack.record.attempt import Phase
 from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
 from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
 from tpustack.record.plan import Index
-from tpustack.record.reports import WORKING, Heartbeat
+from tpustack.record.reports import NOT_FINITE, WORKING, Heartbeat
 from tpustack.runs.warnings import ledger_warnings, refused_delete
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.progress import Say
@@ -38,7 +39,8 @@ class RunView:
 
     @property
     def metrics(self) -> dict[str, float]:
-        return _numbers(self.heartbeat.metrics if self.heartbeat else self.status.history.metrics)
+        run = self.status.history
+        return _numbers(self.heartbeat.metrics if self.heartbeat else {**run.metrics, **run.not_finite})
 
     @property
     def results(self) -> dict[str, float]:
@@ -93,7 +95,8 @@ class RunView:
     def as_json(self) -> dict[str, Any]:
         status = self.status
         names = ("id", "state", "reason", "attempts", "machine_seconds", "cost")
-        swept = {"values": self.values, "metrics": self.metrics} if self.values else {}
+        metrics = {name: _for_json(value) for name, value in self.metrics.items()}
+        swept = {"values": self.values, "metrics": metrics} if self.values else {}
         return {
             **{name: getattr(status, name) for name in names},
             "result": self.result,
@@ -103,7 +106,13 @@ class RunView:
 
 
 def _numbers(found: dict[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in found.items() if type(value) in (int, float) and abs(value) < 1e300}
+    finite = {name: value for name, value in found.items() if type(value) in (int, float) and abs(value) < 1e300}
+    others = {name: float(value) for name, value in found.items() if value in NOT_FINITE and name not in NOT_CURVES}
+    return finite | others
+
+
+def _for_json(number: float) -> float | str:
+    return number if math.isfinite(number) else json.dumps(number)
 
 
 def _result(folder: RunFolder, run: Run) -> Any:
@@ -111,7 +120,7 @@ def _result(folder: RunFolder, run: Run) -> Any:
         return None
     content = (folder.store.read(folder.result, REPORT_BYTES)[0] or b"") if run.result is None else run.result
     with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(content, parse_constant=str)
+        return json.loads(content, parse_constant=str, parse_float=lambda text: _for_json(float(text)))
     return None
 
 

@@ -120,8 +120,11 @@ def _retry(run: Run, command: Command) -> None:
     transitions.reopen(run, "retried with `tpustack retry`")
     run.failures = run.bad_hosts = run.refusals = 0
     run.waited = 0.0
+    run.warnings = []
     if command.fresh:
-        run.fresh_from, run.metrics = len(run.attempts) + 1, {}
+        run.fresh_from, run.metrics, run.not_finite = len(run.attempts) + 1, {}, {}
+    elif command.previous:
+        run.previous_from = len(run.attempts) + 1
 
 
 def _enforce(run: Run, budget: Budget) -> None:

@@ -20,11 +20,13 @@ from tpustack.record.ledger import (
     Run,
 )
 from tpustack.record.plan import Request, Slot
+from tpustack.record.reports import NOT_FINITE
 from tpustack.supervisor import billing, transitions, verdict
 from tpustack.supervisor.observe import Observation, Reports, SlotView
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.supervisor.verdict import Verdict
 
+MOST_WARNINGS, WARNING_WIDTH = 10, 400
 MOST_METRICS = 16
 # How many in a row are put down to the cloud, before they end the run. These do not count against maxRestarts.
 MOST_BAD_HOSTS = 3
@@ -84,7 +86,10 @@ class Follower:
                 attempt.heard[index] = min(heartbeat.at, self.now)
                 attempt.started |= heartbeat.started
                 if index == 0 and heartbeat.metrics:
-                    run.metrics = _numbers(heartbeat.metrics)
+                    run.metrics, run.not_finite = _numbers(heartbeat.metrics), _not_finite(heartbeat.metrics)
+                if index == 0:
+                    run.likely_cause = heartbeat.advice[:WARNING_WIDTH]
+        run.warnings = _with_new_warnings(run.warnings, reports)
         # Results that beat the delete make a success of a run that was stopped, unless it was told to start afresh.
         if verdict.succeeded(reports) and run.state != SUCCEEDED and run.fresh_from <= attempt.number:
             run.result, attempt.outcome = reports.result, SUCCEEDED
@@ -156,6 +161,22 @@ class Follower:
             run.state, run.reason, run.tail = RUNNING, "", []
         elif run.state != RECOVERING:
             run.state, run.reason = STARTING, ""
+
+
+def _with_new_warnings(known: list[str], reports: Reports) -> list[str]:
+    """A warning that several hosts give is listed once."""
+    found = list(known)
+    for index, host in enumerate(zip(reports.heartbeats, reports.exits, strict=True)):
+        sentences = (sentence[:WARNING_WIDTH] for report in host if report for sentence in report.warnings)
+        for sentence in sentences:
+            if len(found) < MOST_WARNINGS and not any(each.endswith(sentence) for each in found):
+                found.append(f"Worker {index}: {sentence}" if len(reports.exits) > 1 else sentence)
+    return found
+
+
+def _not_finite(metrics: dict[str, object]) -> dict[str, str]:
+    texts = [(name, str(value)) for name, value in metrics.items() if len(name) <= 64 and value in NOT_FINITE]
+    return dict(texts[:MOST_METRICS])
 
 
 def _numbers(metrics: dict[str, object]) -> dict[str, float]:

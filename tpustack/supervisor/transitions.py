@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 
 from tpustack.record.attempt import Attempt
-from tpustack.record.ledger import RECOVERING, STOPPED, WAITING, Run
+from tpustack.record.ledger import FAILED, LIMIT, RECOVERING, STALLED, STOPPED, WAITING, Run
 from tpustack.supervisor.verdict import Verdict
 
 BY_USER = Verdict(STOPPED, "`tpustack stop` was run", "Resume from the last checkpoint with `tpustack retry`.")
@@ -36,6 +36,8 @@ def end(run: Run, verdict: Verdict, now: float, limit: str = "") -> None:
     if run.current and run.current.open:
         close(run.current, verdict, now)
     run.state, run.reason, run.advice, run.tail = verdict.outcome, verdict.reason, verdict.advice, verdict.tail
+    if run.likely_cause and verdict.outcome in (FAILED, STALLED, LIMIT):
+        run.advice = run.likely_cause
     run.limit = limit
     run.endings += 1
     run.resumes_on_up = verdict is BY_STACK

@@ -38,6 +38,7 @@ class JobFiles:
             worker=self.host.worker,
             hosts=request.machine.hosts,
             fresh_from=history.fresh_from,
+            previous_from=history.previous_from,
             resume_from=results.run(resume_from) if resume_from else None,
             data=self.host.data,
             interval=self.host.save_interval,

@@ -81,8 +81,7 @@ class Saver:
 
     def begin(self) -> None:
         """From here on, MODEL_DIR may hold the only copy of something."""
-        if self.local.state == LocalCopy.SAVED:
-            self.local.mark("in use")
+        self.local.mark("in use")
 
     def save(self) -> bool:
         """While the job runs. Returns whether anything has changed on this host."""
