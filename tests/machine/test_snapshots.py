@@ -289,7 +289,9 @@ def test_a_bucket_with_a_customer_managed_key_restores_and_copies_nothing_twice(
 
 def test_checkpoint_url_is_copied_by_resume_from_pulled_on_request_and_emptied_by_fresh(attempt, store, tmp_path):
     first = attempt(1)
+    assert not first.run.has_saved()
     store.write(first.saver.manifest.checkpoints + "20/state", b"shard")
+    assert first.run.has_saved()
     resumed = attempt(1, run="next", resume_from=first.succeed().run)
     assert store.tree(resumed.saver.manifest.checkpoints).keys() == {"20/state"}
     assert pulled(resumed, tmp_path / "plain").keys() == set()

@@ -199,8 +199,7 @@ def _resume_from(experiment: Experiment, connection: Connection, found: Prefligh
     if not (run_id := experiment.settings.resume_from):
         return
     results = Results(connection.store(experiment.bucket))
-    snapshots = results.run(run_id).snapshots.get_or_none() if found.bucket else None
-    if snapshots is None or not snapshots.latest:
+    if not (found.bucket and results.run(run_id).has_saved()):
         others = [each for each in results.run_ids() if each != run_id] if found.bucket else []
         hint = suggest(run_id, others, "Name a run from `tpustack status --all`, or remove the line.")
         yield Problem("resumeFrom", run_id, f"has saved nothing in gs://{experiment.bucket}. {hint}")

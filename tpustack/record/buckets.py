@@ -129,6 +129,11 @@ class RunFolder:
         """The prefix behind CHECKPOINT_URL. `retry --fresh` gets a new one, which no earlier attempt can write to."""
         return f"{self.checkpoints}{fresh_from}/"
 
+    def has_saved(self) -> bool:
+        """Whether there is anything to resume from, in MODEL_DIR or in CHECKPOINT_URL."""
+        manifest = self.snapshots.get_or_none() or Snapshots(0)
+        return bool(manifest.latest or (manifest.checkpoints and next(self.store.listing(manifest.checkpoints), None)))
+
     def pod_base(self, attempt: int) -> Record[Snapshots]:
         """What the hosts of a pod restored at the start of an attempt."""
         return Record(self.store, f"{self.pod_records}{attempt}/base.json", Snapshots, SNAPSHOT_BYTES)
