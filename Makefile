@@ -27,7 +27,7 @@ test-fast: .venv/tools
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not slow" -p tests.support.fast_tier tests --ignore tests/workloads
 
 # Side by side: the product's tests often wait for a tick, and the workloads' can use that time.
-test-product: .venv/tools
+test-product: .venv/tools jobs-env
 	$(BIN)/python -m pytest -q -n 3 --dist loadgroup tests --ignore tests/workloads
 
 test-workloads: jobs-env

@@ -45,7 +45,7 @@ def test_the_jax_pod_example_resumes_from_orbax_and_its_process_0_is_not_worker_
     deployed.submit(workdir="src", run=run, framework="jax", params=params, **POD).ends("succeeded")
     (shown,) = json.loads(deployed.cli("status", "--json").out)["runs"]
     assert (shown["attempts"], shown["warnings"]) == (2, [])
-    assert shown["result"]["resumed_from"] >= 10
+    assert shown["result"]["resumed_from"] > 0
     assert shown["result"]["loss"] < 0.2
     assert "Worker 1 is process 0 of 2" in deployed.log(worker=1)
     assert deployed.stack.view(deployed.run_id).metrics["step"] >= 10

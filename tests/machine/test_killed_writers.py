@@ -6,7 +6,10 @@ import pytest
 
 from tests.support.saving import SavingHost
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="open files are found through /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="open files are found through /proc"),
+]
 WHOLE = b"1" * 1000
 START = "import os, signal, sys, time\n"
 HALF = 'file = open({name!r}, "wb", buffering=0); file.write(b"2" * {size}); time.sleep(0.5)\n'

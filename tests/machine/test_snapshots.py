@@ -300,8 +300,10 @@ def test_checkpoint_url_is_copied_by_resume_from_pulled_on_request_and_emptied_b
     store.delete(resumed.saver.manifest.checkpoints + "20/state")
     attempt(2, run="next", resume_from=first.run)
     assert not store.objects(resumed.run.checkpoints)
+    own = store.write(first.run.prefix + "checkpoints/0/state", b"written through RUN_URL")
     assert attempt(2, fresh_from=2).saver.manifest.checkpoints != first.saver.manifest.checkpoints
     assert not store.objects(first.run.checkpoints)
+    assert store.stat(own.name)
 
 
 @pytest.mark.parametrize("piece", [1, 3, 1000])

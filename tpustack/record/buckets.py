@@ -116,8 +116,8 @@ class RunFolder:
         self.metrics = self.model + "metrics.jsonl"
         self.blobs = self.prefix + "snapshots/files/"
         self.pod_records = self.prefix + "snapshots/hosts/"
-        self.checkpoints = self.prefix + "checkpoints/"
-        self.compile_cache = self.prefix + "cache/jax/"
+        self.compile_cache = self.prefix + "snapshots/jax-cache/"
+        self.checkpoints = self.prefix + "checkpoint-url/"  # jobs already use `$RUN_URL/checkpoints` for themselves
         self.request = Record(store, request_name(run_id), Request)
         self.status = Record(store, self.prefix + "status.json", Status, MANIFEST_BYTES)
         self.snapshots = Record(store, self.prefix + "snapshots/manifest.json", Snapshots, SNAPSHOT_BYTES)

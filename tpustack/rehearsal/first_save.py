@@ -40,7 +40,7 @@ class FirstSave:
         """The stand-in's generations are times in microseconds."""
         items = self._bucket.items.copy()
         written = {
-            name: int(items[name]["generation"]) for name in items if name.startswith(f"{self._run}checkpoints/")
+            name: int(items[name]["generation"]) for name in items if name.startswith(f"{self._run}checkpoint-url/")
         }
         own = {name: generation for name, generation in written.items() if generation > self._began}
         if any(name.endswith(("/_CHECKPOINT_METADATA", "/commit_success.txt")) for name in written):  # Orbax
