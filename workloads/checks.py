@@ -47,6 +47,15 @@ class Problem:
         return f"{self.key}: {shown if len(shown) <= 200 else shown[:200] + '...'}: {self.message}"
 
 
+@dataclass
+class DataReport:
+    """What `tpustack check` understood of the data, and what is wrong with it."""
+
+    notes: list[str] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    problems: list[Problem] = dataclasses.field(default_factory=list)
+
+
 class Invalid(Exception):
     """An error that a retry cannot fix. A job that raises it exits with status 65."""
 

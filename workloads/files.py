@@ -13,6 +13,7 @@ from .checks import Invalid, invalid
 Location = str | Path
 
 _DOWNLOAD_BYTES = 8 << 20
+_SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("dev", "val", "valid", "validation", "eval"), "dev")
 
 
 @dataclass(frozen=True, order=True)
@@ -43,6 +44,12 @@ def listing(folder: Location) -> list[File]:
     return sorted(file for file in found if not any(map(_is_hidden, file.path.split("/"))))
 
 
+def refuse_lfs_pointer(location: Location, head: bytes) -> None:
+    """`head` is the start of a file."""
+    if head.startswith(b"version https://git-lfs.github.com/spec/"):
+        raise bad_data(location, "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
+
+
 def job_inputs(data_dir: Path) -> list[File]:
     """A job's copied and streamed inputs as one tree, in which a named input is a folder."""
     files = listing(data_dir)
@@ -55,6 +62,12 @@ def job_inputs(data_dir: Path) -> list[File]:
 def local_inputs(folders: Mapping[str, Path]) -> list[File]:
     """The same tree at preview, from the inputs that are on this computer. The name "." is the stack's code."""
     return [file.under(name) for name, folder in folders.items() if name != "." for file in listing(folder)]
+
+
+def split_of(file: File) -> str:
+    """`train`, `dev` or `test`: the last such word in a file's path decides."""
+    words = re.findall(r"[a-z]+", file.path.lower())
+    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), "train")
 
 
 def some_names(files: Sequence[File]) -> str:

@@ -1,5 +1,6 @@
 """Progress lines for long work."""
 
+import sys
 import time
 
 
@@ -13,4 +14,4 @@ class Progress:
     def report(self, message: str) -> None:
         if time.monotonic() - self.printed_at > self.seconds:
             self.printed_at = time.monotonic()
-            print(message, flush=True)
+            print(message, file=sys.stderr, flush=True)  # `check` and `decode` keep standard output for results

@@ -116,3 +116,22 @@ def launch():
 @pytest.fixture(scope="session")
 def samples():
     return ROOT / "examples/samples"
+
+
+@pytest.fixture
+def save_rows(tmp_path):
+    """save_rows(name, rows) writes dicts as Parquet or JSONL, by the name's ending."""
+    import pyarrow.parquet
+    from xopen import xopen
+
+    def save(name, rows, metadata=None):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        with xopen(path, "wb", threads=0) as file:
+            if ".parquet" in name:
+                table = pyarrow.Table.from_pylist(rows, metadata=metadata)
+                pyarrow.parquet.write_table(table, file, row_group_size=1000)
+            else:
+                file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
+        return path
+
+    return save

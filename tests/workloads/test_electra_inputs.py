@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from workloads.checks import Hardware, Invalid
-from workloads.electra import labelled, params, records
+from workloads.electra import data_check, labelled, params, records
 from workloads.files import listing
 
 V3_8 = Hardware("tpu", 8)
@@ -31,6 +31,7 @@ def machine(raw):
 def test_settings_resolve_as_in_the_original(shared):
     for case in oracle(shared, "hparams.json").values():
         parsed, resolved = params.parse(case["passed"], machine(case["passed"])), case["resolved"]
+        params.parse(resolved, machine(resolved))  # everything that the original prints is accepted too
         shape = parsed.shape(resolved["vocab_size"])
         assert case["discriminator"].items() <= dataclasses.asdict(shape).items()
         assert case["generator"].items() <= dataclasses.asdict(parsed.generator_shape(shape)).items()
@@ -137,7 +138,52 @@ def test_sentence_pairs_get_two_segments_and_the_longer_is_cut(tmp_path):
         labelled.load(parsed, listing(tmp_path))
 
 
+def described(folder, **raw):
+    return params.describe_data(params.parse(raw, Hardware()), {"": folder}, Hardware(), True)
+
+
+SCRATCH = {"task": "finetune", "from_scratch": True}
+
+
+def test_check_reads_a_table_to_its_end_and_a_preview_only_its_start(tmp_path):
+    (tmp_path / "train.tsv").write_text("1\ta b\n0\tc d\n" * 10_001 + "NaN\te f\n")
+    assert params.check_data(params.parse(SCRATCH, Hardware()), {"": tmp_path}) == []
+    assert "line 20,003 has 'NaN'" in str(described(tmp_path, **SCRATCH).problems[0])
+
+
+def test_check_says_how_far_it_read_data_that_is_too_large(samples, monkeypatch):
+    assert described(samples / "prose/alice.txt").notes[0].endswith(" lines of text")
+    monkeypatch.setattr(data_check, "CHECK_BYTES", 1000)
+    assert "only the first 100 lines of 3 file(s) were read" in described(samples / "prose").notes[0]
+
+
+def test_the_shards_of_a_table_are_joined_but_other_files_are_asked_about(save_rows, tmp_path):
+    rows = [{"sentence": "a b", "label": 0}, {"sentence": "c d", "label": 1}]
+    for name in ("train-00000-of-00002-1a", "train-00001-of-00002-2b", "validation-00000-of-00001", "test-0"):
+        save_rows(f"sst2/{name}.parquet", rows)
+    examples = labelled.load(params.parse(SCRATCH, Hardware()), listing(tmp_path))
+    assert (len(examples.train["label"]), len(examples.held_out["label"])) == (4, 2)
+    save_rows("cola/train-00000-of-00001.parquet", rows)
+    assert "train_file: could be any of" in str(described(tmp_path, **SCRATCH).problems[0])
+    assert ": 6 rows" in described(tmp_path, **SCRATCH, train_file="*/train*").notes[0]
+
+
+@pytest.mark.parametrize("name", ["news.txt", "train.parquet", "pretrain_data.tfrecord-0-of-1"])
+def test_a_git_lfs_pointer_is_refused_at_preview(tmp_path, name):
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:01\nsize 734003200\n")
+    assert "git lfs pull" in str(params.check_data(params.parse({}, Hardware()), {"": tmp_path}))
+
+
+def test_the_settings_that_the_stack_replaces_give_a_warning_and_the_same_run():
+    added = {"tpu_zone": "europe-west4-a", "gcp_project": None, "model_dir": "gs://old", "keep_checkpoint_max": 0}
+    parsed = params.parse(json.loads(RECIPE) | added, V3_8)
+    assert [problem.key for problem in params.warnings(parsed, V3_8, [""])] == ["tpu_zone", "model_dir"]
+    plain = params.parse(json.loads(RECIPE), V3_8)
+    changed = [field for field in dataclasses.fields(parsed) if vars(parsed)[field.name] != vars(plain)[field.name]]
+    assert [field.metadata["identity"] for field in changed] == [False, False]
+
+
 def test_the_manual_names_every_parameter():
     manual = (Path(__file__).parents[2] / "docs/electra.md").read_text()
     names = {field.name for cls in (params.Pretrain, params.Finetune) for field in dataclasses.fields(cls)}
-    assert [name for name in names if f"`{name}`" not in manual] == []
+    assert [name for name in names - {"ignored"} if f"`{name}`" not in manual] == []

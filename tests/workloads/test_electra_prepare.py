@@ -94,6 +94,24 @@ def test_text_and_vocabulary_saved_on_windows_give_the_same_records(samples, tmp
     assert "such as more.jsonl were left out" in result["warnings"][0]
 
 
+@pytest.mark.parametrize("ending", ["parquet", "jsonl.zst"])
+def test_rows_of_documents_give_the_same_records_as_text(samples, save_rows, tmp_path, ending):
+    documents = (samples / "prose/alice.txt").read_text().strip().split("\n\n")
+    save_rows(f"data/train-0.{ending}", [{"url": "https://a.test", "text": each} for each in documents])
+    save_rows(f"data/validation-0.{ending}", [{"text": "Alice was here."}])
+    save_rows(f"data/test-0.{ending}", [{"text": "Not this."}])
+    result, records = prepared(tmp_path / "data", tmp_path / "rows")
+    assert records == prepared(samples / "prose/alice.txt", tmp_path / "text")[1]
+    assert (result["eval_records"], result["warnings"]) == (1, [])
+
+
+def test_a_corpus_column_that_is_in_doubt_must_be_named(save_rows, tmp_path):
+    path = save_rows("a.jsonl", [{"title": "A", "body": "Some words here."}])
+    with pytest.raises(Invalid, match=r"Set text_columns\. Its columns are title, body"):
+        prepared(path, tmp_path / "out")
+    assert prepared(path, tmp_path / "out", text_columns="Body")[0]["train_records"] == 1
+
+
 def test_text_with_no_words_is_refused(tmp_path):
     (tmp_path / "blank.txt").write_text("\n \n\u200b\n")
     with pytest.raises(Invalid, match="Add text"):

@@ -13,7 +13,9 @@ from workloads.checks import Hardware
 from workloads.electra import huggingface, inputs, labelled, params
 from workloads.electra.model import Classifier, Electra
 from workloads.files import listing
-from workloads.text.labelled import Labelled, read_labelled
+from workloads.text.labelled import Labelled, Table
+from workloads.text.labels import Summary
+from workloads.text.layout import TableOptions
 from workloads.trainer import checkpoint
 
 PRETRAIN = {
@@ -60,7 +62,7 @@ def test_transformers_loads_the_export_and_agrees(pretrained):
     pairs = [("Alice was tired; Émile wasn't.", "Call me Ishmael."), ("Emma!", "She was handsome, clever, and rich.")]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     theirs = tokenizer(*map(list, zip(*pairs, strict=True)), padding="max_length", max_length=40, return_tensors="pt")
-    batch = labelled.encode([Labelled("", pair, 1) for pair in pairs], [""], vocabulary, 40)
+    batch = labelled.encode([Labelled("", pair, 1) for pair in pairs], Summary(names=[""]), vocabulary, 40)
     np.testing.assert_array_equal(theirs["input_ids"], batch["input_ids"])
     np.testing.assert_array_equal(theirs["token_type_ids"], batch["segment_ids"])
 
@@ -102,7 +104,7 @@ def test_fine_tuning_starts_from_the_pretrained_weights_and_exports_a_classifier
     unused = "electra.embeddings/positions"  # past the longest example, only weight decay moves them
     np.testing.assert_allclose(run.state[unused][64:], pretrained.state[unused][64:], rtol=0.01)
 
-    rows = list(read_labelled(data / "dev.csv"))
+    rows = list(Table(data / "dev.csv", TableOptions()))
     tokenizer = transformers.AutoTokenizer.from_pretrained(run.model / "hf")
     model = transformers.AutoModelForSequenceClassification.from_pretrained(run.model / "hf")
     batch = tokenizer([row.texts[0] for row in rows], padding=True, truncation=True, max_length=24, return_tensors="pt")
@@ -111,11 +113,30 @@ def test_fine_tuning_starts_from_the_pretrained_weights_and_exports_a_classifier
     assert loss.item() == pytest.approx(run.result["eval_loss"], abs=1e-4)
 
 
+def test_pretraining_continues_from_an_exported_pair(launch, pretrained, samples, tmp_path):
+    data = shutil.copytree(samples / "prose", tmp_path / "data")
+    shutil.copytree(pretrained.model / "hf", data / "pretrained")
+    shared = {key: PRETRAIN[key] for key in ("max_seq_length", "train_batch_size", "eval_batch_size", "num_eval_steps")}
+    chosen = {**shared, "num_train_steps": 2, "num_warmup_steps": 0, "learning_rate": 1e-7}
+    run = launch("workloads.electra", chosen, data, tmp_path / "model").finish()
+    assert run.state.keys() == pretrained.state.keys()
+    for name in (name for name in run.state if ":" not in name):
+        np.testing.assert_allclose(run.state[name], pretrained.state[name], atol=1e-5, err_msg=name)
+    assert run.result["loss"] == pytest.approx(pretrained.result["loss"], rel=1e-3)
+
+
+def test_each_exported_network_loads_in_a_pipeline(pretrained):
+    filled = transformers.pipeline("fill-mask", str(pretrained.model / "hf/generator"))("Alice was [MASK].")
+    assert filled[0]["sequence"].startswith("Alice was")
+    assert np.shape(transformers.pipeline("feature-extraction", str(pretrained.model / "hf"))("the")) == (1, 3, 32)
+
+
 def test_fresh_layers_are_the_top_ones_and_at_most_all(pretrained, samples):
     shape = dataclasses.replace(params.parse(PRETRAIN, Hardware()).shape(500), num_hidden_layers=2)
-    encoder = Classifier(shape, 2, seed=1).encoder
+    classifier = Classifier(shape, 2, seed=1)
+    encoder = classifier.encoder
     drawn = encoder.blocks[1].widen.kernel.numpy()
-    huggingface.load_encoder(encoder, *listing(pretrained.model / "hf/model.safetensors"), fresh_layers=1)
+    huggingface.load_classifier(classifier, *listing(pretrained.model / "hf/model.safetensors"), fresh_layers=1)
     lower, upper = (block.widen.kernel for block in encoder.blocks)
     np.testing.assert_array_equal(lower, pretrained.state[lower.path])
     np.testing.assert_array_equal(upper, drawn)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from workloads.checks import Hardware, Invalid
 from workloads.records import example, tfrecord
 from workloads.records.columns import Column
-from workloads.t2t import dataset, params
+from workloads.t2t import datagen, dataset, params
 from workloads.t2t.__main__ import prepare
 from workloads.t2t.packing import Packer
 from workloads.t2t.settings import SIDES
@@ -208,7 +208,7 @@ def test_parallel_text_under_the_usual_names(folder, load, files, raw):
         ),
         ({"train.en": EN, "train.de": DE}, {"source": "ja", "target": "ko"}, "is in none of the names"),
         ({"train.tsv": "a\tb\nc\n"}, {"task": "translate"}, "line 2 has 0 tabs"),
-        ({"train.tsv": "0\ta b\n1\tc d\n", "dev.tsv": "1\ta b\n2\te f\n"}, {}, "dev.tsv:2: has the label '2'"),
+        ({"train.tsv": "0\ta b\n1\tc d\n", "dev.tsv": "1\ta b\n2\te f\n"}, {}, "dev.tsv: line 2 has the label '2'"),
         ({"dev.txt": EN}, {}, "has no training text"),
         ({"train.txt": "\n"}, {}, "has 0 examples"),
     ],
@@ -217,6 +217,68 @@ def test_bad_plain_files_are_refused_at_preview_and_in_the_job(folder, load, fil
     assert message in refusal(folder(**files), **raw)
     with pytest.raises(Invalid, match=message):
         load(folder(), **raw)
+
+
+ROWS = [{"translation": {"en": "A dog.", "de": "Ein Hund."}}, {"translation": {"en": 'Say "no".', "de": 'Sag "nein".'}}]
+PAIRS = [("A dog.", "Ein Hund."), ('Say "no".', 'Sag "nein".')]
+TABBED = 'A dog.\tEin Hund.\n"Say ""no""."\t"Sag ""nein""."\n'
+
+
+@pytest.mark.parametrize("name", ["data/train-00000-of-00001.parquet", "train.jsonl.gz"])
+def test_each_task_reads_parquet_and_jsonl(save_rows, tmp_path, load, name):
+    save_rows(f"pairs/{name}", ROWS)
+    save_rows(f"pairs/{name.replace('train', 'validation')}", ROWS[:1])
+    save_rows(f"pairs/{name.replace('train', 'test')}", ROWS)
+    assert "has the columns en, de. Set `source`" in refusal(tmp_path / "pairs")
+    data = load(tmp_path / "pairs", source="en", target="de")
+    assert (texts(data), len(data.dev["inputs"])) == (PAIRS, 1)
+    assert texts(load(tmp_path / "pairs", problem="translate_deen_x")) == [pair[::-1] for pair in PAIRS]
+
+    save_rows(f"prose/{name}", [{"text": "One.\nTwo."}, {"text": None}, {"text": "Three."}])
+    assert texts(load(tmp_path / "prose", eval_steps=0)) == [("One.",), ("Three.",), ("Two.",)]
+
+    save_rows(f"moods/{name}", [{"text": "dull", "label": 0}, {"text": "fine", "label": 1}])
+    assert load(tmp_path / "moods", eval_steps=0).classes == ["0", "1"]
+    assert load(tmp_path / "moods", eval_steps=0, task="language_model").shards.task == "language_model"
+
+
+@pytest.mark.parametrize(
+    ("header", "raw"),
+    [
+        ("", {"task": "translate"}),
+        ("en\tde\n", {"source": "en", "target": "de"}),
+        ("en\tde\n", {"task": "translate", "header": True}),
+        ("Source\tTarget\n", {"task": "translate"}),
+    ],
+)
+def test_the_header_of_tabbed_pairs_is_not_trained_on(folder, load, header, raw):
+    assert texts(load(folder(**{"train.tsv": header + TABBED}), **raw, eval_steps=0)) == PAIRS
+
+
+def test_a_first_pair_that_may_be_a_header_is_asked_about(folder):
+    files = folder(**{"train.tsv": "en\tde\n" + TABBED})
+    assert "Set header: true or header: false" in refusal(files, task="translate")
+    assert not refusal(files, task="translate", header=False)
+
+
+def test_scores_are_not_taken_for_classes(folder):
+    files = folder(**{"train.csv": "text,score\n" + "".join(f"a b,{number / 7}\n" for number in range(30))})
+    assert "t2t only classifies" in refusal(files)
+    assert not refusal(files, label_type="classes")
+
+
+def test_check_reads_shards_to_their_end(samples, tmp_path, load):
+    shards = load(samples / "t2t/classify", approx_vocab_size=128).shards
+    data = Path(shards.train[0].location).parent
+    datagen.save_vocabulary(shards.vocabulary, data / shards.vocab_name)
+
+    def described():
+        return params.describe_data(params.parse({}, Hardware()), {"": data}, Hardware(), True)
+
+    assert described().notes == ["classify: 420 training records for classify", "2 classes: 0, 1"]
+    with Path(shards.train[0].location).open("ab") as shard:
+        shard.write(tfrecord.frame(example.encode({"inputs": [5000, 1], "targets": [1]})))
+    assert "contains id 5,000" in str(described().problems[0])
 
 
 def test_one_file_gets_a_dev_set_from_all_over_it(folder, load):
@@ -335,6 +397,29 @@ def test_a_users_word_list_is_the_vocabulary(usr, folder, load):
     """)
     files = folder(**{"text": "a rare word\n", "vocab.words.tokens": "<pad>\n<EOS>\nUNK\na\nword\n"})
     assert texts(load(files, **raw)) == [("a UNK word",)]
+
+
+def test_a_translate_problem_reads_local_files_and_archives(usr, folder, load, tmp_path):
+    raw = usr("""
+        from tensor2tensor.data_generators import translate
+
+        @registry.register_problem
+        class TranslateEnnl(translate.TranslateProblem):
+          approx_vocab_size = 256
+          def source_data_files(self, dataset_split):
+            if dataset_split == problem.DatasetSplit.TRAIN:
+              return [["", ("a.en", "a.nl")], ["http://127.0.0.1:9/more.tar.gz", ("tsv", 2, 1, "more/*.tsv")]]
+            return [["", ("dev.en.sgm", "dev.nl.sgm")]]
+    """)
+    folder("packed", **{"more/x.tsv": "7\tdank je\tthank you\n"})
+    sgm = '<doc>\n<seg id="1">{}</seg>\n</doc>\n'
+    names = {"a.en": "yes\nlost\nno\n", "a.nl": "ja\n\nnee\n"}
+    files = folder(**names, **{"dev.en.sgm": sgm.format("one"), "dev.nl.sgm": sgm.format("een")})
+    shutil.make_archive(files / "more", "gztar", tmp_path / "packed")
+    assert not refusal(files, **raw)
+    data = load(files, **raw)
+    assert texts(data) == [("no", "nee"), ("thank you", "dank je"), ("yes", "ja")]
+    assert [data.shards.vocabulary.decode(ids[:-1]) for ids in data.dev["targets"]] == ["een"]
 
 
 MINE = "@registry.register_problem\nclass Mine(text_problems.Text2TextProblem):\n  is_generate_per_split = True\n"

@@ -96,6 +96,13 @@ def test_weights_that_are_not_finite_are_never_saved_and_a_cut_file_is_refused(t
         checkpoint.load(tmp_path)
 
 
+@pytest.mark.parametrize(("keep", "kept"), [(0, 3), (1, 0), (2, 2)])
+def test_keeping_0_checkpoints_keeps_them_all(tmp_path, keep, kept):
+    for step in range(3):
+        checkpoint.save(tmp_path, checkpoint.Checkpoint(step, 1.0, {}, SAVED.state), keep)
+    assert len(list(tmp_path.glob("checkpoints/*"))) == kept
+
+
 def test_a_failed_write_leaves_the_old_folder(tmp_path):
     def write(text, fail):
         with atomic_write(tmp_path / "hf") as temporary:

@@ -40,8 +40,15 @@ class Builtin:
         parsed = self._module.parse(params, self._hardware)
         return [f"params.{each}" for each in self._module.warnings(parsed, self._hardware, inputs)]
 
-    def cut(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(self._module.for_rehearsal(params, self._hardware))
+    def describe_data(self, params: Mapping[str, Any], folders: Mapping[str, Path], complete: bool) -> Any:
+        """A `DataReport` from reading the local inputs to their end, or None if the built-in makes none."""
+        if not hasattr(self._module, "describe_data"):
+            return None
+        parsed = self._module.parse(params, self._hardware)
+        return self._module.describe_data(parsed, folders, self._hardware, complete)
+
+    def cut(self, params: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
+        return dict(self._module.for_rehearsal(params, self._hardware, inputs))
 
     def identity(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """What tells this run from another. Spelling out a default, or adding one later, changes nothing."""

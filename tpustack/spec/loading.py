@@ -80,7 +80,8 @@ def _scaled_down(run: RunSpec, quick: bool) -> RunSpec:
     if asked.hosts > rehearsed.MOST_HOSTS:
         run = replace(_changed(run, accelerator=rehearsed.smaller(asked)), stands_for=asked.name)
     if quick and run.builtin:
-        run = _changed(run, params=run.builtin.cut(run.settings.params) | run.settings.rehearsal.params)
+        shortened = run.builtin.cut(run.settings.params, run.settings.data)
+        run = _changed(run, params=shortened | run.settings.rehearsal.params)
     return run
 
 

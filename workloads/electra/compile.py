@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import types
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +11,11 @@ from jax import ShapeDtypeStruct
 
 from ..checks import Hardware
 from ..files import File, listing
-from ..text.labelled import read_labelled
+from ..text.labels import Summary
 from ..trainer import compile_hook
 from ..trainer.devices import use_precision
 from ..trainer.task import Task, Tensors
-from . import finetune, inputs, labelled, pretrain
+from . import finetune, inputs, labelled, pretrain, pretrained, tables
 from .model import Classifier
 from .params import parse
 from .records import Corpus
@@ -58,9 +57,15 @@ def _pretraining(
     if not length:
         length = DEFAULT_LENGTH
         assumed.append(f"records of {length} tokens (max_seq_length)")
-    vocabulary, vocab_size = _vocabulary(params, files, assumed)
-    unread: Any = types.SimpleNamespace(batches=iter)
-    task = pretrain.make_task(params, Corpus(vocabulary, vocab_size, length, unread, None, {}), hardware)
+    models = None
+    with contextlib.suppress(inputs.Missing):
+        models = pretrained.for_pretraining(params, files)
+    if models:
+        vocabulary, vocab_size = models[0].vocabulary, models[0].shape.vocab_size
+    else:
+        vocabulary, vocab_size = _vocabulary(params, files, assumed)
+    unused: Any = types.SimpleNamespace(batches=iter)
+    task = pretrain.make_task(params, Corpus(vocabulary, vocab_size, length, unused, None, {}, models), hardware)
     return task, dict.fromkeys(inputs.FEATURES, ShapeDtypeStruct((size, length), np.int32))
 
 
@@ -68,34 +73,38 @@ def _finetuning(
     params: Finetune, files: Sequence[File], hardware: Hardware, size: int, assumed: list[str]
 ) -> tuple[Task, Tensors]:
     try:
-        found = inputs.pretrained(params, files)
+        found = pretrained.for_finetuning(params, files)
     except inputs.Missing:
         found = None
         assumed.append(f"a pretrained model of size {params.model_size} (model_size)")
-    shape = found[1] if found else params.shape(_vocabulary(params, files, assumed)[1])
-    count, classes = _labelled(params, files, assumed)
-    model = Classifier(shape, classes, params.seed)
-    train = {"label": np.zeros(count, np.int32)}
-    task = finetune.make_task(dataclasses.replace(params, train_batch_size=size), model, train, hardware)
+    shape = found.shape if found else params.shape(_vocabulary(params, files, assumed)[1])
+    count, labels = _labelled(params, files, assumed)
+    per_token = labels.label_type == "tags"
+    model = Classifier(shape, len(labels.names), params.seed, found.architecture if found else "electra", per_token)
+    resized = dataclasses.replace(params, train_batch_size=size)
+    task = finetune.make_task(resized, model, count, compile_hook.UNUSED, hardware)
     length = params.max_seq_length or min(DEFAULT_LENGTH, shape.max_position_embeddings)
+    if params.length_buckets > 1:
+        assumed.append(f"batches of the full {length} tokens (max_seq_length)")
+    label_dtype = np.float32 if labels.label_type == "scores" else np.int32
     return task, {
         **{name: ShapeDtypeStruct((size, length), np.int8) for name in inputs.FEATURES},
         "input_ids": ShapeDtypeStruct((size, length), np.int32),
-        "label": ShapeDtypeStruct((size,), np.int32),
+        "label": ShapeDtypeStruct((size, length) if per_token else (size,), label_dtype),
         "weight": ShapeDtypeStruct((size,), np.float32),
     }
 
 
-def _labelled(params: Finetune, files: Sequence[File], assumed: list[str]) -> tuple[int, int]:
-    """The numbers of training rows, 0 if unknown, and of classes."""
+def _labelled(params: Finetune, files: Sequence[File], assumed: list[str]) -> tuple[int, Summary]:
+    """The number of training rows, 0 if unknown, and the labels."""
     try:
-        train, held_out = inputs.tables(params, files)
+        train, held_out = tables.find(params, files)
     except inputs.Missing:
         assumed.append("2 classes")
-        return 0, 2
-    labels = Counter(row.label for row in read_labelled(train.location, params.label_column, params.text_columns))
-    count = labels.total() - (0 if held_out else max(1, round(labels.total() * labelled.HELD_OUT_SHARE)))
-    return min(count, params.max_examples or count), len(labels)
+        return 0, Summary(names=["0", "1"])
+    labels = tables.summarise(params, train, held_out)
+    count = labels.train_rows - (0 if held_out else labelled.held_out_count(labels.train_rows))
+    return min(count, params.max_examples or count), labels
 
 
 def _vocabulary(params: Pretrain | Finetune, files: Sequence[File], assumed: list[str]) -> tuple[Vocabulary, int]:

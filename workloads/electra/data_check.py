@@ -1,55 +1,96 @@
-"""A quick look at the local inputs, before a machine is rented. The job checks all of every file before step 1."""
+"""Checks the inputs that are on this computer, before a machine is rented."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..checks import Invalid, Problem
-from ..files import File
+from ..checks import DataReport, Invalid
+from ..files import File, some_names
+from ..progress import Progress
 from ..records import example, tfrecord
-from ..text.labelled import read_labelled
-from ..text.lines import read_lines
-from . import inputs
+from ..text import structured
+from ..text.lines import CHECK_BYTES, files_to_peek_at, text_bytes
+from . import inputs, pretrained, tables
 from .settings import Common, Finetune, Pretrain
 from .vocabulary import Vocabulary
 
-_OPENED_FILES = 20
+_FIRST_ROWS = 20_000
+_FIRST_LINES = 100
 _VERIFIED_BYTES = 2 << 20
 _WALKED_BYTES = 64 << 20
 
 
-def problems_in(params: Common, files: Sequence[File], complete: bool) -> list[Problem]:
-    """Unless the files are `complete`, a part that is missing may be in a remote input."""
-    problems: list[Problem] = []
+def inspect(params: Common, files: Sequence[File], complete: bool, thorough: bool) -> DataReport:
+    """A preview reads little, and `check` is `thorough`. Unless the files are `complete`, more may be remote."""
+    report = DataReport()
 
     def attempt(check: Callable[..., Any], *arguments: object) -> Any:
         try:
             return check(*arguments)
         except Invalid as error:
-            problems.extend(error.problems if complete or not isinstance(error, inputs.Missing) else [])
+            if complete or not isinstance(error, inputs.Missing):
+                report.problems += [problem for problem in error.problems if problem not in report.problems]
             return None
 
     if isinstance(params, Finetune):
-        model = attempt(inputs.pretrained, params, files)
-        attempt(inputs.vocabulary, params, model[2] if model else files, bool(model))
-        for table in filter(None, attempt(inputs.tables, params, files) or ()):
-            rows = read_labelled(table.location, params.label_column, params.text_columns)
-            attempt(list, itertools.islice(rows, 20_000))
-        return problems
-    shards, text = attempt(inputs.corpus, params, files) or ([], [])
-    known = attempt(inputs.vocabulary, params, files, bool(shards))
-    for file in text[:_OPENED_FILES]:
-        attempt(list, itertools.islice(read_lines(file.location), 100))
-    if shards and isinstance(params, Pretrain):
-        attempt(_peek, params, shards, known)
-    return problems
+        if model := attempt(pretrained.for_finetuning, params, files):
+            report.notes.append(_describe(model))
+        elif not report.problems:
+            attempt(inputs.vocabulary, params, files)
+        if splits := attempt(tables.find, params, files):
+            is_read_whole = thorough and text_bytes([*splits[0], *splits[1]]) <= CHECK_BYTES
+            if summary := attempt(tables.summarise, params, *splits, None if is_read_whole else _FIRST_ROWS):
+                report.notes += summary.notes
+                report.warnings += summary.warnings
+        return report
+
+    models = attempt(pretrained.for_pretraining, params, files) if isinstance(params, Pretrain) else None
+    report.notes += map(_describe, models or ())
+    for held_out in (False, True):
+        shards, text = attempt(inputs.corpus, params, files, held_out) or ([], [])
+        known = attempt(inputs.corpus_vocabulary, params, files, bool(shards))
+        if text:
+            report.notes += attempt(_read_text, params, text, thorough) or []
+        if any(file.size for file in shards) or (shards and not held_out):
+            report.notes += attempt(_read_shards, params, shards, known, thorough) or []
+    report.warnings += attempt(inputs.left_out, params, files) or []
+    return report
 
 
-def _peek(params: Pretrain, shards: Sequence[File], known: Vocabulary | None) -> None:
+def _describe(model: pretrained.Pretrained) -> str:
+    size = f"{model.shape.num_hidden_layers} layers of width {model.shape.hidden_size}"
+    case = "uncased" if model.vocabulary.casing.do_lower_case else "cased"
+    return f"{model.weights.path}: {model.architecture}, {size}, {len(model.vocabulary.pieces):,} {case} pieces"
+
+
+def _read_text(params: Common, files: Sequence[File], thorough: bool) -> list[str]:
+    is_read_whole = thorough and text_bytes(files) <= CHECK_BYTES
+    chosen = files if is_read_whole else files_to_peek_at(files)
+    count, progress = 0, Progress()
+    for file in chosen:
+        lines = structured.read_text(file.location, params.text_columns)
+        count += sum(map(bool, map(str.strip, itertools.islice(lines, None if is_read_whole else _FIRST_LINES))))
+        progress.report(f"Read {count:,} lines")
+    if is_read_whole and not count:
+        raise inputs.no_words(files)
+    extent = f"only the first {_FIRST_LINES} lines of {len(chosen):,} file(s) were read"
+    parts = [f"{count:,} lines of text" if is_read_whole else extent]
+    if structured.is_structured(files[0].name):
+        parts.append(f"text in {structured.text_column(files[0].location, params.text_columns)}")
+    return [f"{some_names(files)}: {'; '.join(parts)}"]
+
+
+def _read_shards(params: Pretrain, shards: Sequence[File], known: Vocabulary | None, thorough: bool) -> list[str]:
+    inputs.refuse_text_parameters(params)
     length = inputs.record_length(params, shards)
     vocab_size = params.vocab_size or (len(known.pieces) if known else 2**31)
     filled = [file for file in shards if file.size]
-    for file in filled[:_OPENED_FILES]:
+    if thorough and known and sum(file.size for file in filled) <= CHECK_BYTES:
+        from . import records  # NumPy would slow down a preview
+
+        count = records.verified(filled, length, vocab_size, known).records
+        return [f"{len(shards):,} shard(s): {count:,} records of length {length}"]
+    for file in files_to_peek_at(filled):
         for record in example.peek(file.location):
             found = {name: ({len(ints)}, min(ints, default=0), max(ints, default=0)) for name, ints in record.items()}
             inputs.check_records(file, length, vocab_size, found)
@@ -60,3 +101,4 @@ def _peek(params: Pretrain, shards: Sequence[File], known: Vocabulary | None) ->
             sum(1 for _ in tfrecord.read(file.location))
         elif total <= _WALKED_BYTES:
             tfrecord.check_whole(file.location)
+    return [f"{len(shards):,} shard(s): only the first records were read"]

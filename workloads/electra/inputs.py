@@ -3,7 +3,6 @@
 A named input is treated as a sub-folder of that name, whether it was copied or is streamed.
 """
 
-import dataclasses
 import fnmatch
 import json
 import re
@@ -11,20 +10,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from ..checks import Invalid, Problem, invalid, read
-from ..files import File, bad_data, some_names
+from ..checks import Invalid, Problem, invalid
+from ..files import File, bad_data, some_names, split_of
 from ..records import example
+from ..text import conll, structured
 from ..text.lines import plain_name, read_lines
-from .settings import Common, Finetune, Pretrain, Shape
-from .vocabulary import SETTINGS_FILE, Casing, Vocabulary, looks_cased, read_pieces
+from .settings import Common, Pretrain, Shape
+from .vocabulary import SETTINGS_FILE, Casing, Vocabulary, from_tokenizer_json, looks_cased, read_pieces
 
+MODEL_INPUTS = ("pretrained/", "generator/")
 FEATURES = ("input_ids", "input_mask", "segment_ids")
 
 _NOT_TEXT = re.compile(
     r"(readme|licen[cs]e|sha\d+sums|vocab\.).*|.*\.(jsonl?|md|[ct]sv|parquet|arrow|safetensors|model|vocab|py|ya?ml)"
 )
-_TABLE = re.compile(r".*\.(tsv|csv|tab|txt)")
-_HELD_OUT = re.compile(r"(?<![a-z])(dev|eval|val|valid|validation)(?![a-z])")
+_TABLE_SUFFIXES = (".tsv", ".csv", ".tab", ".txt", *conll.SUFFIXES)
+_WORDPIECE_CLASS = re.compile(r"((Distil|Mobile|Conv)?Bert|Electra|PreTrained)Tokenizer(Fast)?|TokenizersBackend")
 
 
 class Missing(Invalid):
@@ -32,28 +33,84 @@ class Missing(Invalid):
 
 
 def corpus(params: Common, files: Sequence[File], held_out: bool = False) -> tuple[list[File], list[File]]:
-    """(shards, text files), of which at most one is not empty. Held-out data is whatever lies under eval/."""
+    """(shards, text files), of which at most one is not empty."""
     pattern = params.pretrain_tfrecords if isinstance(params, Pretrain) and not held_out else None
     if pattern:
-        return _matching("pretrain_tfrecords", pattern, files), []
-    mine = [file for file in files if file.path.lower().startswith("eval/") == held_out]
-    shards = [file for file in mine if "tfrecord" in file.name.lower()]
+        return matching("pretrain_tfrecords", pattern, files), []
+    data = _without_models(files)
+    split = [file for file in data if _is_under_eval(file) == held_out]
+    shards = [file for file in split if "tfrecord" in file.name.lower()]
     if shards and isinstance(params, Pretrain):
         usual = [file for file in shards if PurePosixPath(file.path).parent.name == "pretrain_tfrecords"]
         return usual or shards, []
-    others = {*shards, *([_vocabulary_file(params, files)] if params.vocab_file else [])}
-    text = [file for file in mine if file not in others and not _NOT_TEXT.fullmatch(plain_name(file.name))]
+    vocabulary_file = params.vocab_file and _vocabulary_file(params, files)
+    plain = [file for file in data if file != vocabulary_file and _is_plain_text(file)]
+    text = [file for file in plain if _is_under_eval(file) == held_out]
     if log := next((file for file in text if ".tfevents." in file.name), None):
         raise bad_data(log.location, "is a training run's log, not text. To use that run's model, set task: finetune.")
+    if not plain and not any("tfrecord" in file.name.lower() for file in data):
+        wanted = "dev" if held_out else "train"
+        text = [file for file in data if structured.is_structured(file.name) and _corpus_split(file) == wanted]
     if not held_out and not any(file.size for file in text):
-        wanted = "pretrain_tfrecords/ and no plain text" if isinstance(params, Pretrain) else "plain text"
-        raise _missing(f"has no {wanted}. Give .txt files, with a sentence on each line", files)
+        wanted = "pretrain_tfrecords/ and no text" if isinstance(params, Pretrain) else "text"
+        raise missing(f"has no {wanted}. Give .txt files with a sentence on each line, or JSONL or Parquet", files)
+    if params.text_columns and text and not structured.is_structured(text[0].name):
+        raise invalid("text_columns", params.text_columns, "does not apply to plain text files. Remove it.")
     return [], text
 
 
-def unread_data(files: Sequence[File]) -> list[File]:
-    """Files that may hold text, but not in a form that is read."""
-    return [file for file in files if re.fullmatch(r".*\.(jsonl|[ct]sv|parquet|arrow)", plain_name(file.name))]
+def left_out(params: Common, files: Sequence[File]) -> list[str]:
+    """A warning about the files that may have text, but are not read."""
+    used = {file for held_out in (False, True) for file in corpus(params, files, held_out)[1]}
+    tables = [file for file in _without_models(files) if is_table(file) and not _is_txt(file)]
+    unused = [file.path for file in tables if file not in used and split_of(file) != "test"]
+    if not used or not unused:
+        return []
+    rule = "A corpus is either plain text files, or JSONL and Parquet files."
+    return [f"{len(unused):,} file(s) such as {unused[0]} were left out. {rule}"]
+
+
+def no_words(text: Sequence[File]) -> Invalid:
+    return bad_data(text[0].location, "has no words, and neither do the other files. Add text.")
+
+
+def _is_under_eval(file: File) -> bool:
+    return file.path.lower().startswith("eval/")
+
+
+def _corpus_split(file: File) -> str:
+    return "dev" if _is_under_eval(file) else split_of(file)
+
+
+def _is_plain_text(file: File) -> bool:
+    name = plain_name(file.name)
+    return not (_NOT_TEXT.fullmatch(name) or "tfrecord" in name or structured.is_structured(file.name))
+
+
+def _is_txt(file: File) -> bool:
+    return plain_name(file.name).endswith(".txt")
+
+
+def is_table(file: File) -> bool:
+    return plain_name(file.name).endswith(_TABLE_SUFFIXES) or structured.is_structured(file.name)
+
+
+def _without_models(files: Sequence[File]) -> list[File]:
+    has_model = any(file.path.startswith(MODEL_INPUTS) and file.name == "config.json" for file in files)
+    return [file for file in files if not (has_model and file.path.startswith(MODEL_INPUTS))]
+
+
+def corpus_vocabulary(params: Common, files: Sequence[File], required: bool = False) -> Vocabulary | None:
+    """The vocabulary of the model in `pretrained`, if there is one. The corpus must not come with another."""
+    data = _without_models(files)
+    if len(data) == len(files):
+        return vocabulary(params, files, required)
+    found = vocabulary(params, [file for file in files if file.path.startswith("pretrained/")], required=True)
+    other = shallowest(file for file in data if plain_name(file.name) == "vocab.txt")
+    if found and other and read_pieces(other.location) != found.pieces:
+        message = "differs from the pretrained model's vocabulary. Prepare the text with data.pretrained, or remove it."
+        raise bad_data(other.location, message)
+    return found
 
 
 def vocabulary(params: Common, files: Sequence[File], required: bool = False) -> Vocabulary | None:
@@ -64,31 +121,43 @@ def vocabulary(params: Common, files: Sequence[File], required: bool = False) ->
             message = "looks like a SentencePiece vocabulary. Give a WordPiece vocab.txt, or remove it to train one."
             raise bad_data(other.location, message)
         if required:
-            raise _missing("has no vocab.txt. Add the vocabulary that was used to create it", files)
+            raise missing("has no vocab.txt. Add the vocabulary that was used to create it", files)
         return None
-    pieces = read_pieces(found.location)
+    stored = sibling(found, SETTINGS_FILE, files)
+    settings = read_json(stored) if stored else {}
+    if stored and not _WORDPIECE_CLASS.fullmatch(name := settings.get("tokenizer_class") or "BertTokenizer"):
+        raise bad_data(stored.location, f"uses {name}, which is not supported. Use a model with BERT's tokenizer.")
+    if found.name == "tokenizer.json":
+        pieces, of_normalizer = from_tokenizer_json(read_json(found), found.location)
+        settings = of_normalizer | settings
+    else:
+        pieces = read_pieces(found.location)
     if params.vocab_size and params.vocab_size < len(pieces):
         message = f"is less than the {len(pieces):,} pieces in {found.location}. Use {len(pieces)}, or remove it."
         raise invalid("vocab_size", params.vocab_size, message)
-    stored = _sibling_named(found, SETTINGS_FILE, files)
-    if not stored or "do_lower_case" not in (settings := _json(stored)):
+    if "do_lower_case" not in settings:
         return Vocabulary(pieces, casing(params, lower=not looks_cased(pieces)))
-    lower = bool(settings["do_lower_case"])
-    strip = settings.get("strip_accents")
-    made_with = Casing(lower, lower if strip is None else bool(strip))
+    lower, strip = bool(settings["do_lower_case"]), settings.get("strip_accents")
+    own = Casing(lower, lower if strip is None else bool(strip), bool(settings.get("tokenize_chinese_chars", True)))
     if problems := [
-        Problem(key, getattr(params, key), f"is {json.dumps(value)} in {stored.location}. Remove it here.")
-        for key, value in vars(made_with).items()
-        if getattr(params, key) not in (None, value)
+        Problem(key, getattr(params, key), f"is {json.dumps(value)} in {(stored or found).location}. Remove it here.")
+        for key, value in vars(own).items()
+        if getattr(params, key, None) not in (None, value)
     ]:
         raise Invalid(problems)
-    return Vocabulary(pieces, made_with)
+    return Vocabulary(pieces, own)
 
 
 def casing(params: Common, lower: bool = True) -> Casing:
     """Accents go with the capitals unless `strip_accents` says otherwise."""
     lower = lower if params.do_lower_case is None else params.do_lower_case
     return Casing(lower, lower if params.strip_accents is None else params.strip_accents)
+
+
+def refuse_text_parameters(params: Pretrain) -> None:
+    for key in ("blanks_separate_docs", "num_out_files", "num_processes", "text_columns"):
+        if getattr(params, key) != getattr(Pretrain, key):
+            raise invalid(key, None, "applies to text, but the data is records. Remove it.")
 
 
 def record_length(params: Pretrain, shards: Sequence[File]) -> int:
@@ -133,68 +202,15 @@ def length_problems(length: int, shape: Shape) -> list[Problem]:
     return [Problem("max_seq_length", length, f"{message} A new model can raise that in model_hparam_overrides.")]
 
 
-def tables(params: Finetune, files: Sequence[File]) -> tuple[File, File | None]:
-    """The labelled files to train on and to evaluate on."""
-    found = [file for file in files if _TABLE.fullmatch(plain_name(file.name))]
-    found = [file for file in found if not re.match(r"vocab\.|readme|licen[cs]e", file.name, re.IGNORECASE)]
-    found = [file for file in found if not file.path.lower().startswith("pretrained/")]
-    held_out = [file for file in found if _HELD_OUT.search(file.path.lower())]
-    if params.eval_file:
-        held_out = _matching("eval_file", params.eval_file, files)
-    rest = [file for file in found if file not in held_out]
-    train = [file for file in rest if "train" in file.path.lower()] or rest or held_out
-    if params.train_file:
-        train = _matching("train_file", params.train_file, files)
-    if not train:
-        raise _missing("has no TSV or CSV file to fine-tune on. Add one", files)
-    held_out = [file for file in held_out if file not in train]
-    for key, candidates in (("train_file", train), ("eval_file", held_out)):
-        if len(candidates) > 1:
-            raise invalid(key, None, f"could be any of {', '.join(file.path for file in candidates[:5])}. Name one.")
-    return train[0], held_out[0] if held_out else None
-
-
-def pretrained(params: Finetune, files: Sequence[File]) -> tuple[File, Shape, list[File]] | None:
-    """The weights to start from, their shape, and the files beside them."""
-    weights = _shallowest(file for file in files if file.name == "model.safetensors")
-    config = weights and _sibling_named(weights, "config.json", files)
-    if not weights or not config:
-        if params.from_scratch:
-            return None
-        message = "has no pretrained model (config.json and model.safetensors). Add `pretrained: stack://NAME`"
-        raise _missing(f"{message} to it, or set from_scratch", files)
-    stored = _json(config)
-    shape, problems = read(Shape, {key: stored[key] for key in Shape.__dataclass_fields__ if key in stored})
-    if problems or stored.get("model_type") != "electra":
-        raise bad_data(config.location, f"is not an ELECTRA model that can be used. {' '.join(map(str, problems))}")
-    asked = dict(params.model_hparam_overrides)
-    dropout = {key: asked.pop(key) for key in list(asked) if key.endswith("dropout_prob")}
-    asked |= {key: value for key in ("embedding_size", "vocab_size") if (value := getattr(params, key))}
-    if params.model_size != Finetune.model_size:
-        asked = {key: getattr(params.shape(0), key) for key in ("hidden_size", "num_hidden_layers")} | asked
-    problems = length_problems(params.max_seq_length or 0, shape)
-    if params.from_scratch and asked:
-        return weights, params.shape(max(shape.vocab_size, params.vocab_size or 0)), _siblings(weights, files)
-    if params.fresh_layers > shape.num_hidden_layers:
-        message = f"is more than the pretrained model's {shape.num_hidden_layers} layer(s). Lower it."
-        problems.append(Problem("fresh_layers", params.fresh_layers, message))
-    problems += [
-        Problem(key, value, f"is {getattr(shape, key)} in the pretrained model, which sets the shape. Remove it.")
-        for key, value in asked.items()
-        if getattr(shape, key) != value
-    ]
-    if problems:
-        raise Invalid(problems)
-    return weights, dataclasses.replace(shape, **dropout), _siblings(weights, files)
-
-
 def _vocabulary_file(params: Common, files: Sequence[File]) -> File | None:
     if params.vocab_file:
-        return _matching("vocab_file", params.vocab_file, files)[0]
-    return _shallowest(file for file in files if plain_name(file.name) == "vocab.txt")
+        return matching("vocab_file", params.vocab_file, files)[0]
+    found = [file for file in files if plain_name(file.name) == "vocab.txt"]
+    beside_a_model = [file for file in files if file.name == "tokenizer.json" and sibling(file, "config.json", files)]
+    return shallowest(found or beside_a_model)
 
 
-def _matching(key: str, pattern: str, files: Sequence[File]) -> list[File]:
+def matching(key: str, pattern: str, files: Sequence[File]) -> list[File]:
     """The original's patterns begin with its data folder, so leading folders are dropped until something matches."""
     parts = pattern.replace("\\", "/").strip("/").split("/")
     tails = ["/".join(parts[start:]) for start in range(len(parts))]
@@ -206,23 +222,23 @@ def _matching(key: str, pattern: str, files: Sequence[File]) -> list[File]:
     )
 
 
-def _missing(message: str, files: Sequence[File]) -> Missing:
+def missing(message: str, files: Sequence[File]) -> Missing:
     return Missing([Problem("data", None, f"{message}. It has {some_names(files)}.")])
 
 
-def _shallowest(files: Iterable[File]) -> File | None:
+def shallowest(files: Iterable[File]) -> File | None:
     return min(files, key=lambda file: (file.path.count("/"), file.path), default=None)
 
 
-def _siblings(file: File, files: Sequence[File]) -> list[File]:
+def siblings(file: File, files: Sequence[File]) -> list[File]:
     return [other for other in files if other.path.rpartition("/")[0] == file.path.rpartition("/")[0]]
 
 
-def _sibling_named(file: File, name: str, files: Sequence[File]) -> File | None:
-    return next((other for other in _siblings(file, files) if other.name == name), None)
+def sibling(file: File, name: str, files: Sequence[File]) -> File | None:
+    return next((other for other in siblings(file, files) if other.name == name), None)
 
 
-def _json(file: File) -> dict[str, Any]:
+def read_json(file: File) -> dict[str, Any]:
     try:
         return dict(json.loads("\n".join(read_lines(file.location))))
     except (ValueError, TypeError) as error:

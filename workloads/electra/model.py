@@ -1,7 +1,7 @@
 """ELECTRA's networks: a BERT encoder over embeddings that may be narrower than it, and three heads."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -49,6 +49,8 @@ class BaseLayer(keras.layers.Layer):
         return self.add_weight(size, initializer, name=name, autocast=False)
 
     def activate(self, x: Tensor) -> Tensor:
+        if self.shape.hidden_act == "gelu_new":
+            return ops.gelu(x, approximate=True)
         return ops.relu(x) if self.shape.hidden_act == "relu" else gelu(x)
 
     def drop(self, x: Tensor, training: bool) -> Tensor:
@@ -84,8 +86,10 @@ class Block(BaseLayer):
         self.narrow = self.new_dense("narrow", shape.intermediate_size, hidden)
         self.norm = self.new_norm("norm", hidden)
 
-    def call(self, x: Tensor, bias: Tensor, training: bool = False) -> Tensor:
-        x = self.attention_norm(x + self.drop(self.attention(x, bias, training=training), training))
+    def call(self, x: Tensor, bias: Tensor, first_only: bool = False, training: bool = False) -> Tensor:
+        memory = x
+        x = x[:, :1] if first_only else x
+        x = self.attention_norm(x + self.drop(self.attention(x, bias, memory, training=training), training))
         return self.norm(x + self.drop(self.narrow(self.activate(self.widen(x))), training))
 
 
@@ -99,12 +103,13 @@ class Encoder(BaseLayer):
         )
         self.blocks = [Block(f"{name}.layer_{number}", shape, random) for number in range(shape.num_hidden_layers)]
 
-    def call(self, batch: Tensors, training: bool = False) -> Tensor:
+    def call(self, batch: Tensors, first_only: bool = False, training: bool = False) -> Tensor:
+        """With `first_only`, the last block computes only the first token, which is all that a classifier reads."""
         x = self.embeddings(batch["input_ids"], batch["segment_ids"], training=training)
         x = self.project(x) if self.project else x
         bias = attention_bias(ops.expand_dims(batch["input_mask"] > 0, 1))
         for block in self.blocks:
-            x = block(x, bias, training=training)
+            x = block(x, bias, first_only=first_only and block is self.blocks[-1], training=training)
         return x
 
 
@@ -138,28 +143,38 @@ class Discriminator(BaseLayer):
 
 
 class Classifier(BaseLayer):
-    """The head is the one in Hugging Face's ElectraForSequenceClassification."""
+    """Outputs for each example, or for each token. The heads are those of the same architecture in Hugging Face."""
 
-    def __init__(self, shape: Shape, classes: int, seed: int) -> None:
+    def __init__(
+        self, shape: Shape, outputs: int, seed: int, architecture: str = "electra", per_token: bool = False
+    ) -> None:
         super().__init__("classifier", shape, np.random.default_rng(seed))
+        self.architecture, self.per_token = architecture, per_token
         self.encoder = Encoder("electra", shape, self.random)
-        self.dense = self.new_dense("dense", shape.hidden_size, shape.hidden_size)
-        self.out = self.new_dense("out", shape.hidden_size, classes, glorot=True)
+        self.dense = None if per_token else self.new_dense("dense", shape.hidden_size, shape.hidden_size)
+        self.out = self.new_dense("out", shape.hidden_size, outputs, glorot=architecture == "electra")
 
     def call(self, batch: Tensors, training: bool = False) -> Tensor:
-        first = self.drop(self.encoder(batch, training=training)[:, 0], training)
-        return ops.cast(self.out(self.drop(gelu(self.dense(first)), training)), "float32")
+        x = self.encoder(batch, first_only=not self.per_token, training=training)
+        if self.dense and self.architecture == "bert":
+            x = ops.tanh(self.dense(x[:, 0]))
+        elif self.dense:
+            x = gelu(self.dense(self.drop(x[:, 0], training)))
+        return ops.cast(self.out(self.drop(x, training)), "float32")
 
 
 class Electra(BaseLayer):
     """What is pretrained. The original's ablations leave out one network, or give both the same encoder."""
 
-    def __init__(self, params: Pretrain, vocab_size: int) -> None:
-        super().__init__("pretraining", params.shape(vocab_size), np.random.default_rng(params.seed))
+    def __init__(self, params: Pretrain, vocab_size: int, shapes: Sequence[Shape] = ()) -> None:
+        """`shapes` are those of a published discriminator and generator."""
+        main, other = shapes or (shape := params.shape(vocab_size), params.generator_shape(shape))
+        super().__init__("pretraining", main, np.random.default_rng(params.seed))
         self.encoder = Encoder("electra", self.shape, self.random)
         self.discriminator = Discriminator(self.encoder) if params.electra_objective else None
         encoder = self.encoder
         if params.electra_objective and params.untied_generator and not params.uniform_generator:
-            shared = None if params.untied_generator_embeddings else encoder.embeddings
-            encoder = Encoder("generator", params.generator_shape(self.shape), self.random, shared)
+            tables = {(each.embedding_size, each.max_position_embeddings) for each in (main, other)}
+            shared = None if params.untied_generator_embeddings or len(tables) > 1 else encoder.embeddings
+            encoder = Encoder("generator", other, self.random, shared)
         self.generator = None if params.uniform_generator else Generator(encoder)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from ..checks import Hardware, Invalid, Problem, batch_problems, coerce, read, warmup_warnings
+from ..checks import DataReport, Hardware, Invalid, Problem, batch_problems, coerce, read, warmup_warnings
 from ..files import local_inputs
 from . import data_check, inputs
 from .settings import DEFAULT_VOCAB_SIZE, Common, Finetune, Prepare, Pretrain, Shape, Training
@@ -17,20 +17,15 @@ _TASKS: dict[str, type[Common]] = {"prepare": Prepare, "pretrain": Pretrain, "fi
 _OVERRIDES = "model_hparam_overrides"
 _DEBUG = {"train_batch_size": 8, "num_train_steps": 20, "eval_batch_size": 4, "num_eval_steps": 2}
 
-# The original's settings that are not supported. They are accepted while they are unset or false.
-_RESULTS = "is set by the stack: results go to its bucket. Remove it."
-_ELECTRIC = "belongs to the Electric objective, which is not supported. Remove it."
-_UNSUPPORTED = {
-    "tpu_zone": "is set by the stack. Remove it, and set gcp:zone.",
-    "gcp_project": "is set by the stack. Remove it, and set gcp:project.",
-    "tpu_job_name": "has no meaning on a TPU VM. Remove it.",
-    "data_dir": "is set by the stack. Remove it, and set tpustack:data.",
-    "model_dir": _RESULTS,
-    "results_txt": _RESULTS,
-    "results_pkl": _RESULTS,
-    "electric_objective": _ELECTRIC,
-    "two_tower_generator": _ELECTRIC,
+# The original's settings that the stack replaces. They give a warning, so that its hparams files load unedited.
+_IGNORED = {
+    "tpu_zone": "gcp:zone sets the zone",
+    "gcp_project": "gcp:project sets the project",
+    "tpu_job_name": "a TPU VM has no job name",
+    "data_dir": "tpustack:data sets the data",
+    **dict.fromkeys(("model_dir", "results_txt", "results_pkl"), "results go to the stack's bucket"),
 }
+_ELECTRIC = ("electric_objective", "two_tower_generator")
 
 
 def parse(raw: Mapping[str, object], hardware: Hardware) -> Common:
@@ -43,7 +38,10 @@ def parse(raw: Mapping[str, object], hardware: Hardware) -> Common:
     overrides = _overrides(values.pop(_OVERRIDES, None), problems)
     if _is_true(values.get("debug")):
         values = {**_DEBUG, "train_batch_size": _round_up(8, hardware.device_count), **values}
+    values["ignored"] = [key for key in _IGNORED if _is_set(values.pop(key, None))]
     params, unread = read(kind, values)
+    if len(params.text_columns) > 2:
+        problems.append(Problem("text_columns", params.text_columns, "names more than two columns. Name one or two."))
     problems += unread
     if isinstance(params, Training):
         params = dataclasses.replace(params, model_hparam_overrides=overrides)
@@ -56,17 +54,25 @@ def parse(raw: Mapping[str, object], hardware: Hardware) -> Common:
 
 
 def warnings(params: Common, hardware: Hardware, input_names: Collection[str]) -> list[Problem]:
+    ignored = [Problem(key, None, f"is ignored, because {_IGNORED[key]}.") for key in params.ignored]
+    return ignored + _training_warnings(params, hardware, input_names)
+
+
+def _training_warnings(params: Common, hardware: Hardware, input_names: Collection[str]) -> list[Problem]:
     if not (isinstance(params, Pretrain) and params.do_train) or params.debug:
         return []
-    if "pretrained" in input_names:
-        return [Problem("task", "pretrain", "does not start from data.pretrained. Did you mean task: finetune?")]
+    if "pretrained" in input_names and {"labelled", "labeled", "rows"} & set(input_names):
+        return [Problem("task", "pretrain", "does not use labels. Did you mean task: finetune?")]
     if hardware.device_kind == "cpu" and params.num_train_steps == Pretrain.num_train_steps:
         return [Problem("task", "pretrain", "is a million steps, and this is a CPU. Did you mean task: prepare?")]
     return warmup_warnings("num_train_steps", params.num_train_steps, "num_warmup_steps", params.num_warmup_steps)
 
 
-def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+def for_rehearsal(
+    raw: Mapping[str, object], hardware: Hardware, input_names: Collection[str] = ()
+) -> dict[str, object]:
     """The vocabulary and the sequence length stay as they are, since they must match the data."""
+    continues = "pretrained" in input_names  # that model cannot be made smaller, so it takes fewer steps
     params, values = parse(raw, hardware), _flattened(raw)
     if isinstance(params, Prepare):
         values["max_text_mb"] = min(params.max_text_mb or 5, 5)
@@ -75,16 +81,17 @@ def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, ob
         values |= {"train_batch_size": batch, "eval_batch_size": batch, "iterations_per_loop": 1}
         values["checkpoint_seconds"] = min(params.checkpoint_seconds, 2)
         shape = params.shape(DEFAULT_VOCAB_SIZE)
-        if isinstance(params, Pretrain) or params.from_scratch:
+        if params.from_scratch if isinstance(params, Finetune) else not continues:
             small = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 128}
             if shape.hidden_size * shape.num_hidden_layers > 128:
                 values |= {_OVERRIDES: dict(params.model_hparam_overrides) | small, "embedding_size": 16}
     if isinstance(params, Pretrain):
-        steps = min(params.num_train_steps, 30)
+        steps = min(params.num_train_steps, 5 if continues else 30)
         values |= {"num_train_steps": steps, "num_warmup_steps": min(params.num_warmup_steps, steps // 10)}
         values["num_eval_steps"] = min(params.num_eval_steps, 2)
     if isinstance(params, Finetune):
         values["max_examples"] = min(params.max_examples or 320, 320)
+        values["length_buckets"] = min(params.length_buckets, 2)
         values["num_train_epochs"] = min(params.num_train_epochs, 1)
     return values
 
@@ -92,7 +99,13 @@ def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, ob
 def check_data(params: Common, folders: Mapping[str, Path]) -> list[Problem]:
     if folders.keys() <= {"."}:
         return []
-    return data_check.problems_in(params, local_inputs(folders), complete="" in folders)
+    return data_check.inspect(params, local_inputs(folders), complete="" in folders, thorough=False).problems
+
+
+def describe_data(params: Common, folders: Mapping[str, Path], hardware: Hardware, complete: bool) -> DataReport:
+    if folders.keys() <= {"."}:
+        return DataReport()
+    return data_check.inspect(params, local_inputs(folders), complete, thorough=True)
 
 
 def _flattened(raw: Mapping[str, object]) -> dict[str, object]:
@@ -123,9 +136,11 @@ def _remove_inapplicable(values: dict[str, object], task: str) -> list[Problem]:
     problems = []
     for key, value in list(values.items()):
         owners = [name for name, kind in _TASKS.items() if key in kind.__dataclass_fields__]
-        if key in _UNSUPPORTED:
-            if str(value).lower() not in ("none", "null", "false", ""):
-                problems.append(Problem(key, value, _UNSUPPORTED[key]))
+        if key in _ELECTRIC:
+            if _is_set(value):
+                problems.append(Problem(key, value, "belongs to the Electric objective, which is not supported."))
+        elif key == "ignored":
+            problems.append(Problem(key, None, "is not a parameter. Remove it."))
         elif owners and task not in owners:
             problems.append(Problem(key, value, f"is for task {' or '.join(owners)}, not {task}. Remove it."))
         else:
@@ -169,7 +184,7 @@ def _machine_problems(params: Training, hardware: Hardware) -> list[Problem]:
 
 def _model_problems(params: Training, given: Mapping[str, object]) -> list[Problem]:
     if isinstance(params, Finetune) and not params.from_scratch:
-        return []  # the shape is the pretrained model's; inputs.py compares it with what was given
+        return []  # the shape is the pretrained model's; pretrained.py compares it with what was given
     problems = []
     shape = params.shape(DEFAULT_VOCAB_SIZE)
     shapes = {_OVERRIDES: shape}
@@ -184,6 +199,10 @@ def _model_problems(params: Training, given: Mapping[str, object]) -> list[Probl
             message = f"gives a width of {network.hidden_size} for {network.num_attention_heads} heads."
             problems.append(Problem(key, given.get(key), f"{message} Make the width a multiple of 64."))
     return problems + inputs.length_problems(params.max_seq_length or 128, shape)
+
+
+def _is_set(value: object) -> bool:
+    return str(value).lower() not in ("none", "null", "false", "")
 
 
 def _is_true(value: object) -> bool:

@@ -16,11 +16,10 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
-from ..checks import invalid
 from ..files import File
 from ..progress import Progress
 from ..records import decoders, example, stream, tfrecord
-from ..text.lines import read_lines
+from ..text import structured
 from ..trainer.job import atomic_write
 from . import inputs, packing, wordpiece
 from .settings import DEFAULT_VOCAB_SIZE, Common, Prepare
@@ -44,12 +43,9 @@ def run(params: Common, files: Sequence[File], folder: Path) -> dict[str, Any]:
     """Make `folder` a data folder: vocab.txt, the casing, and pretrain_tfrecords/."""
     assert isinstance(params, Prepare)
     _, text = inputs.corpus(params, files)
-    vocabulary = inputs.vocabulary(params, files) or _train_vocabulary(params, text)
+    vocabulary = inputs.corpus_vocabulary(params, files) or _train_vocabulary(params, text)
     report = write_records(params, text, vocabulary, folder / "pretrain_tfrecords")
-    if unread := [file.path for file in inputs.unread_data(files)]:
-        report["warnings"].append(
-            f"{len(unread):,} file(s) such as {unread[0]} were left out. Save them as plain text."
-        )
+    report["warnings"] += inputs.left_out(params, files)
     for warning in report["warnings"]:
         print(f"Warning: {warning}")
     if held_out := inputs.corpus(params, files, held_out=True)[1]:
@@ -62,7 +58,7 @@ def write_records(params: Prepare, text: Sequence[File], vocabulary: Vocabulary,
     size = sum(file.size for file in text)
     length = params.max_seq_length or 128
     shards = params.num_out_files or min(1000, math.ceil(size / SHARD_TEXT_BYTES) or 1)
-    print(f"Tokenizing {len(text):,} text file(s) of {size / 1e6:,.1f} MB, with {vocabulary.casing}")
+    print(f"Tokenizing {len(text):,} text file(s) of {size / 1e6:,.1f} MB")
     tally: Counter[str] = Counter()
     started = time.monotonic()
     with atomic_write(folder) as temporary:
@@ -76,7 +72,7 @@ def write_records(params: Prepare, text: Sequence[File], vocabulary: Vocabulary,
                 file.write(data)
             tally.update(counts)
         if not tally["records"]:
-            raise invalid("data", text[0].location, "has no words, and neither do the other files. Give plain text.")
+            raise inputs.no_words(text)
     unknown = tally["unknown"] / tally["tokens"]
     print(f"Wrote {tally['records']:,} records of length {length}; {unknown:.2%} of the tokens are unknown")
     return {
@@ -148,7 +144,7 @@ def _chunks(params: Prepare, text: Sequence[File]) -> Iterator[_Chunk]:
     lines: list[str] = []
     size = done = 0
     progress = Progress()
-    documents = (itertools.chain(read_lines(file.location), [""]) for file in files)
+    documents = (itertools.chain(structured.read_text(file.location, params.text_columns), [""]) for file in files)
     for line in map(str.strip, itertools.chain.from_iterable(documents)):
         lines.append(line)
         size += len(line) + 1

@@ -19,7 +19,7 @@ from .settings import Pretrain
 
 
 def make_task(params: Pretrain, corpus: Corpus, hardware: Hardware) -> Task:
-    model = Electra(params, corpus.vocab_size)
+    model = Electra(params, corpus.vocab_size, [each.shape for each in corpus.models or ()])
     return Task(
         model,
         functools.partial(objective.loss, model, params, corpus.vocabulary),
@@ -37,10 +37,14 @@ def make_task(params: Pretrain, corpus: Corpus, hardware: Hardware) -> Task:
 def pretrain(devices: Devices, params: Pretrain, corpus: Corpus) -> dict[str, Any]:
     job = devices.job
     task = make_task(params, corpus, job.hardware)
+    if corpus.models:
+        huggingface.load_pair(task.model, *(each.weights for each in corpus.models))
     if not params.do_train:
-        if not (job.model_dir / checkpoint.NAME).exists():
-            raise invalid("do_train", False, "needs a checkpoint to evaluate. Name its run with resumeFrom.")
-        task = dataclasses.replace(task, total_steps=checkpoint.load(job.model_dir, slots=False).step)
+        has_checkpoint = (job.model_dir / checkpoint.NAME).exists()
+        if not (has_checkpoint or corpus.models):
+            raise invalid("do_train", False, "needs a model to evaluate. Give data.pretrained, or resumeFrom.")
+        steps = checkpoint.load(job.model_dir, slots=False).step if has_checkpoint else 0
+        task = dataclasses.replace(task, total_steps=steps)
     parameters = sum(math.prod(variable.shape) for variable in task.model.trainable_variables)
     print(f"The model has {parameters:,} parameters")
     trainer = Trainer(devices, task)

@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Invalid, Problem
 from ..files import File, listing
 from ..records import stream
 from ..records.columns import Column
-from . import inputs, prepare
+from . import inputs, prepare, pretrained
+from .pretrained import Pretrained
 from .settings import Pretrain
 from .vocabulary import Vocabulary
-
-_TEXT_ONLY = ("blanks_separate_docs", "num_out_files", "num_processes")
 
 
 @dataclass(frozen=True)
@@ -27,39 +25,45 @@ class Corpus:
     train: stream.RecordSet
     held_out: stream.RecordSet | None
     report: dict[str, Any]
+    models: tuple[Pretrained, Pretrained] | None = None  # the discriminator and generator to continue from
 
 
 def load(params: Pretrain, files: Sequence[File], model_dir: Path) -> Corpus:
     # Records made here are not uploaded: every host, at every attempt, makes the same ones.
     scratch = model_dir / "records.tmp"
     report: dict[str, Any] = {}
+    models = pretrained.for_pretraining(params, files)
     shards, _ = inputs.corpus(params, files)
     if not shards:
         prepared = prepare.run(params, files, scratch)
         report = {key: prepared[key] for key in ("unknown_share", "warnings")}
         shards = listing(scratch / "pretrain_tfrecords")
-    elif unused := [key for key in _TEXT_ONLY if getattr(params, key) != getattr(Pretrain, key)]:
-        raise Invalid(Problem(key, None, "is for plain text, but the data is records. Remove it.") for key in unused)
+    else:
+        inputs.refuse_text_parameters(params)
     made_here = listing(scratch) if report and not params.vocab_file else []
-    vocabulary = inputs.vocabulary(params, made_here or files, required=True)
+    vocabulary = inputs.corpus_vocabulary(params, made_here or files, required=True)
     assert vocabulary
     length = inputs.record_length(params, shards)
-    vocab_size = params.vocab_size or len(vocabulary.pieces)
-
-    def to_rows(columns: dict[str, Column], file: File) -> tuple[stream.Rows, dict[str, int]]:
-        return checked_rows(columns, file, length, vocab_size, vocabulary.ids["[CLS]"]), {}
-
-    train = stream.scan(shards, to_rows, model_dir / "index.json", [length, vocab_size, vocabulary.checksum])
+    vocab_size = models[0].shape.vocab_size if models else params.vocab_size or len(vocabulary.pieces)
+    train = verified(shards, length, vocab_size, vocabulary, model_dir / "index.json")
     print(f"Checked {train.records:,} records of length {length} in {len(shards):,} shard(s)")
     held_out, text = inputs.corpus(params, files, held_out=True)
     if text:
         if not report:
-            prepare.write_records(
-                dataclasses.replace(params, max_seq_length=length), text, vocabulary, scratch / "eval"
-            )
+            same_length = dataclasses.replace(params, max_seq_length=length)
+            prepare.write_records(same_length, text, vocabulary, scratch / "eval")
         held_out = listing(scratch / "eval")
-    evaluation = stream.scan(held_out, to_rows) if any(file.size for file in held_out) else None
-    return Corpus(vocabulary, vocab_size, length, train, evaluation, report)
+    evaluation = verified(held_out, length, vocab_size, vocabulary) if any(file.size for file in held_out) else None
+    return Corpus(vocabulary, vocab_size, length, train, evaluation, report, models)
+
+
+def verified(
+    shards: Sequence[File], length: int, vocab_size: int, vocabulary: Vocabulary, cache: Path | None = None
+) -> stream.RecordSet:
+    def to_rows(columns: dict[str, Column], file: File) -> tuple[stream.Rows, dict[str, int]]:
+        return checked_rows(columns, file, length, vocab_size, vocabulary.ids["[CLS]"]), {}
+
+    return stream.scan(shards, to_rows, cache, [length, vocab_size, vocabulary.checksum])
 
 
 def checked_rows(columns: dict[str, Column], file: File, length: int, vocab_size: int, cls: int) -> stream.Rows:

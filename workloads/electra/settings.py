@@ -4,6 +4,8 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..text.layout import TableOptions
+
 DEFAULT_VOCAB_SIZE = 30522
 
 _SIZES = {"small": (256, 12), "base": (768, 12), "large": (1024, 24)}
@@ -21,7 +23,7 @@ class Shape:
     num_hidden_layers: int = _bounded(12, min=1, max=256)
     num_attention_heads: int = _bounded(4, min=1)
     intermediate_size: int = _bounded(1024, min=1, max=65_536)
-    hidden_act: Literal["gelu", "relu"] = "gelu"
+    hidden_act: Literal["gelu", "gelu_new", "relu"] = "gelu"
     hidden_dropout_prob: float = _bounded(0.1, min=0, below=1)
     attention_probs_dropout_prob: float = _bounded(0.1, min=0, below=1)
     max_position_embeddings: int = _bounded(512, min=8, max=65_536)
@@ -51,7 +53,9 @@ class Common:
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
     max_seq_length: int | None = _bounded(None, min=8, max=65_536)
+    text_columns: tuple[str, ...] = ()
     seed: int = _bounded(0, min=0, below=2**32)
+    ignored: tuple[str, ...] = _bounded((), identity=False)  # the original's settings that the stack replaces
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Training(Common):
     iterations_per_loop: int | None = _bounded(None, min=1, max=1000, identity=False)
     checkpoint_seconds: float = _bounded(300, min=0, identity=False)
     save_checkpoints_steps: int | None = _bounded(None, min=1, identity=False)
-    keep_checkpoint_max: int = _bounded(1, min=1, identity=False)
+    keep_checkpoint_max: int = _bounded(1, min=0, identity=False)
     model_name: str | None = _bounded(None, identity=False)
     use_tpu: bool | None = _bounded(None, identity=False)
     num_tpu_cores: int | None = _bounded(None, min=1, identity=False)
@@ -128,11 +132,9 @@ class Pretrain(Training, Prepare):
 
 
 @dataclass(frozen=True)
-class Finetune(Training):
+class Finetune(Training, TableOptions):
     train_file: str | None = None
     eval_file: str | None = None
-    label_column: str | None = None
-    text_columns: tuple[str, ...] = ()
     from_scratch: bool = False
     fresh_layers: int = _bounded(0, min=0)
     max_examples: int | None = _bounded(None, min=10)
@@ -142,6 +144,8 @@ class Finetune(Training):
     learning_rate: float = _bounded(1e-4, above=0)
     warmup_proportion: float = _bounded(0.1, min=0, max=1)
     layerwise_lr_decay: float = _bounded(0.8, above=0, max=1)
+    adam_bias_correction: bool = False
+    length_buckets: int = _bounded(4, min=1, max=16)
 
 
 def scheduled(peak: float, step: int, total: int, warmup: int, power: float = 1.0) -> float:

@@ -40,7 +40,12 @@ def _clean(character: str) -> str:
         return " "
     if character == "\ufffd" or category.startswith("C"):
         return ""
-    return f" {character} " if any(low <= ord(character) <= high for low, high in _HAN) else character
+    return character
+
+
+def _clean_and_isolate_han(character: str) -> str:
+    is_han = any(low <= ord(character) <= high for low, high in _HAN)
+    return f" {character} " if is_han and _clean(character) else _clean(character)
 
 
 def _isolate(character: str) -> str:
@@ -49,12 +54,13 @@ def _isolate(character: str) -> str:
 
 
 _CLEAN = _Table(_clean)
+_CLEAN_AND_ISOLATE_HAN = _Table(_clean_and_isolate_han)
 _ISOLATE = _Table(_isolate)
 _UNACCENT = _Table(lambda character: "" if unicodedata.category(character) == "Mn" else character)
 
 
 def words(text: str, casing: Casing) -> list[str]:
-    text = text.translate(_CLEAN)
+    text = text.translate(_CLEAN_AND_ISOLATE_HAN if casing.tokenize_chinese_chars else _CLEAN)
     if casing.do_lower_case:
         text = text.lower()
     if casing.strip_accents and not text.isascii():

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..files import Location, bad_data
 from ..text.lines import read_lines
@@ -20,6 +21,7 @@ SETTINGS_FILE = "tokenizer_config.json"
 class Casing:
     do_lower_case: bool
     strip_accents: bool
+    tokenize_chinese_chars: bool = True
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,24 @@ def read_pieces(location: Location) -> tuple[str, ...]:
         )
         raise bad_data(location, message)
     return tuple(pieces)
+
+
+def from_tokenizer_json(stored: dict[str, Any], location: Location) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The pieces and the casing in a `tokenizers` file. transformers 5 saves no vocab.txt."""
+    model, normalizer = stored.get("model") or {}, stored.get("normalizer") or {}
+    ids = model.get("vocab")
+    if model.get("type", "WordPiece") != "WordPiece" or normalizer.get("type") != "BertNormalizer" or not ids:
+        kind = f"a {model.get('type')} tokenizer with the normalizer {normalizer.get('type')}"
+        raise bad_data(location, f"is {kind}, which is not supported. Use a model with BERT's WordPiece tokenizer.")
+    if missing := [token for token in SPECIAL if token not in ids]:
+        raise bad_data(location, f"is missing {', '.join(missing)}. Use a model with BERT's special tokens.")
+    by_id = {number: piece for piece, number in ids.items()}
+    pieces = tuple(by_id.get(number, f"[duplicate{number}]") for number in range(min(max(by_id) + 1, MAX_PIECES)))
+    return pieces, {
+        "do_lower_case": normalizer.get("lowercase", True),
+        "strip_accents": normalizer.get("strip_accents"),
+        "tokenize_chinese_chars": normalizer.get("handle_chinese_chars", True),
+    }
 
 
 def looks_cased(pieces: tuple[str, ...]) -> bool:

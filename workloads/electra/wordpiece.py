@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-
 from ..checks import invalid
 from .vocabulary import MAX_WORD_CHARACTERS, SPECIAL
 
@@ -13,6 +11,8 @@ MAX_DISTINCT_WORDS = 1_000_000
 
 def train(counts: Iterable[Counter[str]], size: int) -> tuple[str, ...]:
     """At most `size` pieces, of which single characters take at most a half."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers  # `check` imports this module without it
+
     words = _added(counts)
     letters: Counter[str] = Counter()
     for word, count in words.items():

@@ -1,6 +1,6 @@
 """The parameters of `workload: matmul`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,7 +38,9 @@ def parse(raw: Mapping[str, object], hardware: Hardware) -> Params:
     return params
 
 
-def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+def for_rehearsal(
+    raw: Mapping[str, object], hardware: Hardware, input_names: Collection[str] = ()
+) -> dict[str, object]:
     params = parse(raw, hardware)
     sizes = sorted({min(size, 1024) for size in params.size})
     batch = min(params.batch, _REHEARSAL_NUMBERS // sizes[-1] ** 2)

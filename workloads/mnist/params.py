@@ -1,6 +1,6 @@
 """The parameters of `workload: mnist`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -45,7 +45,9 @@ def parse(raw: Mapping[str, object], hardware: Hardware) -> Params:
     return replace(params, **unset)
 
 
-def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+def for_rehearsal(
+    raw: Mapping[str, object], hardware: Hardware, input_names: Collection[str] = ()
+) -> dict[str, object]:
     params = parse(raw, hardware)
     epochs = min(params.recipe()[0], _REHEARSAL_EPOCHS[params.model])
     return {**raw, "epochs": epochs, "checkpoint_seconds": min(params.checkpoint_seconds, 2)}

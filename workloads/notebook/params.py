@@ -1,6 +1,6 @@
 """The parameters of `workload: notebook`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +23,9 @@ def parse(raw: Mapping[str, object], hardware: Hardware) -> Params:
     return params
 
 
-def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+def for_rehearsal(
+    raw: Mapping[str, object], hardware: Hardware, input_names: Collection[str] = ()
+) -> dict[str, object]:
     return {**raw, "idle_minutes": min(parse(raw, hardware).idle_minutes, 0.2)}
 
 

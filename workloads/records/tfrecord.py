@@ -12,7 +12,7 @@ from typing import TypeVar
 import google_crc32c
 
 from ..checks import Invalid
-from ..files import Location, bad_data, open_binary
+from ..files import Location, bad_data, open_binary, refuse_lfs_pointer
 
 MAX_RECORD_BYTES = 64 << 20
 BLOCK_BYTES = 256 << 10
@@ -72,6 +72,7 @@ def blocks(
     with open_binary(location) as file:
         while more := file.read(max(block_bytes, len(rest))):
             data = rest + more
+            refuse_lfs_pointer(location, data)
             parsed, size = parse(data, location, start)
             if size:
                 yield start, size, parsed

@@ -6,10 +6,8 @@ import glob
 import importlib.machinery
 import logging
 import os
-import shutil
 import sys
 import types
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +15,7 @@ from typing import IO, Any
 
 from . import problem_classes as classes
 from .hparams_sets import FOR_TPU, SETS
+from .translate_problem import TranslateProblem, compile_data
 from .vocabulary import EOS, PAD
 
 PACKAGES = ("tensor2tensor", "tensorflow")
@@ -82,7 +81,8 @@ def modules(registry: Registry) -> dict[str, dict[str, Any]]:
         "tensor2tensor.data_generators.text_problems": {member.__name__: member for member in text_problems},
         "tensor2tensor.data_generators.problem": {"DatasetSplit": classes.DatasetSplit},
         "tensor2tensor.data_generators.text_encoder": {"PAD_ID": PAD, "EOS_ID": EOS, "PAD": "<pad>", "EOS": "<EOS>"},
-        "tensor2tensor.data_generators.generator_utils": {"maybe_download": _maybe_download},
+        "tensor2tensor.data_generators.generator_utils": {"maybe_download": classes.maybe_download},
+        "tensor2tensor.data_generators.translate": {"TranslateProblem": TranslateProblem, "compile_data": compile_data},
         "tensor2tensor.models.transformer": {**registry.hparams, "update_hparams_for_tpu": _update_for_tpu},
         "tensor2tensor.utils.registry": {
             "register_problem": _decorator(register_problem),
@@ -143,15 +143,3 @@ def _open(name: str, mode: str = "r") -> IO[Any]:
 
 def _log(message: object, *arguments: object) -> None:
     print(logging.makeLogRecord({"msg": message, "args": arguments}).getMessage())
-
-
-def _maybe_download(directory: str, filename: str, uri: str) -> str:
-    path = Path(directory, filename)
-    if not path.exists():
-        print(f"Downloading {filename}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if "://" not in uri:
-            shutil.copyfile(uri, path)
-        else:
-            urllib.request.urlretrieve(uri, path)
-    return str(path)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..files import File, listing
 from ..records import example, tfrecord
+from ..text.lines import text_bytes
 from ..trainer.job import atomic_write
 from . import shards, sources, vocabulary
 from .bpe import learn
@@ -23,7 +24,9 @@ def from_texts(texts: Texts, files: Sequence[File], folder: Path, model_dir: Pat
     params, task = texts.params, texts.task
     if texts.unused:
         print("Not using", ", ".join(file.path for file in texts.unused[:20]))
-    count, classes = sources.count_examples(texts)
+    summary = sources.summarise(texts)
+    summary.show()
+    count, classes = summary.train_rows, summary.names
     held_out = 0
     if params.eval_steps and not texts.dev:
         held_out = max(min(count, 20), math.ceil(count / MAX_HELD_OUT))
@@ -36,7 +39,7 @@ def from_texts(texts: Texts, files: Sequence[File], folder: Path, model_dir: Pat
         return (found for number, found in numbered if (number % held_out == 0) == (split == "dev"))
 
     def text_for_vocab() -> Iterator[str]:
-        stride = math.ceil(sum(map(sources.text_bytes, texts.train)) / VOCAB_BYTES)
+        stride = math.ceil(sum(map(text_bytes, texts.train)) / VOCAB_BYTES)
         for found in itertools.islice(samples("train"), 0, None, stride):
             yield from found.inputs if classes else (*found.inputs, found.target)
 

@@ -14,7 +14,7 @@ from ..files import File, bad_data
 from ..records import decoders, stream, tfrecord
 from ..records.columns import Column
 from ..records.stream import RecordSet, Rows
-from ..text.labelled import MAX_CLASSES
+from ..text.labels import MAX_CLASSES
 from .hparams import HParams
 from .packing import Examples, Packer, unpack
 from .settings import SIDES
@@ -42,7 +42,7 @@ class Dataset:
         return tally["padding"] / (tally["padding"] + tally["tokens"])
 
 
-def load(shards: Shards, h: HParams, devices: int, eval_steps: int, cache: Path) -> Dataset:
+def load(shards: Shards, h: HParams, devices: int, eval_steps: int, cache: Path | None = None) -> Dataset:
     length = row_length(shards, h)
     batch_rows = max(1, h.batch_size // length) * devices
     packer = Packer(shards.task, length, h.min_length, h.max_input_seq_length, h.max_target_seq_length)

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from ..checks import Hardware, Invalid, Problem, read, suggest, warmup_warnings
+from ..checks import DataReport, Hardware, Invalid, Problem, read, suggest, warmup_warnings
 from ..files import local_inputs
-from . import hparams, sources, usr_check
+from . import data_check, hparams, usr_check
 from .hparams_sets import SETS
 from .settings import Params
 
@@ -72,7 +72,9 @@ def warnings(params: Params, hardware: Hardware, input_names: Collection[str]) -
     return warmup_warnings("train_steps", params.train_steps, "hparams.learning_rate_warmup_steps", warmup)
 
 
-def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+def for_rehearsal(
+    raw: Mapping[str, object], hardware: Hardware, input_names: Collection[str] = ()
+) -> dict[str, object]:
     """The same data, problem and optimizer, with a very small model."""
     params = parse(raw, hardware)
     steps = min(params.train_steps, 40)
@@ -89,15 +91,23 @@ def for_rehearsal(raw: Mapping[str, object], hardware: Hardware) -> dict[str, ob
 
 
 def check_data(params: Params, folders: Mapping[str, Path]) -> list[Problem]:
-    """A user's code is read but not run here, and it alone knows what its data should look like."""
+    return _inspect(params, folders, None).problems
+
+
+def describe_data(params: Params, folders: Mapping[str, Path], hardware: Hardware, complete: bool) -> DataReport:
+    return _inspect(params, folders, hardware.device_count)
+
+
+def _inspect(params: Params, folders: Mapping[str, Path], devices: int | None) -> DataReport:
+    """A user's code is read but not run here, and only that code knows what its data should look like."""
     try:
         if params.t2t_usr_dir and usr_check.check(params, folders.get(".")):
-            return []
+            return DataReport(["not read, because only the code in t2t_usr_dir can read it. Rehearse to test that."])
         if folders.keys() - {"."}:
-            sources.check(params, local_inputs(folders))
+            return data_check.inspect(params, local_inputs(folders), devices)
     except Invalid as error:
-        return error.problems
-    return []
+        return DataReport(problems=error.problems)
+    return DataReport()
 
 
 def _conflicts(params: Params) -> list[Problem]:
@@ -112,6 +122,8 @@ def _conflicts(params: Params) -> list[Problem]:
         problems.append(
             Problem("text_columns", params.text_columns, "names more than two columns. Name one, or a pair.")
         )
+    if params.label_type not in (None, "classes"):
+        problems.append(Problem("label_type", params.label_type, "is not supported by t2t. Use workload: electra."))
     folder = Path(params.t2t_usr_dir or ".")
     if folder.is_absolute() or ".." in folder.parts or str(folder).startswith("~"):
         message = "must be inside the stack's workdir or git repository. Give its path from there."

@@ -2,6 +2,8 @@
 
 import itertools
 import re
+import shutil
+import urllib.request
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -161,6 +163,18 @@ def text2class_txt_iterator(
 ) -> Iterator[Sample]:
     for pair in text_files.parallel(source_txt_path, label_txt_path):
         yield {"inputs": pair.inputs[0], "label": class_strs.index(pair.target) if class_strs else int(pair.target)}
+
+
+def maybe_download(directory: str, filename: str, uri: str) -> str:
+    path = Path(directory, filename)
+    if not path.exists():
+        print(f"Downloading {filename}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if "://" not in uri:
+            shutil.copyfile(uri, path)
+        else:
+            urllib.request.urlretrieve(uri, path)
+    return str(path)
 
 
 def _text(sample: Sample, side: str) -> str:

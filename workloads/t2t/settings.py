@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..text.labelled import MAX_CLASSES
+from ..text.labels import MAX_CLASSES
+from ..text.layout import TableOptions
 from .hparams import MAX_LENGTH, HParams
 
 Task = Literal["translate", "language_model", "classify"]
@@ -20,7 +21,7 @@ _CADENCE = {"min": 1, "identity": False}
 
 
 @dataclass(frozen=True)
-class Params:
+class Params(TableOptions):
     """None means that the value is inferred from the data."""
 
     problem: str | None = None
@@ -39,8 +40,6 @@ class Params:
     approx_vocab_size: int | None = field(default=None, metadata={"min": 64, "max": 2**18})
     source: str | None = None
     target: str | None = None
-    label_column: str | None = None
-    text_columns: tuple[str, ...] = ()
     datagen_only: bool = False
 
     beam_size: int = field(default=4, metadata={"min": 1, "max": 32})
@@ -50,7 +49,7 @@ class Params:
     local_eval_frequency: int = field(default=1000, metadata=_CADENCE)
     log_step_count_steps: int = field(default=100, metadata=_CADENCE)
     iterations_per_loop: int | None = field(default=None, metadata={**_CADENCE, "max": 1000})
-    keep_checkpoint_max: int = field(default=1, metadata=_CADENCE)
+    keep_checkpoint_max: int = field(default=1, metadata={**_CADENCE, "min": 0})
     save_checkpoints_secs: float = field(default=600, metadata={"min": 0, "identity": False})
 
     @property

@@ -1,36 +1,38 @@
 """Tells shards from plain files, and checks them. This also runs at preview."""
 
 import dataclasses
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from ..checks import Invalid, Problem
-from ..files import File, bad_data
-from ..records import tfrecord
-from ..text import labelled
-from ..text.lines import COMPRESSED_SUFFIXES
+from ..checks import Invalid, Problem, invalid
+from ..files import File, bad_data, some_names
+from ..progress import Progress
+from ..text import labels, structured
+from ..text.labels import Summary
+from ..text.layout import TableOptions
 from . import shards, text_files
 from .settings import SIDES, Params, Task
 from .shards import Shards
-from .text_files import Texts
-
-PREVIEW_BYTES = 30 << 20  # this much is read in full at preview; the job reads everything before its first step
+from .text_files import Sample, Texts
 
 Kind = Literal["shards", "plain files", "a custom problem"]
 
-# The kinds of data, and the task, that a parameter is for. An empty value means any.
-_ONLY_FOR: dict[str, tuple[tuple[Kind, ...], Task | None]] = {
-    "source": (("plain files",), "translate"),
-    "approx_vocab_size": (("plain files",), None),
-    "label_column": (("plain files",), "classify"),
-    "text_columns": (("plain files",), "classify"),
-    "num_classes": (("shards",), "classify"),
-    "packed_length": (("shards",), None),
-    "vocab_filename": (("shards", "plain files"), None),
-    "datagen_only": (("plain files", "a custom problem"), None),
-    "beam_size": ((), "translate"),
-    "alpha": ((), "translate"),
+_LABELS: tuple[Task, ...] = ("classify",)
+# The kinds of data, and the tasks, that a parameter is for. An empty tuple means any.
+_ONLY_FOR: dict[str, tuple[tuple[Kind, ...], tuple[Task, ...]]] = {
+    "source": (("plain files",), ("translate",)),
+    "approx_vocab_size": (("plain files",), ()),
+    "label_column": (("plain files",), _LABELS),
+    "label_type": (("plain files",), _LABELS),
+    "skip_labels": (("plain files",), _LABELS),
+    "text_columns": (("plain files",), ("classify", "language_model")),
+    "header": (("plain files",), ("classify", "translate")),
+    "num_classes": (("shards",), _LABELS),
+    "packed_length": (("shards",), ()),
+    "vocab_filename": (("shards", "plain files"), ()),
+    "datagen_only": (("plain files", "a custom problem"), ()),
+    "beam_size": ((), ("translate",)),
+    "alpha": ((), ("translate",)),
 }
 
 
@@ -39,15 +41,18 @@ def find(params: Params, files: Sequence[File]) -> Shards | Texts:
         return sample(params, files, params.requested_task or task_by_name(params))
     source = shards.find(params, files) if shards.problems_in(files) else text_files.find(params, files)
     check_used(params, "shards" if isinstance(source, Shards) else "plain files", source.task)
+    is_text = isinstance(source, Texts) and not structured.is_structured(source.train[0][0].name)
+    if params.text_columns and source.task == "language_model" and is_text:
+        raise invalid("text_columns", params.text_columns, "does not apply to running text in plain files. Remove it.")
     return source
 
 
 def check_used(params: Params, kind: Kind, task: Task) -> None:
     """A parameter that does not apply to this data is refused."""
     problems = []
-    for key, (kinds, only_task) in _ONLY_FOR.items():
+    for key, (kinds, tasks) in _ONLY_FOR.items():
         value = getattr(params, key)
-        applies = (not kinds or kind in kinds) and only_task in (None, task)
+        applies = (not kinds or kind in kinds) and (not tasks or task in tasks)
         if value != getattr(Params(), key) and not applies:
             problems.append(Problem(key, value, f"does not apply to {kind} for the task {task}. Remove it."))
     if problems:
@@ -68,56 +73,36 @@ def sample(params: Params, files: Sequence[File], task: Task) -> Texts:
         source=languages[0],
         target=languages[1],
         vocab_filename=None,
-        label_column=None,
-        text_columns=(),
+        **dataclasses.asdict(TableOptions()),
     )
     return text_files.find(suited, [file for file in files if file.path.startswith(task)])
 
 
-def check(params: Params, files: Sequence[File]) -> None:
-    if is_sample(files):
-        return
-    source = find(params, files)
-    if isinstance(source, Shards):
-        everything = [*source.dev, *source.train]
-        for file, total in zip(everything, itertools.accumulate(file.size for file in everything), strict=True):
-            if total <= PREVIEW_BYTES:
-                tfrecord.check_whole(file.location)
-            else:
-                tfrecord.peek(file.location)
-        return
-    if params.vocab_filename:
-        shards.named_vocabulary(params.vocab_filename, files)
-    groups = [*source.train, *source.dev]
-    if sum(map(text_bytes, groups)) <= PREVIEW_BYTES:
-        count_examples(source)
+def summarise(texts: Texts) -> Summary:
+    """Read all the text, to check it and to find the number of training examples and the classes."""
+    train, dev = ([file for group in groups for file in group] for groups in (texts.train, texts.dev))
+    if texts.task == "classify":
+        summary = labels.summarise(train, dev, texts.params)
+        if summary.label_type == "scores":
+            message = "has scores as its labels, and t2t only classifies."
+            raise bad_data(train[0].location, f"{message} Use workload: electra, or set label_type: classes.")
     else:
-        for group in groups[:20]:
-            list(itertools.islice(source.samples([group]), 1000))
+        counts = [_count(texts.samples(groups)) for groups in (texts.train, texts.dev)]
+        summary = Summary(train_rows=counts[0])
+        for files, count in zip((train, dev), counts, strict=True):
+            if files:
+                summary.notes.append(f"{some_names(files)}: {count:,} examples for {texts.task}")
+    if summary.train_rows < (1 if dev else 2):
+        raise bad_data(train[0].location, f"has {summary.train_rows} examples, too few to train on. Check the file.")
+    return summary
 
 
-def text_bytes(files: Sequence[File]) -> int:
-    """Roughly: compressed text is taken to unpack to four times its size."""
-    return sum(file.size * (4 if file.name.lower().endswith(COMPRESSED_SUFFIXES) else 1) for file in files)
-
-
-def count_examples(texts: Texts) -> tuple[int, list[str]]:
-    """Read all the text: the number of training examples, and the classes."""
-    count, labels = 0, set[str]()
-    for count, found in enumerate(texts.samples(texts.train), 1):
-        if texts.task == "classify" and len(labels) <= labelled.MAX_CLASSES:
-            labels.add(found.target)
-        if count % 2_000_000 == 0:
-            print(f"Read {count:,} examples")
-    first = texts.train[0][0].location
-    if count < (1 if texts.dev else 2):
-        raise bad_data(first, f"has {count} examples, too few to train on. Check the file.")
-    classes = labelled.classes(labels, first) if texts.task == "classify" else []
-    for found in texts.samples(texts.dev):
-        if classes and found.target not in labels:
-            message = f"has the label {found.target!r}, which is not among the training labels {classes[:20]}. Fix it."
-            raise bad_data(found.place, message)
-    return count, classes
+def _count(samples: Iterable[Sample]) -> int:
+    count, progress = 0, Progress()
+    for count, _ in enumerate(samples, 1):
+        if count % 100_000 == 0:
+            progress.report(f"Read {count:,} examples")
+    return count
 
 
 def task_by_name(params: Params) -> Task:

@@ -2,26 +2,26 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..checks import invalid
-from ..files import File, bad_data, some_names
-from ..text.labelled import read_labelled
+from ..files import File, bad_data, some_names, split_of
+from ..text import structured
+from ..text.labelled import Table
+from ..text.layout import is_label_name
 from ..text.lines import plain_name, read_lines
+from . import pair_tables
 from .settings import Params, Task
 
-_SPLITS = {"dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "eval": "dev", "test": "test"}
 _NOT_DATA = re.compile(r"(readme|license|licence|notice|copying|vocab|\w*sums)(\..*)?|.*\.(md|json|ya?ml|py|sh|log)")
 _NOT_LANGUAGES = {"txt", "tsv", "csv", "tok", "raw", "bpe", "all", "dev", "val"}
-_SIDE_NAMES = [("inputs", "targets"), ("input", "target"), ("source", "target"), ("src", "tgt"), ("src", "trg")]
 
 
 class Sample(NamedTuple):
     inputs: tuple[str, ...] = ()  # a sentence, or a pair to classify
     target: str = ""  # text, or a label
-    place: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,22 +40,20 @@ class Texts:
             if rest:
                 yield from parallel(first.location, rest[0].location)
             elif self.task == "translate":
-                yield from _tabbed(first.location)
+                pairs = pair_tables.read_pairs(first.location, self.params)
+                yield from (Sample((source,), target) for source, target in pairs)
             elif self.task == "classify":
-                rows = read_labelled(first.location, self.params.label_column, self.params.text_columns)
-                yield from (Sample(row.texts, row.label, f"{first.location}:{row.line}") for row in rows)
+                yield from (Sample(row.texts, row.label) for row in Table(first.location, self.params))
             else:
-                yield from (Sample((), line) for line in map(str.strip, read_lines(first.location)) if line)
+                lines = structured.read_text(first.location, self.params.text_columns)
+                yield from (Sample((), line) for line in map(str.strip, lines) if line)
 
 
 def find(params: Params, files: Sequence[File]) -> Texts:
     """A file's name gives its split and its language. Files named as `test` are not used."""
-    usable = [
-        file
-        for file in files
-        if not _NOT_DATA.fullmatch(plain_name(file.name)) and params.vocab_filename not in (file.name, file.path)
-    ]
-    train, dev = ([file for file in usable if _split(file) == split] for split in ("train", "dev"))
+    usable = [file for file in files if _is_data(file) and params.vocab_filename not in (file.name, file.path)]
+    candidates = structured.plain_first(usable)
+    train, dev = ([file for file in candidates if split_of(file) == split] for split in ("train", "dev"))
     if not train:
         found = f"It has only {some_names(files)}." if files else "It is empty."
         raise invalid("data", None, f"has no training text and no shards. {found} Add a file such as train.txt.")
@@ -65,10 +63,10 @@ def find(params: Params, files: Sequence[File]) -> Texts:
     return Texts(params, task, groups[0], groups[1], [file for file in usable if file not in used])
 
 
-def parallel(source: str, target: str) -> Iterator[Sample]:
+def parallel(source: str, target: str, read: Callable[[str], Iterator[str]] = read_lines) -> Iterator[Sample]:
     """Two files, line by line. Blank lines at the end of either do not count."""
     counts, uneven = [0, 0], False
-    for number, lines in enumerate(itertools.zip_longest(read_lines(source), read_lines(target)), 1):
+    for number, lines in enumerate(itertools.zip_longest(read(source), read(target)), 1):
         pair = [(line or "").strip() for line in lines]
         counts = [number if text else count for text, count in zip(pair, counts, strict=True)]
         uneven |= None in lines and any(pair)
@@ -80,26 +78,12 @@ def parallel(source: str, target: str) -> Iterator[Sample]:
         )
 
 
-def _tabbed(location: str) -> Iterator[Sample]:
-    for number, line in enumerate(read_lines(location), 1):
-        cells = [cell.strip() for cell in line.split("\t")]
-        if any(cells) and (len(cells) < 2 or any(cells[2:])):
-            raise bad_data(
-                location,
-                f"line {number:,} has {len(cells) - 1} tabs. To translate, give a source, a tab and a target on each "
-                "line; or two files such as train.en and train.de, with the parameters `source` and `target`.",
-            )
-        if any(cells):
-            yield Sample((cells[0],), cells[1])
-
-
 def _words(file: File) -> list[str]:
     return re.findall(r"[a-z0-9]+", plain_name(file.path))
 
 
-def _split(file: File) -> str:
-    words = re.findall(r"[a-z]+", plain_name(file.path))
-    return next((_SPLITS.get(word, word) for word in reversed(words) if word in (*_SPLITS, "train")), "train")
+def _is_data(file: File) -> bool:
+    return structured.is_structured(file.name) or not _NOT_DATA.fullmatch(plain_name(file.name))
 
 
 def _is_table(file: File) -> bool:
@@ -107,6 +91,8 @@ def _is_table(file: File) -> bool:
 
 
 def _infer_task(params: Params, train: Sequence[File]) -> Task:
+    if structured.is_structured(train[0].name):
+        return _task_of_columns(params, train[0])
     if _sides(params, train):
         return "translate"
     if any(map(_is_table, train)):
@@ -129,18 +115,30 @@ def _infer_task(params: Params, train: Sequence[File]) -> Task:
 
 def _sides(params: Params, files: Sequence[File]) -> tuple[str, str] | None:
     """The words that mark a file as a source or a target."""
-    if params.source and params.target:
-        return params.source.lower(), params.target.lower()
-    in_problem = re.findall(r"^translate_([a-z]{2})([a-z]{2})(?:_|$)", params.problem or "")
-    if (params.problem or "").endswith("_rev"):
-        in_problem = [pair[::-1] for pair in in_problem]
     words = {word for file in files for word in _words(file)}
-    return next((pair for pair in (*in_problem, *_SIDE_NAMES) if words >= set(pair)), None)
+    if params.source:
+        return pair_tables.side_names(params)[0]
+    return next((pair for pair in pair_tables.side_names(params) if words >= set(pair)), None)
+
+
+def _task_of_columns(params: Params, file: File) -> Task:
+    columns = structured.sample(file.location)
+    names = [name.lower() for name in columns]
+    places = pair_tables.named_sides(params, names)
+    is_pair = places and all(isinstance(list(columns.values())[place][0], str) for place in places)
+    if is_pair or any(name.startswith("translation.") for name in names):
+        return "translate"
+    if params.label_column or any(map(is_label_name, names)):
+        return "classify"
+    if len(names) == 1 or params.text_columns:
+        return "language_model"
+    message = f"is required for {file.path}, which has the columns {', '.join(columns)}."
+    raise invalid("task", None, f"{message} Use translate, language_model or classify.")
 
 
 def _groups(params: Params, task: Task, files: Sequence[File]) -> list[tuple[File, ...]]:
     sides = _sides(params, files) if task == "translate" else None
-    if not sides or not files:
+    if not sides or not files or structured.is_structured(files[0].name):
         tables = [file for file in files if _is_table(file) and task != "language_model"]
         return [(file,) for file in tables or files]
 
@@ -152,6 +150,9 @@ def _groups(params: Params, task: Task, files: Sequence[File]) -> list[tuple[Fil
             other = partners.setdefault((match[1], match[3]), {}).setdefault(match[2], file)
             if other != file:
                 raise bad_data(file.location, f"is a duplicate of {other.name}. Remove one.")
+    is_paired = any(len(found) == 2 for found in partners.values())
+    if not is_paired and (tables := list(filter(_is_table, files))):  # the languages are in their headers
+        return [(file,) for file in tables]
     if not partners:
         message = (
             f"is in none of the names {some_names(files)}. Name the files like train.{sides[0]} and train.{sides[1]}."

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from ..files import Location, bad_data, open_binary
+from ..files import Location, bad_data, open_binary, refuse_lfs_pointer
 
 PAD, EOS = 0, 1
 RESERVED = ("<pad>_", "<EOS>_")
@@ -110,6 +110,7 @@ def load(location: Location, kind: str = "subwords", unknown: str | None = None)
         return Bytes()
     with open_binary(location) as file:
         content = file.read(MAX_FILE_BYTES + 1)
+    refuse_lfs_pointer(location, content)
     if len(content) > MAX_FILE_BYTES:
         raise bad_data(location, f"is over {MAX_FILE_BYTES >> 20} MB, too large for a vocabulary. Check the file.")
     try:

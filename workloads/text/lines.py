@@ -4,11 +4,12 @@ import codecs
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ..files import Location, bad_data, open_binary
+from ..files import File, Location, bad_data, open_binary, refuse_lfs_pointer
 
 MAX_LINE_CHARACTERS = 16_000_000
+CHECK_BYTES = 500 << 20  # `tpustack check` reads this much data to its end
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
 _CHUNK_BYTES = 1 << 18
@@ -19,6 +20,17 @@ def plain_name(name: str) -> str:
     """A file's name in lower case, without the ending that says it is compressed."""
     name = name.lower()
     return name.rpartition(".")[0] if name.endswith(COMPRESSED_SUFFIXES) else name
+
+
+def text_bytes(files: Sequence[File]) -> int:
+    """Roughly: compressed text is taken to unpack to four times its size."""
+    packed = (*COMPRESSED_SUFFIXES, ".parquet")
+    return sum(file.size * (4 if file.name.lower().endswith(packed) else 1) for file in files)
+
+
+def files_to_peek_at(files: Sequence[File]) -> list[File]:
+    """Of data that is too large to read: the first files, and those small enough to be Git LFS pointers."""
+    return [file for place, file in enumerate(files) if place < 20 or file.size < 200]
 
 
 def read_lines(location: Location) -> Iterator[str]:
@@ -60,6 +72,8 @@ def read_chunks(location: Location) -> Iterator[bytes]:
 
     with open_binary(location) as file, xopen(file, "rb", threads=0) as unpacked:
         try:
+            refuse_lfs_pointer(location, first := unpacked.read(_CHUNK_BYTES))
+            yield first
             yield from iter(lambda: unpacked.read(_CHUNK_BYTES), b"")
         except Exception as error:
             if not _is_corruption(error):

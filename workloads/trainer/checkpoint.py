@@ -30,7 +30,7 @@ class Checkpoint:
 
 
 def save(model_dir: Path, checkpoint: Checkpoint, keep: int = 1) -> None:
-    """With `keep` above 1, that many of the newest also stay in `checkpoints/`."""
+    """With `keep` above 1, that many of the newest also stay in `checkpoints/`. With 0, all of them do."""
     for name, value in checkpoint.state.items():
         if not np.isfinite(value).all():
             raise diverged(name, checkpoint.step)
@@ -44,7 +44,7 @@ def save(model_dir: Path, checkpoint: Checkpoint, keep: int = 1) -> None:
         save_file(checkpoint.state, temporary, {"tpustack": json.dumps(metadata)})
         with temporary.open("rb") as file:
             os.fsync(file.fileno())  # the disk may outlive the machine
-    if keep > 1:
+    if keep != 1:
         with atomic_write(model_dir / HISTORY / f"step-{checkpoint.step:09d}.safetensors") as temporary:
             temporary.hardlink_to(model_dir / NAME)
         for old in sorted((model_dir / HISTORY).glob("step-*.safetensors"))[:-keep]:

@@ -128,12 +128,17 @@ class _Fit:
             taken = list(itertools.islice(batches, end - first))
             if len(taken) < end - first:
                 raise RuntimeError(f"The batches ran out at step {first + len(taken):,} of {task.total_steps:,}.")
-            spare = task.steps_per_dispatch - len(taken)
-            padded = taken + taken[-1:] * spare
-            stacked = {name: np.array([batch[name] for batch in padded]) for name in taken[0]}
-            rates = np.array([*map(task.learning_rate, range(first, end))] + [0] * spare, np.float32)
-            yield _Dispatch(first, end, stacked, rates)
-            first = end
+            for _, same_shape in itertools.groupby(taken, lambda batch: [rows.shape for rows in batch.values()]):
+                yield (dispatch := self._stacked(first, list(same_shape)))
+                first = dispatch.end
+
+    def _stacked(self, first: int, batches: list[Arrays]) -> _Dispatch:
+        end = first + len(batches)
+        spare = self.task.steps_per_dispatch - len(batches)
+        padded = batches + batches[-1:] * spare
+        stacked = {name: np.array([batch[name] for batch in padded]) for name in batches[0]}
+        rates = np.array([*map(self.task.learning_rate, range(first, end))] + [0] * spare, np.float32)
+        return _Dispatch(first, end, stacked, rates)
 
     def _requests_save(self) -> bool:
         """Worker 0's clock decides. The request travels through the step, so that all hosts act on it together."""

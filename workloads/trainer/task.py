@@ -9,6 +9,7 @@ import numpy as np
 Tensor = Any
 Tensors = dict[str, Tensor]
 Arrays = dict[str, np.ndarray]
+Batches = Callable[[int, int, int], Iterator[Arrays]]
 
 
 class Mean(Protocol):
@@ -40,7 +41,7 @@ class Task:
     loss: Callable[[Tensors, Mean], Tensors]
     """From one device's rows of a batch to scalars: `loss` is minimised, and all of them are logged."""
 
-    batches: Callable[[int, int, int], Iterator[Arrays]]
+    batches: Batches
     """(steps done, host, hosts) to that host's consecutive rows of each global batch from there on.
 
     The data's position is the step, so a batch must depend on nothing else. Arrays are at most 32 bits wide.
@@ -54,7 +55,7 @@ class Task:
     seed: int = 0
     clip_norm: float | None = None
     steps_per_dispatch: int = 1
-    """The most steps to run on the devices in one call. Above 1, every batch must have the same shape."""
+    """The most steps to run on the devices in one call. A call also ends where the batches change shape."""
 
     fixed: Mapping[str, object] = field(default_factory=dict)
     """Facts, as JSON, that a checkpoint must share for training to continue from it, such as the vocabulary."""

@@ -1,0 +1,27 @@
+"""Reads a built-in workload's local data for `tpustack check`, which reads more of it than a preview does."""
+
+import contextlib
+import io
+
+from tpustack.deploy.requests import Launch
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.problems import Problem, Problems
+
+
+def read_data(experiment: Experiment, launch: Launch | None) -> tuple[list[str], list[str]]:
+    """What the workload understood of the data, and its warnings. Raises Problems. A sweep uses its first run."""
+    run = experiment.runs[0]
+    if not launch or not run.builtin or experiment.lenient:
+        return [], []
+    folders = dict(experiment.local_inputs)
+    remote = [data.url for name, data in run.settings.data.items() if name not in folders]
+    if launch.code.folder:
+        folders["."] = launch.code.folder
+    with contextlib.redirect_stdout(io.StringIO()):  # the lines that the job would log
+        report = run.builtin.describe_data(run.settings.params, folders, complete=not remote)
+    if report is None:
+        return [], []
+    if report.problems:
+        problems = [Problem(each.key, each.value, each.message) for each in report.problems]
+        raise Problems(experiment.file.path.name, problems)
+    return [*report.notes, *(f"{url}: not read, because it is not on this computer" for url in remote)], report.warnings
