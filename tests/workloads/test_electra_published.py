@@ -166,11 +166,11 @@ def test_scores_are_learned_by_regression(launch, save_rows, tmp_path):
     random = Random(0)
     for name, count in (("train", 400), ("dev", 40)):
         texts = [" ".join(random.choices(["good", "bad"], k=5)) for _ in range(count)]
-        scores = [text.count("good") + random.random() / 4 for text in texts]
+        scores = [text.count("good") / 5 + random.random() / 20 for text in texts]
         save_rows(
             f"data/{name}.parquet", [{"text": text, "score": each} for text, each in zip(texts, scores, strict=True)]
         )
-    run = launch("workloads.electra", FAST, tmp_path / "data", tmp_path / "model").finish()
+    run = launch("workloads.electra", {**FAST, "learning_rate": 0.002}, tmp_path / "data", tmp_path / "model").finish()
     answers = transformers.pipeline("text-classification", str(run.model / "hf"))(texts)
     predicted = [answer["score"] for answer in answers]
     assert answers[0]["label"] == "score"

@@ -8,6 +8,7 @@ from tpustack.cli.common import BAD_INPUT, FileArgument, JsonOption, StackOption
 from tpustack.compiler.report import sections
 from tpustack.compiler.stack import UTILISATION, Outcome, compile_stack
 from tpustack.deploy.code_listing import Listing
+from tpustack.deploy.data_report import read_data
 from tpustack.deploy.requests import Launch, prepare
 from tpustack.formatting import plain_line
 from tpustack.record.plan import Job
@@ -51,6 +52,7 @@ def check(
     try:
         experiment = load(stack_or_example(file or stack))
         launch = prepare(experiment, None, say) if experiment.has_job else None
+        understood, data_warnings = read_data(experiment, launch)
     except Problems as refused:
         if not as_json:
             raise
@@ -59,11 +61,12 @@ def check(
     outcome = compile_stack(experiment, launch, utilisation or UTILISATION, say) if compiles else Outcome()
     lines, warnings = dict(summary.lines(experiment)), [*stack_warnings(experiment), *outcome.warnings]
     warnings += launch.warnings if launch else []
+    warnings += data_warnings
     lines |= _uploads(launch) if launch else {}
     if as_json:
         shown: dict[str, Any] = {"ok": not outcome.problems, "problems": [each.as_json() for each in outcome.problems]}
         shown |= {"warnings": warnings, "hourlyCost": experiment.hourly_cost}
-        shown |= {"worstCaseCost": experiment.worst_case_cost, "summary": lines}
+        shown |= {"worstCaseCost": experiment.worst_case_cost, "summary": lines, "read": understood}
         shown["environment"] = _environment(launch.requests[0].job) if launch else None
         if files:
             shown["files"] = [file.name for file in launch.code.listing.files] if launch else []
@@ -74,7 +77,8 @@ def check(
         raise typer.Exit(BAD_INPUT if outcome.problems else 0)
     name = experiment.file.path.name
     heading = f"{name}:" if outcome.problems else f"{name} is valid."
-    _show(heading, [*lines.items(), *(("warning", each) for each in warnings)])
+    remarks = [("read", each) for each in understood] + [("warning", each) for each in warnings]
+    _show(heading, [*lines.items(), *remarks])
     others = [each for each in stack_names(experiment.file.root) if each != experiment.file.stack]
     if others and not (file or stack):
         say(f"That is the selected stack. To check another, name it: {', '.join(others[:10])}.")
