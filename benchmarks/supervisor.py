@@ -2,10 +2,12 @@
 
 import logging
 import random
+import sys
 
+from tests.support.mutations import MUTATIONS, first_to_notice
 from tests.support.scripted_hosts import Script
 from tests.support.simulation import History
-from tests.support.world import TICK, World
+from tests.support.world import TICK, Outage, World, running
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
 
 HISTORIES, RUNS = 10_000, 300
@@ -29,22 +31,49 @@ def delays(seed: int) -> tuple[float, float]:
     return (world.times_of("POST")[1] - lost_at) / TICK, (deleted_at - ended_at) / TICK
 
 
-def main() -> None:
+def delete_under_a_hang() -> float:
+    world = running()
+    world.command("stop")
+    started, world.outages = world.now, [Outage(" results/", world.now + 3600, hangs=True)]
+    world.tick()
+    return world.times_of("DELETE")[0] - started
+
+
+def histories(count: int) -> int:
+    """Returns how many broke a promise."""
+    broken, worst, worst_knowable, unknowable = 0, 0.0, 0.0, 0
+    for seed in range(count):
+        try:
+            promises = History(seed).play()
+        except AssertionError as error:
+            broken += 1
+            print(f"seed {seed}: {error}")
+        else:
+            worst = max(worst, promises.ticks_off)
+            worst_knowable = max(worst_knowable, 0 if promises.unknowable else promises.ticks_off)
+            unknowable += promises.unknowable > 0
+        if (seed + 1) % 1000 == 0:
+            print(f"{seed + 1:,} histories, {broken} with a broken promise (target: 0)", flush=True)
+    print(f"counted against billed cost, for each lease: at most {worst_knowable:.2f} ticks apart")
+    print(f"in the {unknowable:,} histories with an unknowable spell: at most {worst:.2f} ticks more than its length")
+    return broken
+
+
+def unnoticed_mutations() -> int:
+    seeds = {name: first_to_notice(name, range(HISTORIES)) for name in MUTATIONS}
+    for name, seed in seeds.items():
+        print(f"{name}: {'NOT NOTICED' if seed is None else f'noticed in history {seed}'}", flush=True)
+    return sum(seed is None for seed in seeds.values())
+
+
+def main(count: str = str(HISTORIES)) -> None:
     logging.disable(logging.WARNING)
     create, delete = map(max, zip(*map(delays, range(RUNS)), strict=True))
     print(f"preemption to create: at most {create:.2f} ticks over {RUNS} runs (target: 2)")
     print(f"job's end to delete: at most {delete:.2f} ticks (target: 2)")
-    broken = 0
-    for seed in range(HISTORIES):
-        try:
-            History(seed).play()
-        except AssertionError as error:
-            broken += 1
-            print(f"seed {seed}: {error}")
-        if (seed + 1) % 1000 == 0:
-            print(f"{seed + 1:,} histories, {broken} with a broken promise (target: 0)", flush=True)
-    raise SystemExit(broken > 0)
+    print(f"with the results bucket hanging, a due delete goes out after {delete_under_a_hang():.0f} s (target: 55)")
+    raise SystemExit(bool(histories(int(count)) + unnoticed_mutations()))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

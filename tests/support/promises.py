@@ -4,9 +4,11 @@ A *blind spell* is the time between two ticks that nothing disturbed. In some of
 was up, such as when its hosts never reported. Those spells are *unknowable*, and the bill may differ by their length.
 """
 
+import collections
+
 from tests.support.world import HOURLY, STEP, TICK
 from tpustack.record.attempt import Phase
-from tpustack.record.ledger import SUCCEEDED
+from tpustack.record.ledger import FAILED, SUCCEEDED
 from tpustack.runs.warnings import ledger_warnings
 from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT, Timeouts
 
@@ -18,7 +20,7 @@ BETWEEN_BACKSTOPS = 3600
 class Promises:
     def __init__(self, world):
         self.world, self.run_ids = world, {world.run_id}
-        world.after_tick, world.after_step = self._after_tick, self._after_step
+        world.after_tick, world.after_billing = self._after_tick, self._after_billing
         self.disturbed = self.started_afresh = False
         self.without_results = set()  # runs whose files were erased
         self.highest_price = HOURLY
@@ -26,7 +28,8 @@ class Promises:
         self.unknowable = 0.0
         self.ticks_off = 0.0  # for each lease, how far the counted cost is from the bill
         self._clean_at, self._known_price, self._spell_is_unknowable = world.now, world.hourly, False
-        self._stray_ticks, self._lost_records, self._calls = 0, False, 0
+        self._waiting_ticks = collections.Counter()
+        self._stray_ticks, self._lost_records = 0, False
 
     # Records may be lost, but not both of their copies at once.
 
@@ -45,7 +48,7 @@ class Promises:
 
     # As time passes
 
-    def _after_step(self, billed_seconds):
+    def _after_billing(self, billed_seconds):
         world = self.world
         self.highest_price = max(self.highest_price, world.price)
         if world.backstop_refused_at and world.now - world.backstop_refused_at <= BETWEEN_BACKSTOPS:
@@ -62,7 +65,8 @@ class Promises:
         for hosts in touched:
             came_unheard = hosts.on_at >= since - TICK and (hosts.found_at or 1e18) > hosts.on_at + 2 * TICK
             went_unheard = hosts.off_at and (hosts.ended_at or (hosts.beat_at or 0) < hosts.off_at - 2 * STEP)
-            if came_unheard or went_unheard or hosts.run_id is None:
+            ready_unseen = hosts.ready_at >= since and hosts.ready_at > hosts.on_at + 2 * TICK
+            if came_unheard or went_unheard or ready_unseen or hosts.run_id is None:
                 return True
         statuses = (self.world.results.run(run_id).status.get() for run_id in self.run_ids)
         runs = self.world.ledger.runs.values() if self.world.ledger else [each.history for each in statuses if each]
@@ -73,25 +77,23 @@ class Promises:
         world = self.world
         if world.now - self._clean_at > 2 * TICK and (self._spell_is_unknowable or self._leaves_no_record()):
             self.unknowable += world.now - self._clean_at
+        self.highest_price = max(self.highest_price, world.price)
         self._clean_at, self._known_price, self._spell_is_unknowable = world.now, world.price, False
 
-    def _after_tick(self, finished):
+    def _after_tick(self, finished, started, calls):
         world = self.world
-        calls, self._calls = world.calls[self._calls :], len(world.calls)
         healthy = not any(each.until > world.now - 3 * TICK for each in world.outages)
         undisturbed, self.disturbed = finished and not self.disturbed, False
-        self._check_due_delete(undisturbed, calls)
+        self._check_due_delete(undisturbed, started, calls)
         if undisturbed and healthy:
             self._end_spell()
             self._lost_records = False
             self._check_no_stray(calls)
+            self._check_max_wait()
 
-    def _check_due_delete(self, undisturbed, calls):
+    def _check_due_delete(self, undisturbed, started, calls):
         """A results bucket that hangs must not hold up a delete."""
         if undisturbed and all(each.text == " results/" for each in self.world.outages) and not self._lost_records:
-            started = max(
-                (at for at, _, service, _, body in calls if service == "cloudscheduler" and not body), default=0
-            )
             late = [at for at, method, *_ in calls if method == "DELETE" and at > started + FUNCTION_TIMEOUT]
             assert not late, "a delete went out after the function's timeout"
 
@@ -108,6 +110,20 @@ class Promises:
             told = "".join(ledger_warnings(world.ledger, Timeouts(TICK)))
             assert "cannot be deleted" in told, "a refused delete is not shown"
 
+    def _check_max_wait(self):
+        world = self.world
+        held = world.ledger and world.ledger.holder("slot")
+        if held and held[1].open and not any(each.state == "READY" for each in world.cloud.machines.values()):
+            self._waiting_ticks[key := (held[0].id, held[1].number)] += 1
+            assert self._waiting_ticks[key] <= world.limits.max_wait / TICK + 3, "a run waited for longer than maxWait"
+
+    def _check_failure_is_not_the_clouds(self, status):
+        """One bad machine may be the cloud's fault. Two in one run, or the job's own failure, need not be."""
+        machines = [each for each in self.world.all_hosts if each.run_id in (status.id, None)]
+        failed = [each for each in machines if each.ended_at and each.script.does in ("fail", "refuse", "lose-results")]
+        bad = [each for each in machines if each.script.does == "bad-host" or each.run_id is None]
+        assert failed or len(bad) > 1, f"the cloud's fault ended a run: {status.reason}"
+
     # Between events
 
     def check(self):
@@ -121,10 +137,16 @@ class Promises:
         if limits.max_cost:
             dollars = limits.max_cost + OVERSHOOT * self.highest_price / 3600 + self.excused_dollars
             assert world.bill <= dollars, f"spent ${world.bill:.2f} where ${dollars:.2f} were allowed"
+        for run_id in self.run_ids:
+            billed = sum(hosts.billed for hosts in world.all_hosts if hosts.run_id == run_id)
+            seconds = limits.max_duration + OVERSHOOT + self.excused_seconds
+            assert billed <= seconds, f"one run spent {billed:.0f} s where {seconds:.0f} s were allowed"
         for run_id in self.run_ids - self.without_results:
             status = world.results.run(run_id).status.get()
             if status and status.state == SUCCEEDED:
                 assert run_id in world.finished, "succeeded without results"
+            if status and status.state == FAILED:
+                self._check_failure_is_not_the_clouds(status)
             if run_id in world.finished and not self.started_afresh:
                 again = [at for started, at in world.starts if started == run_id and at > world.finished[run_id]]
                 assert not again, "a finished job was run again"
@@ -145,8 +167,11 @@ class Promises:
         self.check()
         statuses = [status for run_id in self.run_ids if (status := world.results.run(run_id).status.get())]
         for status in statuses:
-            assert status.settled and status.history.phase in (None, Phase.DONE), "destroy left a run live"
-            if status.id in world.finished and status.id not in self.without_results and not self.started_afresh:
+            assert status.settled and not status.history.current, "destroy left a run live"
+            unread = (
+                status.history.phase is Phase.COLLECTING
+            )  # its bucket was down at `destroy`; the next `up` reads it
+            if status.id in world.finished.keys() - self.without_results and not (self.started_afresh or unread):
                 assert status.state == SUCCEEDED, f"a finished job ended as {status.state}"
         counted, leases = sum(each.cost for each in statuses), sum(each.attempts for each in statuses)
         seconds_off = abs(counted - world.bill) * 3600 / self.highest_price

@@ -26,7 +26,8 @@ class Hosts:
 
     def __init__(self, world, machine, script):
         self.world, self.machine, self.script = world, machine, script
-        self.on_at, self.off_at = world.now, None
+        self.on_at, self.ready_at, self.off_at = world.now, machine.due, None
+        self.billed = 0.0
         self.run_id = self.attempt = self.found_at = self.started_at = self.ended_at = self.beat_at = None
 
     def work(self):

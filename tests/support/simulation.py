@@ -1,5 +1,6 @@
 """Random histories of faults and commands. tests/support/promises.py judges each against the cloud's own bill."""
 
+import calendar
 import contextlib
 import random
 
@@ -14,6 +15,7 @@ from tpustack.supervisor.guard import GuardError
 from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
 
 STEPS_OF_UP = 7
+LATE_ON_A_MONTHS_LAST_DAY = calendar.timegm((2027, 1, 31, 23, 35, 0))
 JOBS = ["succeed"] * 5 + ["fail", "refuse", "hang", "reboot", "mute", "lose-results", "bad-host"]
 SERVICES = ["tpu GET", "tpu ", "compute GET", "compute ", " results/", " results/", "exit.json", "cloudscheduler"]
 
@@ -33,6 +35,7 @@ class History:
             stall_timeout=choose.choice([None, 200]),
             keep_alive=choose.choice([0, 0, 300]),
         )
+        world.now = choose.choice([world.now, LATE_ON_A_MONTHS_LAST_DAY])
         world.hourly = choose.choice([HOURLY, HOURLY, 0])
         world.scripts = [self._script() for _ in range(12)]
         world.cloud.conditions.hosts_early = choose.choice([0, 60])
@@ -55,10 +58,13 @@ class History:
             self.random.choice(EVENTS)(self)
             world.wait(self.random.choice([20, 40, 60, 100, 200, 300]))
             self.promises.check()
+        refusing = world.cloud.conditions.deletes_refused
         self._heal()
         if self.random.random() < 0.3:  # nobody comes back: the backstop alone must end the bill
-            world.alive = False
-            self._wait_for_no_machine(world.limits.max_duration + 2 * OVERSHOOT + 3600)
+            world.alive, world.cloud.conditions.deletes_refused = False, refusing
+            self._wait_for_no_machine(world.limits.max_duration + 2 * OVERSHOOT)
+            world.cloud.conditions.deletes_refused = False
+            self._wait_for_no_machine(3 * 3600)
             self.promises.check()
             world.alive = True
         if self.random.random() < 0.3:
@@ -106,6 +112,11 @@ class History:
         if self.world.machine:
             self.world.cloud.preempt(self.world.machine, self.random.choice(["PREEMPTED", "TERMINATED"]))
 
+    def preempt_again_and_again(self):
+        for _ in range(4):
+            self.world.wait(self.random.choice([300, 500]))
+            self.preempt()
+
     def preempt_the_next_create(self):
         self.world.cloud.conditions.preempted_creates = 1
 
@@ -118,6 +129,14 @@ class History:
 
     def creates_turn_slow(self):
         self.world.cloud.conditions.hidden = self.random.choice([0, 0, 200])
+
+    def hosts_boot_long_before_their_machine_is_ready(self):
+        conditions = self.world.cloud.conditions
+        conditions.create = conditions.provisioning = self.random.choice([100, 1200])
+        conditions.hosts_early = conditions.create - 40
+        if self.random.random() < 0.5:
+            self.preempt()
+            self.world.wait(900)
 
     def listings_turn_partial(self):
         self.world.cloud.conditions.partial_listings = self.random.random() < 0.5
@@ -214,10 +233,12 @@ class History:
 
 EVENTS = [
     *[History.preempt, History.pulumi_launches, History.a_service_goes_down, History.command] * 2,
+    History.preempt_again_and_again,
     History.preempt_the_next_create,
     History.someone_deletes_it,
     History.capacity_goes,
     History.creates_turn_slow,
+    History.hosts_boot_long_before_their_machine_is_ready,
     History.listings_turn_partial,
     History.apis_turn_shaky,
     History.deletes_are_refused_or_allowed,

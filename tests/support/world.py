@@ -150,7 +150,7 @@ class World:
         # What happens
         self.scripts, self.default_script = [], Script()
         self.alive, self.interfere = True, lambda call: None
-        self.after_tick, self.after_step = lambda finished: None, lambda seconds: None
+        self.after_tick, self.after_billing = lambda *tick: None, lambda seconds: None
         self.powered, self.all_hosts, self.starts, self.finished = {}, [], [], {}
         self.billed = self.bill = 0.0  # seconds, and USD
         self.backstop_refused_at, self._read = None, (0, None)
@@ -256,17 +256,23 @@ class World:
         end = self.now + seconds
         while self.now < end:
             last, self.now = self.now, min(self.now + STEP, end)
-            ready = sum(hosts.machine.state == "READY" for hosts in self.powered.values())
-            self.billed += (self.now - last) * ready
-            self.bill += (self.now - last) * ready * self.price / 3600
-            self.after_step((self.now - last) * ready)
+            for hosts in self.powered.values():
+                if hosts.machine.state == "READY":
+                    self._bill(hosts, self.now - last)
             self.cloud.advance()
             for hosts in self.powered.values():
                 hosts.work()
             if self.now // 60 > last // 60:
                 self._fire_backstops()
             if (self.now - 30) // TICK > (last - 30) // TICK and self.alive and ticking:
-                self.after_tick(self.tick())
+                started, first_call = self.now, len(self.calls)
+                self.after_tick(self.tick(), started, self.calls[first_call:])
+
+    def _bill(self, hosts, seconds):
+        hosts.billed += seconds
+        self.billed += seconds
+        self.bill += seconds * self.price / 3600
+        self.after_billing(seconds)
 
     def until(self, condition, most=6 * 3600):
         deadline = self.now + most

@@ -1,0 +1,284 @@
+"""The limits hold whatever happens between Pulumi and the ledger, and however the cloud behaves."""
+
+import copy
+import json
+
+import pytest
+
+from tests.support.promises import OVERSHOOT
+from tests.support.scripted_hosts import Script
+from tests.support.sweep_world import SweepWorld
+from tests.support.world import FOREVER, HOURLY, START, TICK, Outage, World, refusing, running
+from tpustack.machines.fleet import Fleet
+from tpustack.record.attempt import Phase
+from tpustack.record.plan import INSTANCE, NODE, QUEUED
+from tpustack.runs.views import RunView
+from tpustack.runs.warnings import ledger_warnings
+from tpustack.supervisor import backstop, decide, tick
+from tpustack.supervisor.guard import GuardError
+from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT, Timeouts
+
+every_kind = pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
+TWO_TICKS = 2 * TICK * HOURLY / 3600  # in USD
+
+
+def warnings(world):
+    return " ".join(ledger_warnings(world.ledger, Timeouts(TICK)))
+
+
+@pytest.mark.parametrize("alive", [True, False])
+def test_a_run_that_loses_its_grant_pays_from_then_on_and_stops_at_max_cost(alive):
+    world = World(max_duration=86400)
+    world.hourly, world.default_script = 0, FOREVER
+    world.up().until_state("running")
+    world.wait(1800)
+    world.hourly = HOURLY
+    world.up(max_cost=10).wait(2 * TICK)
+    world.alive = alive
+    world.wait(3600)
+    assert world.empty
+    assert 9 <= world.bill <= 10 + OVERSHOOT * HOURLY / 3600
+    world.alive = True
+    assert world.until_state("limit").cost == pytest.approx(world.bill, abs=TWO_TICKS)
+
+
+def test_a_lower_price_does_not_refund_what_was_spent():
+    world = running()
+    world.wait(1000)
+    world.hourly = 0
+    world.up().wait(1000)
+    assert world.bill > 10
+    assert world.status.cost == pytest.approx(world.bill, abs=TWO_TICKS)
+
+
+@pytest.mark.parametrize("killed_after", range(1, 7))
+@pytest.mark.parametrize("change", [{"run_id": "other"}, {"zone": "zone-b"}, {"kind": INSTANCE}, {"kind": QUEUED}])
+@pytest.mark.parametrize("afterwards", ["stop", "nobody comes back"])
+def test_an_up_that_dies_half_way_leaves_the_limits_and_the_brake(change, killed_after, afterwards):
+    world = running(max_duration=600)
+    vars(world).update(change)
+    world.up(killed_after)
+    if afterwards == "stop":
+        assert world.stop().certain
+    else:
+        world.alive = False
+        world.wait(1200)
+    assert world.empty
+    assert world.billed <= 600 + OVERSHOOT
+
+
+@pytest.mark.parametrize("content", [None, b"{"])
+def test_a_lost_ledger_is_rebuilt_and_its_run_keeps_its_machine_and_its_spend(content):
+    world = running(max_duration=1200)
+    world.wait(600)
+    store = world.control.store
+    store.write("ledger.json", content) if content else store.delete("ledger.json")
+    status = world.settle()
+    assert (status.state, status.attempts, world.boots) == ("limit", 1, 1)
+    assert world.billed <= 1200 + TICK
+
+
+@pytest.mark.parametrize("content", [None, b"{"])
+def test_up_works_after_a_destroy_that_found_no_ledger(content):
+    world = running(NODE, FOREVER, Script())
+    store, world.alive = world.control.store, False
+    store.write("ledger.json", content) if content else store.delete("ledger.json")
+    world.results.store.write("runs/of-another-stack/status.json", b"")
+    world.destroy()
+    assert (world.status.state, world.empty) == ("stopped", True)
+    world.alive = True
+    assert world.up().until_state("succeeded").attempts == 2
+
+
+def test_a_status_that_the_release_left_at_running_does_not_block_up():
+    world = running(NODE, FOREVER, Script())
+    left = world.status
+    world.destroy()
+    world.buckets["results"].pop("stacks/stack/board.json")
+    world.results.run("run").status.put(left)
+    world.wait(86400)
+    status = world.up().until_state("succeeded")
+    assert status.cost == pytest.approx(world.bill, abs=2 * TWO_TICKS)
+
+
+def test_a_ledger_of_a_later_format_is_not_replaced():
+    world = running()
+    world.control.store.write("ledger.json", b'{"format": 2}')
+    with pytest.raises(Exception, match="upgrade tpustack"):
+        world.tick()
+    assert world.control.store.read("ledger.json")[0] == b'{"format": 2}'
+
+
+@pytest.mark.parametrize("gone_by", ["the backstop", "a preemption"])
+@pytest.mark.parametrize("outage", [20, 3600])
+def test_a_success_is_not_lost_when_its_report_cannot_be_read_after_the_machine_has_gone(gone_by, outage):
+    world = running(INSTANCE, Script(after=300), max_duration=1800)
+    world.alive = False
+    world.until(lambda: world.finished)
+    if gone_by == "a preemption":
+        Fleet(world.line).delete(world.slot)
+    world.until(lambda: world.empty)
+    world.outages, world.alive = [Outage("exit.json", world.now + outage)], True
+    world.tick()
+    assert world.status.history.phase is Phase.COLLECTING
+    status = world.until_state("succeeded")
+    assert world.boots == 1
+    assert status.cost == pytest.approx(world.bill, abs=2 * TWO_TICKS)
+
+
+@pytest.mark.parametrize(("down", "seconds"), [("tpu GET", 900), ("tpu GET", 3600), ("tpu ", 3600)])
+def test_an_outage_does_not_spend_the_budget_of_runs_that_wait_in_the_queue(down, seconds):
+    world = SweepWorld(3, 3, kinds=(QUEUED,), max_cost=30)
+    world.default_script = Script(after=60)
+    world.cloud.conditions.no_capacity_until = START + 4800
+    world.up().wait(600)
+    world.outages = [Outage(down, world.now + seconds)]
+    world.wait(seconds + 2 * TICK)
+    assert (set(world.states), world.ledger.cost) == ({"waiting"}, 0)
+    assert world.settle() == ["succeeded"] * 3
+
+
+def test_time_in_doubt_still_brings_the_backstop_forward():
+    world = World(max_duration=900)
+    world.default_script = Script(boot=10**9)
+    world.up().until(lambda: not world.empty)
+    world.interfere = refusing("tpu GET", 403)
+    world.wait(3600)
+    assert world.empty
+    assert world.billed <= 900 + OVERSHOOT
+
+
+def test_a_preemption_that_no_tick_saw_is_charged_only_until_the_last_heartbeat():
+    world = running()
+    world.alive = False
+    world.wait(300)
+    world.cloud.preempt(world.machine)
+    world.wait(3000)
+    world.tick()
+    assert world.status.cost == pytest.approx(world.bill, abs=1.5 * TWO_TICKS)
+
+
+@pytest.mark.parametrize("hanging", [" results/", "cloudscheduler", "tpu GET"])
+def test_a_due_delete_goes_out_within_the_tick_while_a_service_hangs(hanging):
+    world = running()
+    world.command("stop")
+    started, world.outages = world.now, [Outage(hanging, world.now + 3600, hangs=True)]
+    world.tick()
+    assert world.times_of("DELETE")[0] - started <= FUNCTION_TIMEOUT
+
+
+def test_a_tick_that_has_stalled_creates_nothing():
+    world = World()
+
+    def stall(call):
+        if call.endswith("PUT control/ledger.json"):
+            world.wait(FUNCTION_TIMEOUT + 5, ticking=False)
+
+    world.up().wait(TICK)
+    assert backstop.moment(world.schedule, world.now) and not world.times_of("POST")
+    world.tick(before=stall)
+    assert world.ledger.holder("slot") and not world.times_of("POST")
+    assert world.settle().state == "succeeded"
+
+
+@every_kind
+def test_a_refused_delete_is_shown_with_its_cause_and_cost_and_tried_until_it_works(kind):
+    world = running(kind, Script(after=100))
+    world.cloud.conditions.deletes_refused = True
+    world.until_state("succeeded")
+    world.wait(3600)
+    (shown,) = RunView.read(world.results.run("run"), "run").warnings
+    assert "Permission denied" in shown and "$36.00 an hour" in shown
+    assert "gcloud compute" in warnings(world)
+    with pytest.raises(GuardError, match=r"(?s)Permission denied.*gcloud compute .* delete slot"):
+        world.destroy()
+    world.cloud.conditions.deletes_refused = False
+    assert world.settle().cost == pytest.approx(world.bill, abs=TWO_TICKS)
+    assert "cannot be deleted" not in warnings(world)
+
+
+def test_the_backstop_deletes_a_machine_that_the_supervisor_may_not():
+    world = running(NODE, Script(after=100))
+    world.interfere = refusing("tpu DELETE", 403)
+    world.until_state("succeeded")
+    world.wait(OVERSHOOT)
+    assert world.empty
+
+
+@pytest.mark.parametrize("job", ["", "-repeat"])
+def test_a_paused_backstop_rents_nothing_and_says_why(job):
+    world = World().up()
+    world.scheduler[world.slot.backstop + job].state = "PAUSED"
+    world.wait(600)
+    assert "is PAUSED" in world.status.reason and "pulumi up --refresh" in world.status.reason
+    assert not world.times_of("POST")
+    world.scheduler[world.slot.backstop + job].state = "ENABLED"
+    assert world.settle().state == "succeeded"
+
+
+@pytest.mark.parametrize("broken", ["nothing", "the supervisor", "the ledger", "the results bucket"])
+def test_stop_needs_nothing_else_to_work(broken):
+    world = running()
+    world.alive = broken == "nothing"
+    if broken == "the ledger":
+        world.control.store.write("ledger.json", b"{")
+    if broken == "the results bucket":
+        world.outages = [Outage(" results/", world.now + 3600)]
+    assert world.stop().certain
+    world.alive, world.outages = True, []
+    world.wait(900)
+    assert (world.empty, world.boots, world.status.state) == (True, 1, "stopped")
+
+
+def test_stop_finds_a_machine_of_the_stack_that_no_record_knows():
+    world = running(NODE, Script(after=60))
+    world.settle()
+    world.zone = "zone-b"
+    Fleet(world.line).create(world.slot, world.request.machine.body)
+    assert world.stop().certain
+    assert world.empty
+
+
+@pytest.mark.parametrize("ids", [None, ["run"]])
+def test_stop_gives_up_at_its_deadline_and_names_the_machine(ids):
+    world = running()
+    started, world.cloud.conditions.deletes_refused = world.now, True
+    ((slot, why),) = world.stop(ids).left.items()
+    assert (slot.name, "Permission denied" in why) == ("slot", True)
+    assert world.now - started <= 11 * TICK
+
+
+def test_stop_does_not_claim_what_it_cannot_see():
+    world = running()
+    world.outages = [Outage("tpu GET", world.now + 3600)]
+    assert not world.stop().certain
+
+
+def test_each_decision_is_logged_once_as_json():
+    world = running(NODE, FOREVER, Script(after=60))
+    world.cloud.preempt(world.machine)
+    world.settle()
+    logged = [json.loads(json.dumps(event)) for event in world.events if event["event"] != "arm"]
+    steps = [f"{each['attempt']} {each['phase']}" if "phase" in each else each["event"] for each in logged]
+    assert [step for step in steps if step not in ("run", "1 preparing", "2 preparing")] == [
+        *("1 waiting", "create", "1 working", "1 releasing", "delete"),
+        *("2 waiting", "create", "2 working", "2 releasing", "delete", "2 done"),
+    ]
+    assert all(each["severity"] == "INFO" and each["message"] for each in logged)
+
+
+def test_a_decision_edits_nothing_that_it_is_given(monkeypatch):
+    decisions = []
+
+    def checked(*given):
+        before = copy.deepcopy(given)
+        decisions.append(decide.decide(*given))
+        assert given == before
+        return decisions[-1]
+
+    monkeypatch.setattr(tick, "decide", checked)
+    world = running(NODE, Script("bad-host"), Script("fail", after=60), FOREVER, max_restarts=1, keep_alive=60)
+    world.until(lambda: world.status.attempts == 3)
+    world.command("stop")
+    world.settle()
+    assert len(decisions) > 10
