@@ -28,7 +28,7 @@ def private_words(text):
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_no_private_word_is_used(pattern):
-    paths = [path for path in CHECKOUT.glob(pattern) if path.parent.name != "supervisor"]
+    paths = list(CHECKOUT.glob(pattern))
     found = {str(path.relative_to(CHECKOUT)): private_words(path.read_text()) for path in paths}
     assert found
     assert {path: words for path, words in found.items() if words} == {}

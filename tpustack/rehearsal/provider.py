@@ -78,6 +78,8 @@ class Provider(proto.ResourceProviderServicer):
 
     def Diff(self, request: Any, context: grpc.ServicerContext) -> Any:
         olds, news = _plain(request.old_inputs), _plain(request.news)
+        if "paused" in news:  # a refresh has read it from the job, where a person may have changed it
+            olds["paused"] = _plain(request.olds).get("paused")
         changed, replaces = kinds.changed(olds, news), kinds.replacing(_token(request), olds, news)
         changes = proto.DiffResponse.DIFF_SOME if changed else proto.DiffResponse.DIFF_NONE
         return proto.DiffResponse(changes=changes, diffs=changed, replaces=replaces)
