@@ -1,5 +1,6 @@
 """The Pulumi program. A project's `__main__.py` only calls `main`."""
 
+import gc
 import os
 import subprocess
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -69,6 +70,7 @@ def _qualified_stack() -> str:
 
 def _load_sdk() -> None:
     """Most of a preview's time, so it runs while the engine starts our other processes."""
+    gc.disable()  # searching the thousands of new classes again and again would take a sixth of the program's time
     import pulumi_gcp as gcp
 
     # A module loads when one of its own names is first read, and not when it is imported.
@@ -82,6 +84,8 @@ def _load_sdk() -> None:
         "cloudscheduler",
     ):
         hasattr(getattr(gcp, module), "outputs")
+    gc.freeze()
+    gc.enable()
 
 
 def _connect_if_owned(stack: Experiment, reading: Future[pulumi_state.State]) -> connection.Connection:
