@@ -90,7 +90,7 @@ class Follower:
                 if index == 0:
                     run.likely_cause = heartbeat.advice[:WARNING_WIDTH]
         run.warnings = _with_new_warnings(run.warnings, reports)
-        # Results that beat the delete make a success of a run that was stopped, unless it was told to start afresh.
+        # Results that beat the delete make a success of a run that was stopped, unless `retry --fresh` came since.
         if verdict.succeeded(reports) and run.state != SUCCEEDED and run.fresh_from <= attempt.number:
             run.result, attempt.outcome = reports.result, SUCCEEDED
             self._end(run, verdict.SUCCESS)
