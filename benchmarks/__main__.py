@@ -23,12 +23,14 @@ BENCHMARKS = {  # the quick ones first: its environment, and whether it reads re
     "sweep": (PRODUCT, False),
     "checkpoints": (JOBS, False),
     "records": (JOBS, True),
+    "formats": (JOBS, True),
     "mnist": (JOBS, True),
     "agent_memory": (PRODUCT, False),
     "checkpoint_kills": (PRODUCT, False),
     "kills": (PRODUCT, False),
     "t2t": (JOBS, True),
     "electra": (JOBS, True),
+    "electra_finetune": (JOBS, True),
     "compile": (PRODUCT, False),
 }
 NO_METADATA_SERVER = {

@@ -1,25 +1,28 @@
-"""MNIST's figures, on the full set and one CPU device. Name the parts to run, or none for both:
+"""MNIST's figures, on the full set and one CPU device. Name the parts to run, or none for all:
 
-.venv/jobs/bin/python -m benchmarks.mnist [mlp] [cnn]
+.venv/jobs/bin/python -m benchmarks.mnist [mlp] [step] [cnn]
 """
 
 import contextlib
-import os
-import statistics
+import itertools
 import sys
 import tempfile
-import time
 from pathlib import Path
+from typing import Any
 
-from benchmarks.figures import report
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.figures import in_turns, report
 from benchmarks.workload_runs import SHARED
 from workloads.checks import Hardware
 from workloads.mnist import data, training
 from workloads.mnist.params import parse
 from workloads.trainer import devices
 from workloads.trainer.job import Job
+from workloads.trainer.step import initial_state
 
-BASELINE_EPOCHS = 3  # of each kind, scaled to 25: its epochs all do the same work
 TRAIN, TEST = data.load(SHARED / "data/mnist")
 
 
@@ -31,28 +34,38 @@ def ours(model: str) -> dict[str, float]:
 
 
 def mlp() -> None:
-    """Ours runs before and after the baseline, so that a change in other load does not favour it."""
-    import keras  # only once its back end is chosen
+    report("mlp accuracy", ours("mlp")["test_accuracy"], least=0.965)
 
-    before = ours("mlp")
-    model = training.build("mlp")
-    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
 
-    def epoch(**options: int) -> float:
-        started = time.perf_counter()
-        with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
-            model.fit(TRAIN["image"], TRAIN["label"], **options)
-        return time.perf_counter() - started
+def step() -> None:
+    """Both sides run the same 500 steps of `mlp` in one call, in turns. The bare loop has no Keras and no metrics."""
+    job = Job()
+    started = devices.start(job, "float32")
+    task = training.make_task(parse({}, job.hardware), TRAIN, job.hardware)
+    state, count, rate = initial_state(task), task.steps_per_dispatch, task.learning_rate(0)
+    taken = list(itertools.islice(task.batches(0, 0, 1), count))
+    batches = {name: np.array([batch[name] for batch in taken]) for name in taken[0]}
+    stepper = started.stepper(task, state)
 
-    epoch(verbose=0)  # compiles, and is not counted
-    timed = [(epoch(), epoch(verbose=0)) for _ in range(BASELINE_EPOCHS)]
-    plain, silent = (25 * statistics.mean(seconds) for seconds in zip(*timed, strict=True))
-    after = ours("mlp")
-    mine = (before["train_seconds"] + after["train_seconds"]) / 2
-    report("mlp accuracy", before["test_accuracy"], least=0.965)
-    print(f"25 epochs: ours {before['train_seconds']:.1f} s and {after['train_seconds']:.1f} s")
-    report(f"speed against plain fit() ({plain:.0f} s)", plain / mine, least=5)
-    report(f"speed against fit(verbose=0) ({silent:.0f} s)", silent / mine)
+    def loss(weights: Any, images: Any, labels: Any) -> Any:
+        hidden = jax.nn.relu(images.reshape(len(images), -1) / 255 @ weights[0] + weights[1])
+        scores = jax.nn.log_softmax(hidden @ weights[2] + weights[3])
+        return -jnp.take_along_axis(scores, labels[:, None], axis=1).mean()
+
+    def update(weights: Any, batch: Any) -> tuple[Any, None]:
+        gradients = jax.grad(loss)(weights, *batch)
+        return [weight - rate * gradient for weight, gradient in zip(weights, gradients, strict=True)], None
+
+    loop = jax.jit(lambda weights, *batches: jax.lax.scan(update, weights, batches)[0])
+    weights = list(state.values())
+    rates = np.full(count, rate, np.float32)
+    contenders = {
+        "ours": lambda: float(stepper.train(batches, rates, 0, count, False)["loss"]),
+        "bare": lambda: jax.block_until_ready(loop(weights, batches["image"], batches["label"])),
+    }
+    seconds = in_turns(contenders, 25)
+    times = ", ".join(f"{name} {1000 * each / count:.3f} ms" for name, each in seconds.items())
+    report(f"mlp step relative to a bare JAX loop ({times})", seconds["ours"] / seconds["bare"], most=1.1)
 
 
 def cnn() -> None:
@@ -60,5 +73,5 @@ def cnn() -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("mlp", "cnn"):
-        {"mlp": mlp, "cnn": cnn}[name]()
+    for name in sys.argv[1:] or ("mlp", "step", "cnn"):
+        {"mlp": mlp, "step": step, "cnn": cnn}[name]()

@@ -5,7 +5,7 @@ config:
   tpustack:accelerator: v4-8
   tpustack:workload: electra
   tpustack:data:
-    pretrained: gs://my-models/electra # or stack://NAME, the results of a pretraining stack
+    pretrained: gs://my-models/electra # or hf://OWNER/MODEL, or stack://NAME for a pretraining stack's results
     labelled: sample://authors
   tpustack:params: {task: finetune, learning_rate: 0.0003}
   tpustack:maxDuration: 1h

@@ -1,5 +1,6 @@
 """Turns each `data` entry into something that the machine can read, and finds out now whether it can."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from tpustack.record.plan import Input
 from tpustack.spec import sources
 from tpustack.spec.catalog import prices
 from tpustack.spec.experiment import Experiment
+from tpustack.spec.hub_url import HubUrl
 from tpustack.spec.loading import locate
 from tpustack.spec.parsing.stackfile import read_stack
 from tpustack.spec.problems import BadInput, InvalidSetting
@@ -58,7 +60,8 @@ class Resolver:
     def resolve(self, name: str, data: Data) -> Resolved:
         """Raises InvalidSetting."""
         scheme = sources.scheme_of(data.url)
-        read = {"gs": self._bucket, "stack": self._stack, "s3": self._s3, "https": self._web}.get(scheme, self._local)
+        readers = {"gs": self._bucket, "stack": self._stack, "s3": self._s3, "hf": self._hub, "https": self._web}
+        read = readers.get(scheme, self._local)
         try:
             return read(name, data)
         except ValueError as error:
@@ -95,14 +98,13 @@ class Resolver:
         inputs = request.job.inputs if request else []
         return next((each.url for each in inputs if each.name == name and each.url.startswith(uploads)), None)
 
-    def _uploaded(self, name: str, data: Data, described: object, pieces: list[Piece]) -> Resolved:
+    def _uploaded(self, name: str, data: Data, identity: str, pieces: list[Piece]) -> Resolved:
         if not pieces:
             raise ValueError("contains no files. Check the path.")
         if len(pieces) > MOST_FILES:
             raise ValueError(f"holds over {MOST_FILES:,} files. Pack them into shards or archives.")
         if odd := next((each.name for each in pieces if not each.name.isprintable()), None):
             raise ValueError(f"holds {odd!r}, which is not a valid name in a bucket. Rename it.")
-        identity = file_tree.digest(described)
         prefix = f"{DATA}{identity}/"
         source = Input(name, f"gs://{self.experiment.bucket}/{prefix.rstrip('/')}", data.mode == "stream")
         placed = [Piece(prefix + each.name, each.size, each.md5, each.open) for each in pieces]
@@ -128,7 +130,7 @@ class Resolver:
                 )
                 sums |= assumed
         pieces = [Piece(file.name, file.size, sums.get(file.name), file.open) for file in files]
-        return self._uploaded(name, data, sums, pieces)
+        return self._uploaded(name, data, file_tree.digest(sums), pieces)
 
     def _s3(self, name: str, data: Data) -> Resolved:
         if self.connection is None:
@@ -142,7 +144,35 @@ class Resolver:
         except ValueError as error:
             raise OutOfReach(error) from None
         pieces = [Piece(each.name, each.size, None, each.open) for each in found]
-        return self._uploaded(name, data, {each.name: each.etag for each in found}, pieces)
+        return self._uploaded(name, data, file_tree.digest({each.name: each.etag for each in found}), pieces)
+
+    def _hub(self, name: str, data: Data) -> Resolved:
+        from tpustack.deploy import hub
+
+        url, run = HubUrl.parse(data.url), self.experiment.runs[0]
+        deployed = hub.commit_in(self._last_upload(name) or "", url)
+        try:
+            found = hub.snapshot(url, deployed)
+            names = {found.name_of(path): path for path in found.sizes}
+            if url.kind == "model" and run.builtin:
+                with found.description() as folder:
+                    if problems := run.builtin.model_problems(run.settings.params, name, folder, names):
+                        raise ValueError(f"cannot be used. {' '.join(problems)}")
+        except hub.Unavailable as error:
+            if deployed and self._has_started():  # so its copy in the bucket is complete
+                return self._assumed(name, data)
+            raise OutOfReach(error) from None
+        pieces = [
+            Piece(inside, found.sizes[path], None, functools.partial(found.open, path, self.say))
+            for inside, path in names.items()
+        ]
+        return self._uploaded(name, data, found.folder, pieces)
+
+    def _has_started(self) -> bool:
+        assert self.connection
+        results = Results(self.connection.store(self.experiment.bucket))
+        index = results.index(self.experiment.names.base).get_or_none()
+        return bool(index and results.run(index.runs[0]).status.get_or_none())
 
     def _web(self, name: str, data: Data) -> Resolved:
         import requests

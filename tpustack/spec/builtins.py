@@ -47,6 +47,13 @@ class Builtin:
         parsed = self._module.parse(params, self._hardware)
         return self._module.describe_data(parsed, folders, self._hardware, complete)
 
+    def model_problems(self, params: Mapping[str, Any], name: str, folder: Path, files: Collection[str]) -> list[str]:
+        """What is wrong with a model on the Hub, judged by the small files in `folder` and the names of all `files`."""
+        if not hasattr(self._module, "check_model"):
+            return []
+        found = self._module.check_model(self._module.parse(params, self._hardware), name, folder, files)
+        return [str(each).removeprefix("data: ").replace(f"{folder}/", "") for each in found]
+
     def cut(self, params: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
         return dict(self._module.for_rehearsal(params, self._hardware, inputs))
 

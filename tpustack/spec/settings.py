@@ -243,7 +243,7 @@ class Settings(HasData):
     )
     data: dict[str, Data] = Field(
         {},
-        description="A local path, `gs://`, `s3://`, `https://`, `stack://` or `sample://`; or a map of names to them.",
+        description="A path, `gs://`, `s3://`, `hf://`, `https://`, `stack://` or `sample://`, or a map of them.",
     )
     allow_egress: Flag = Field(False, description="Allow buckets outside the machine's region. The traffic is billed.")
     disk: Disk | None = Field(None, description="A persistent disk, at `/mnt/disks/persist`.")

@@ -5,11 +5,12 @@ import urllib.parse
 from importlib import resources
 from pathlib import Path
 
+from tpustack.spec.hub_url import HubUrl
 from tpustack.spec.parsing.values import text
 from tpustack.spec.problems import suggest
 
 LOCAL = "local"
-SCHEMES = ("gs", "s3", "https", "stack", "sample")
+SCHEMES = ("gs", "s3", "hf", "https", "stack", "sample")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -25,7 +26,7 @@ def parse_url(value: object) -> str:
     given = text(value).strip().strip("“”‘’")
     match = re.fullmatch(r"([A-Za-z][A-Za-z0-9+]*)://(.*)", given, re.S)
     if not match:
-        if not given or re.match(r"(gs|s3|https?):", given, re.I):
+        if not given or re.match(r"(gs|s3|hf|https?):", given, re.I):
             raise ValueError("is not a path or a URL. Write it like ./data or gs://bucket/folder.")
         return given
     scheme, rest = match[1].lower(), match[2]
@@ -41,6 +42,8 @@ def parse_url(value: object) -> str:
         raise ValueError("contains a password, which would be stored. Fetch the file in `setup`, with `secrets`.")
     if scheme in ("gs", "s3") and not re.fullmatch(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9](/[^*]*)?", rest):
         raise ValueError("is not a bucket and a folder. Use a lower-case bucket name, and no wildcards.")
+    if scheme == "hf":
+        HubUrl.parse(f"hf://{rest}")
     if scheme == "sample" and rest not in samples():
         raise ValueError(f"is not a sample that ships with tpustack. {suggest(rest, samples())}")
     return f"{scheme}://{rest}"

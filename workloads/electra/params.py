@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..checks import DataReport, Hardware, Invalid, Problem, batch_problems, coerce, read, warmup_warnings
 from ..files import local_inputs
-from . import data_check, inputs
+from . import data_check, inputs, pretrained
 from .settings import DEFAULT_VOCAB_SIZE, Common, Finetune, Prepare, Pretrain, Shape, Training
 
 NEEDS_DATA = True
@@ -106,6 +106,16 @@ def describe_data(params: Common, folders: Mapping[str, Path], hardware: Hardwar
     if folders.keys() <= {"."}:
         return DataReport()
     return data_check.inspect(params, local_inputs(folders), complete, thorough=True)
+
+
+def check_model(params: Common, name: str, folder: Path, file_names: Collection[str]) -> list[Problem]:
+    """`folder` has the small files of the input `name`, which is a model on the Hub with these `file_names`."""
+    try:
+        if isinstance(params, Pretrain | Finetune):
+            pretrained.check_description(params, local_inputs({name: folder}), file_names)
+    except Invalid as error:
+        return error.problems
+    return []
 
 
 def _flattened(raw: Mapping[str, object]) -> dict[str, object]:

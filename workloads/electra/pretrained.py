@@ -1,7 +1,7 @@
 """Finds the Hugging Face model folders in the data, and checks that they can be used with the parameters."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -66,6 +66,20 @@ def for_pretraining(params: Pretrain, files: Sequence[File]) -> tuple[Pretrained
     return discriminator, generator
 
 
+def check_description(params: Finetune | Pretrain, files: Sequence[File], weight_files: Collection[str]) -> None:
+    """For a model on the Hub, of which only the configuration and the vocabulary are on this computer."""
+    if config := _config_in(files):
+        _, shape, _ = _describe(params, config, files)
+        if not set(weight_files) & set(weights.FILE_NAMES):
+            raise _no_weights(config)
+        if config.path.startswith("pretrained/") and not (isinstance(params, Finetune) and params.from_scratch):
+            _check_shape(params, shape)
+
+
+def _no_weights(config: File) -> Invalid:
+    return bad_data(config.location, f"has neither {' nor '.join(weights.FILE_NAMES)} beside it. Add one of them.")
+
+
 def _config_in(files: Sequence[File]) -> File | None:
     """The config.json beside the weights, or else one in an input that is named as a model."""
     configs = [file for file in files if file.name == "config.json"]
@@ -111,7 +125,7 @@ def _open(params: Finetune | Pretrain, config: File, files: Sequence[File], role
     architecture, shape, vocabulary = _describe(params, config, files)
     file = _weights_beside(config, files)
     if not file:
-        raise bad_data(config.location, f"has neither {' nor '.join(weights.FILE_NAMES)} beside it. Add one of them.")
+        raise _no_weights(config)
     found = weights.shapes(file)
     last_layer = f"encoder.layer.{shape.num_hidden_layers - 1}"
     expected = {
