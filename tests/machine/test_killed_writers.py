@@ -41,6 +41,12 @@ def test_a_crash_in_the_middle_of_a_save_leaves_the_last_checkpoint(attempt, nam
     assert attempt(2).files == {"ckpt_1.pt": WHOLE}
 
 
+def test_a_first_checkpoint_that_the_job_began_just_before_it_was_killed_does_not_come_back(attempt):
+    program = 'open("ckpt.pt", "wb", buffering=0).write(bytes(500)); os.kill(os.getpid(), signal.SIGKILL)'
+    attempt(1).python(START + program).wait().saver.save_last()
+    assert attempt(2).files == {}
+
+
 def test_what_a_job_finished_before_it_failed_is_saved(attempt):
     first = attempt(1).write({"ckpt": WHOLE}).save()
     first.start("bash", "-c", "head -c 1000 /dev/zero > ckpt; mkdir out; echo why > out/error; exit 3").wait()

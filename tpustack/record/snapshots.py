@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Dict
+import io
+import json
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Dict
+
+from tpustack.record import codec
 
 FILE, FOLDER, LINK = "", "folder", "link"
 GROWN = "grown"  # a file that was last changed by an append
@@ -37,6 +41,10 @@ class Saved:
         return self.md5 or self.joined_md5
 
 
+def _without_defaults(saved: Saved) -> dict[str, Any]:
+    return {each.name: value for each in fields(saved) if (value := getattr(saved, each.name)) != each.default}
+
+
 Tree = Dict[str, Saved]  # by path within MODEL_DIR
 
 
@@ -58,6 +66,21 @@ class Snapshots:
         files = {path: each for path, each in tree.items() if each.is_file}
         others = {path: each for path, each in tree.items() if not each.is_file}
         return cls(attempt, files, {}, final, others, undo, checkpoints)
+
+    def dump(self, moved_to: str | None = None) -> bytes:
+        """As `codec.dump`, but a file at a time and without defaults, which for 50,000 files takes far less memory.
+
+        With `moved_to`, each file's object is its path under that prefix.
+        """
+        rest = json.loads(codec.dump(replace(self, latest={})))
+        del rest["latest"]
+        content = io.BytesIO()
+        content.write(json.dumps(rest).encode()[:-1] + b', "latest": {')
+        for number, (path, each) in enumerate(self.latest.items()):
+            entry = _without_defaults(replace(each, blob=moved_to + path) if moved_to else each)
+            content.write(f"{',' if number else ''}{json.dumps(path)}:{json.dumps(entry)}".encode())
+        content.write(b"}}")
+        return content.getvalue()
 
     def tree(self) -> Tree:
         return {**self.others, **self.latest}

@@ -49,8 +49,8 @@ class Manifest:
         self.tree: Tree = {}
         self._before: Tree = {}
         self._generation: int | None = None
-        self._copies: dict[str, tuple[str, int]] = {}  # for each path in `model/`: its blob, and the copy's generation
-        self._published: set[str] = set()
+        self._shown: dict[str, str] = {}  # the blob behind each path that a snapshot has put in `model/`
+        self._generations: dict[str, int] = {}  # of those copies
         self._behind = True  # `model/` may not match the manifest
 
     def take_over(
@@ -59,7 +59,7 @@ class Manifest:
         """Choose where this attempt starts. Its number on the manifest then shuts out earlier attempts."""
         while True:
             found = self._read()
-            self._published = {*found.tree(), *found.tree_before()} if found else set()
+            self._shown = dict.fromkeys([*found.tree(), *found.tree_before()] if found else [], "")
             tree: Tree = {}
             before: Tree = {}
             if found and found.attempt >= fresh_from:
@@ -92,13 +92,9 @@ class Manifest:
 
     def finish(self) -> None:
         """After success `model/` is the only copy."""
-        tree = {
-            path: replace(each, blob=self.run.model + path) if each.is_file else each
-            for path, each in self.tree.items()
-        }
-        self._swap(tree, {}, final=True)
+        self._swap(self.tree, {}, final=True)
         for prefix in (self.run.blobs, self.run.pod_records, self.run.compile_cache):
-            _remove(self.store, {item.name: item.generation for item in self.store.listing(prefix)})
+            for_each(self.store.delete, (item.name for item in self.store.listing(prefix)))
 
     def _start_from(self, source: RunFolder, warn: Callable[[str], None]) -> Tree:
         found = source.snapshots.get_or_none() or Snapshots(0)
@@ -137,7 +133,8 @@ class Manifest:
 
     def _put(self, tree: Tree, before: Tree, final: bool = False) -> None:
         manifest = Snapshots.of(self.attempt, tree, before, self.checkpoints, final)
-        self._generation = self.run.snapshots.put(manifest, self._generation)
+        content = manifest.dump(self.run.model if final else None)
+        self._generation = self.store.write(self.run.snapshots.name, content, self._generation).generation
         self.tree, self._before = tree, before
 
     def _swap(self, tree: Tree, before: Tree, final: bool = False) -> None:
@@ -149,32 +146,60 @@ class Manifest:
 
     def _publish(self, hosts: Sequence[HostChanges]) -> set[str]:
         """Copy the latest snapshot to `model/`, and delete what is no longer needed."""
-        model = self.run.model
-        shown = {item.name[len(model) :]: (item.generation, item.crc32c) for item in self.store.listing(model)}
-        blobs = {item.name: item.crc32c for item in self.store.listing(self.run.blobs)}
+        files = {path: each.blob for path in self.tree if (each := _file_at(self.tree, path))}
+        stale = {path for path, blob in files.items() if self._shown.get(path) != blob or path not in self._generations}
+        replaced, deleted = self._compare_model(files, stale)
+        checksums, garbage, lost = self._compare_blobs({files[path] for path in replaced}, hosts)
         # Checked after the listings: whatever a later attempt writes is then at a generation that we do not touch.
         manifest = self.store.stat(self.run.snapshots.name)
         if not manifest or manifest.generation != self._generation:
             self._swap(self.tree, self._before)
-        files = {path: each.blob for path in self.tree if (each := _file_at(self.tree, path))}
 
         def show(path: str) -> None:
-            blob, (generation, checksum) = files[path], shown.get(path, (NO_GENERATION, None))
-            if blob in blobs and self._copies.get(path) != (blob, generation):
-                if not checksum or checksum != blobs[blob]:
-                    generation = self.store.copy(blob, model + path, generation).generation
-                self._copies[path] = (blob, generation)
+            generation, checksum = replaced.get(path, (NO_GENERATION, None))
+            if not checksum or checksum != checksums.get(files[path]):
+                generation = self.store.copy(files[path], self.run.model + path, generation).generation
+            self._generations[path] = generation
 
-        for_each(show, files)
-        trees = (self.tree, self._before, *(host.changed for host in hosts))
-        needed = {each.blob for tree in trees for each in tree.values()}
-        for_each(self.store.delete, (name for name in blobs if name not in needed and self._is_past(name, hosts)))
-        deleted = self._published.difference(files).intersection(shown)
-        _remove(self.store, {model + path: shown[path][0] for path in deleted})
-        self._copies = {path: each for path, each in self._copies.items() if path in files}
-        lost = set(files.values()).difference(blobs)
-        self._published, self._behind = set(files), bool(lost)
+        for_each(show, (path for path in stale if files[path] not in lost))
+        for_each(self.store.delete, garbage)
+        _remove(self.store, deleted)
+        for path in [path for path in self._generations if path not in files]:
+            del self._generations[path]
+        self._shown, self._behind = files, bool(lost)
         return lost
+
+    def _compare_model(
+        self, files: dict[str, str], stale: set[str]
+    ) -> tuple[dict[str, tuple[int, str | None]], dict[str, int]]:
+        """Adds to `stale` what the job has changed in `model/`. Returns the objects to replace and to delete."""
+        unseen, replaced, deleted = set(files), {}, {}
+        for item in self.store.listing(self.run.model):
+            path = item.name[len(self.run.model) :]
+            unseen.discard(path)
+            if path in files and (path in stale or self._generations[path] != item.generation):
+                stale.add(path)
+                replaced[path] = (item.generation, item.crc32c)
+            elif path not in files and path in self._shown:
+                deleted[item.name] = item.generation
+        stale.update(unseen)
+        return replaced, deleted
+
+    def _compare_blobs(
+        self, wanted: set[str], hosts: Sequence[HostChanges]
+    ) -> tuple[dict[str, str | None], list[str], set[str]]:
+        """The checksums of `wanted`, the blobs that nothing needs, and those of the snapshot that are gone."""
+        trees = (self.tree, self._before, *(host.changed for host in hosts))
+        unseen = {each.blob for tree in trees for each in tree.values()}
+        checksums, garbage = {}, []
+        for item in self.store.listing(self.run.blobs):
+            if item.name in wanted:
+                checksums[item.name] = item.crc32c
+            if item.name in unseen:
+                unseen.remove(item.name)
+            elif self._is_past(item.name, hosts):
+                garbage.append(item.name)
+        return checksums, garbage, {each.blob for each in self.tree.values() if each.is_file and each.blob in unseen}
 
     def _is_past(self, blob: str, hosts: Sequence[HostChanges]) -> bool:
         """False for what a host has uploaded and has not reported yet. A name is ATTEMPT-WORKER-PASS-RANDOM."""

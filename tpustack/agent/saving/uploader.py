@@ -68,7 +68,7 @@ class Uploader:
         changed = {path: found for path, found in self.changed_files(scan).items() if path not in skipped}
         self.number += 1
         self.problems = scan.problems
-        self._series = self._newest_of_each_series() if changed else {}
+        self._series = self._newest_of_each_series(changed) if changed else self._series
         copies: Tree = {}
         with self._holding(changed):
             time.sleep(CLOCK_STEP if changed else 0)  # so that any further write changes the modification time
@@ -112,10 +112,16 @@ class Uploader:
         saved = self.tree.get(path)
         return not saved or not saved.is_file or (saved.size, saved.modified, self._inodes.get(path)) != found.stamp
 
-    def _newest_of_each_series(self) -> dict[str, Saved]:
-        whole = [path for path, each in self.tree.items() if each.kind == FILE]
-        whole.sort(key=lambda path: self.tree[path].modified or 0)
-        return {series(path): self.tree[path] for path in whole}
+    def _newest_of_each_series(self, changed: dict[str, Found]) -> dict[str, Saved]:
+        """One that the job has deleted by now still shows how large a complete file is."""
+        wanted = set(map(series, changed))
+        newest = {name: each for name, each in self._series.items() if name in wanted}
+        for path, each in self.tree.items():
+            name = series(path)
+            is_newer = name not in newest or (each.modified or 0) >= (newest[name].modified or 0)
+            if name in wanted and each.kind == FILE and is_newer:
+                newest[name] = each
+        return newest
 
     def _adopt(self, scan: Scan, copies: Tree) -> None:
         tree = {}

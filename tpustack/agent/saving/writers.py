@@ -90,7 +90,7 @@ class JobWatch:
         self._next_look = 0.0
         self._signalled: dict[int, Look] = {}
         self._code: int | None = None
-        self._ended_at = self._alive_at = 0.0
+        self._ended_at = self._alive_at = self._polled_at = 0.0
         self._news = threading.Condition()
 
     def started(self, group: int) -> None:
@@ -98,13 +98,13 @@ class JobWatch:
         self._looks.append(Look(time.time(), {}))
 
     def poll(self) -> None:
-        """The job is alive. Looking takes at most 2% of a processor."""
+        """The job was alive at some time since the last call. Looking takes at most 2% of a processor."""
         now, before = time.time(), time.thread_time()
         if now >= self._next_look:
             self._looks.append(look(self._processes()))
             self._next_look = now + max(LOOK_SECONDS, 50 * (time.thread_time() - before))
         with self._news:
-            self._alive_at = now
+            self._alive_at, self._polled_at = self._polled_at, time.time()
             self._news.notify_all()
 
     @contextlib.contextmanager
@@ -167,7 +167,7 @@ class JobWatch:
             return WHOLE
         written_at, was_open = found.modified / 1e9, found.inode in self._looks[-1].files
         if self._crashed():
-            earlier = [each for each in self._looks if each.at < self._ended_at - DYING_SECONDS]
+            earlier = [each for each in self._looks if each.at < min(self._alive_at, self._ended_at - DYING_SECONDS)]
             alive = earlier[-1] if earlier else self._looks[0]
             if found.inode in alive.files or written_at > alive.at - CLOCK_STEP:
                 return TORN
@@ -182,7 +182,8 @@ class JobWatch:
     def _crashed(self) -> bool:
         code = self._code or 0
         number = -code if code < 0 else code - 128  # the second is how bash reports a signal
-        return 0 < number < signal.NSIG and number not in self._signalled
+        was_ours = number in self._signalled and self._signalled[number].at < self._ended_at
+        return 0 < number < signal.NSIG and not was_ours
 
     def _processes(self) -> list[int]:
         marker = f"{MARKER}={self.env[MARKER]}".encode()
