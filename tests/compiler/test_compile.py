@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from tpustack.cli.main import app
-from tpustack.compiler import search
+from tpustack.compiler import case, environment, search
+from tpustack.compiler import stack as compiler_stack
 from tpustack.spec.catalog import accelerators, chips
 from tpustack.spec.sources import examples_folder
 
@@ -50,6 +51,17 @@ def compile_step(devices, batch_size):
     array = jax.ShapeDtypeStruct((128, 128), "bfloat16", sharding=%s)
     return {"step": jax.jit(lambda w: jax.lax.scan(lambda x, _: (x @ w, None), w, length=50)[0]).trace(array)}
 """
+# In the place of the probe: it refuses batches over 1,000 for their arrays, and never answers for the others.
+SLOW_PROBE = """
+import json, sys, time
+request = json.load(open(sys.argv[1]))
+size = request["batch_size"] or %d
+if size <= 1000:
+    time.sleep(600)
+unknown = dict.fromkeys(["flops", "bfloat16_share", "steps", "batch_multiple"])
+found = {"fits": False, "by_arrays": True, "memory": size * 2**24, "limit": 1000 * 2**24, "batch_size": size}
+json.dump({**unknown, **found, "batch_name": "rows", "assumed": [], "compiler": "none"}, open(request["answer"], "w"))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +85,8 @@ def check(cache, tmp_path, monkeypatch):
         run.file = tmp_path / "stack.yaml"
         run.file.write_text(json.dumps({"config": {"gcp:project": "a-project", "gcp:zone": "us-central1-b", **config}}))
         result = CliRunner().invoke(app, ["check", str(run.file), "--compile", "--json", *flags])
+        if all(each in result.stdout for each in ("Installing the requirements", "libtpu", "403 Forbidden")):
+            pytest.skip("this computer's package index does not serve libtpu, which holds the TPU compiler")
         assert result.exit_code == status, (result.output, result.exception)
         return json.loads(result.stdout)
 
@@ -167,6 +181,33 @@ def test_what_cannot_be_compiled_never_passes(check, monkeypatch, stack, system,
     answer = check(2, **stack)
     assert message in answer["problems"][0]["message"]
     assert answer["hourlyCost"] > 0
+
+
+@pytest.fixture
+def slow_compiler(tmp_path, monkeypatch):
+    def use(batch_size):
+        (tmp_path / "slow.py").write_text(SLOW_PROBE % batch_size)
+        monkeypatch.setattr(case, "PROBE", tmp_path / "slow.py")
+        monkeypatch.setattr(environment, "install", lambda *_: Path(sys.executable))
+
+    return use
+
+
+@compiles
+def test_a_compiler_that_does_not_finish_gives_no_verdict(check, slow_compiler):
+    slow_compiler(512)
+    answer = check(2, "--time-limit", "0.5s", hook="# none")
+    assert (answer["ok"], answer["compiled"]) == (False, [])
+    assert "gives no verdict for v3-8" in answer["problems"][0]["message"]
+
+
+@compiles
+def test_arrays_that_cannot_fit_are_refused_without_waiting_for_the_search(check, slow_compiler, monkeypatch):
+    slow_compiler(262144)
+    monkeypatch.setattr(compiler_stack, "QUICK_SEARCH_SECONDS", 0.5)
+    answer = check(2, hook="# none")
+    assert [(each["fits"], each["largestBatch"]) for each in answer["compiled"]] == [(False, None)]
+    assert answer["problems"][0]["message"].startswith("does not fit the memory of v3-8. Try a batch well below")
 
 
 def test_every_slice_has_a_topology_of_its_size():

@@ -6,7 +6,7 @@ import typer
 
 from tpustack.cli.common import BAD_INPUT, FileArgument, JsonOption, StackOption, say, stack_or_example
 from tpustack.compiler.report import sections
-from tpustack.compiler.stack import UTILISATION, Outcome, compile_stack
+from tpustack.compiler.stack import TIME_LIMIT, UTILISATION, Outcome, compile_stack
 from tpustack.deploy.code_listing import Listing
 from tpustack.deploy.data_report import read_data
 from tpustack.deploy.requests import Launch, prepare
@@ -14,6 +14,7 @@ from tpustack.formatting import plain_line
 from tpustack.record.plan import Job
 from tpustack.spec import summary
 from tpustack.spec.loading import load
+from tpustack.spec.parsing import values
 from tpustack.spec.parsing.stackfile import stack_names
 from tpustack.spec.problems import BadInput, Problems
 from tpustack.spec.warnings import stack_warnings
@@ -32,6 +33,10 @@ UtilisationOption = Annotated[
         help=f"The share of the TPU's peak that --compile assumes; {UTILISATION:g} by default.",
     ),
 ]
+TimeLimitOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help=f"How long --compile may take for each run; {TIME_LIMIT / 60:g}m by default."),
+]
 
 
 def check(
@@ -39,6 +44,7 @@ def check(
     stack: StackOption = None,
     compiles: CompileOption = False,
     utilisation: UtilisationOption = None,
+    time_limit: TimeLimitOption = None,
     files: Annotated[
         bool, typer.Option("--files", help="List what is uploaded, and what is left out and why.")
     ] = False,
@@ -49,6 +55,7 @@ def check(
         raise BadInput("--utilisation has no effect without --compile. Add that.")
     if utilisation is not None and not 1 <= utilisation <= 100:
         raise BadInput(f"--utilisation {utilisation:g} is not a percentage from 1 to 100. Write it like 40.")
+    seconds = _seconds(time_limit, compiles)
     try:
         experiment = load(stack_or_example(file or stack))
         launch = prepare(experiment, None, say) if experiment.has_job else None
@@ -58,7 +65,7 @@ def check(
             raise
         print(json.dumps({"ok": False, "problems": [problem.as_json() for problem in refused.problems]}, indent=2))
         raise typer.Exit(BAD_INPUT) from None
-    outcome = compile_stack(experiment, launch, utilisation or UTILISATION, say) if compiles else Outcome()
+    outcome = compile_stack(experiment, launch, utilisation or UTILISATION, seconds, say) if compiles else Outcome()
     lines, warnings = dict(summary.lines(experiment)), [*stack_warnings(experiment), *outcome.warnings]
     warnings += launch.warnings if launch else []
     warnings += data_warnings
@@ -88,6 +95,17 @@ def check(
         _show(*section)
     if outcome.problems:
         raise Problems(name, outcome.problems)
+
+
+def _seconds(time_limit: str | None, compiles: bool) -> float | None:
+    if time_limit is None:
+        return None
+    if not compiles:
+        raise BadInput("--time-limit has no effect without --compile. Add that.")
+    try:
+        return values.time_limit(time_limit)
+    except ValueError as error:
+        raise BadInput(f"--time-limit {time_limit} {error}") from None
 
 
 def _uploads(launch: Launch) -> dict[str, str]:

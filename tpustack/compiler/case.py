@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from tpustack.workspace.progress import Say
 
 HOOK = "tpustack_compile"
 PROBE = Path(__file__).with_name("probe.py")
+ARRAYS = PROBE.with_name("arrays.py")
 _NOWHERE = "127.0.0.1:9"
 # libtpu and Google's clients would otherwise ask a metadata server, and JAX would claim a real TPU.
 _OFFLINE = {
@@ -53,6 +55,7 @@ class Measure:
     devices: int | None = None
     outputs: int | None = None
     donated: int | None = None
+    by_arrays: bool = False  # refused for the size of its arrays, without compiling
 
 
 def obstacle(run: RunSpec, job: Job, code: Code) -> str | None:
@@ -70,11 +73,12 @@ def obstacle(run: RunSpec, job: Job, code: Code) -> str | None:
 
 
 class Case(contextlib.AbstractContextManager["Case"]):
-    def __init__(self, run: RunSpec, job: Job, code: Code, inputs: dict[str, Path], say: Say) -> None:
+    def __init__(self, run: RunSpec, job: Job, code: Code, inputs: dict[str, Path], seconds: float, say: Say) -> None:
         self.run, self.code, self.say = run, code, say
         self.job = replace(job, framework="jax")
         self.inputs = {name: path.resolve() for name, path in inputs.items() if path.exists()}
         self.cached = True
+        self.seconds_left = seconds  # for compiling; installing does not count
         self._held = contextlib.ExitStack()
 
     def __exit__(self, *error: object) -> None:
@@ -89,10 +93,10 @@ class Case(contextlib.AbstractContextManager["Case"]):
         }
         job: list[object] = [self.code.name, settings.workload, settings.params, settings.env, self.job.python, data]
         job.append(self.job.environment and self.job.environment.versions)
-        return file_tree.digest([job, chips.topology(self.run.accelerator), PROBE.read_text()])
+        return file_tree.digest([job, chips.topology(self.run.accelerator), PROBE.read_text(), ARRAYS.read_text()])
 
     def measure(self, batch_size: int | None = None) -> Measure | None:
-        """None if the hook says that there is no training step. Raises BadInput."""
+        """None if the hook says that there is no training step. Raises OutOfTime or BadInput."""
         saved = _folder("answers") / f"{self.key}-{batch_size or 0}.json"
         if not saved.exists():
             self.cached = False
@@ -104,10 +108,12 @@ class Case(contextlib.AbstractContextManager["Case"]):
 
     def _probe(self, batch_size: int | None, answer: Path) -> None:
         workload, scratch, python = self.run.settings.workload, self._scratch, self._python
+        accelerator = self.run.accelerator
         module = f"workloads.{workload}.compile" if workload else HOOK
         request = {
             "module": module,
             "topology": chips.topology(self.run.accelerator),
+            "device_memory": chips.CHIPS[accelerator.family].memory * accelerator.chips // accelerator.devices,
             "batch_size": batch_size,
             "programs": str(_folder("programs")),
             "answer": str(answer),
@@ -117,7 +123,10 @@ class Case(contextlib.AbstractContextManager["Case"]):
         doing = f"Compiling {workload or f'{HOOK}.py'} for {self.run.accelerator.name}{at}"
         self.say(doing)
         command = [python, shutil.copy(PROBE, scratch), scratch / "request.json"]
-        require(doing, command, scratch / "work", self._variables(), self.say)
+        shutil.copy(ARRAYS, scratch)
+        started = time.monotonic()
+        require(doing, command, scratch / "work", self._variables(), self.say, self.seconds_left)
+        self.seconds_left -= time.monotonic() - started
 
     @functools.cached_property
     def _scratch(self) -> Path:

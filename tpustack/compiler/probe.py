@@ -16,6 +16,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import arrays  # the file beside this one
 import jax
 from jax.experimental import topologies
 
@@ -29,7 +30,8 @@ UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "": 1}
 
 def answer(request: dict[str, Any]) -> dict[str, Any] | None:
     devices = topologies.get_topology_desc(platform="tpu", **request["topology"]).devices
-    sys.path.insert(0, str(Path.cwd()))
+    sys.path[0] = str(Path.cwd())
+    del sys.modules["arrays"]  # the job may have a module of that name
     module = __import__(request["module"], fromlist=[FUNCTION])  # unlike importlib, it keeps out of tracebacks
     hook = getattr(module, FUNCTION, None)
     if not hook:
@@ -37,8 +39,12 @@ def answer(request: dict[str, Any]) -> dict[str, Any] | None:
     given = hook(devices, request["batch_size"])
     if given is None:
         return None
-    facts, lowered = _facts(given), given["step"].lower()
-    measured = _judged(_compiled_once(lowered, request), getattr(devices[0], "device_memory_bytes_limit", None))
+    facts, limit = _facts(given), getattr(devices[0], "device_memory_bytes_limit", None)
+    if needed := arrays.surely_needed(given["step"].jaxpr.jaxpr, len(devices), limit or request["device_memory"]):
+        # The compiler could try for hours to make such a step fit.
+        measured = {"fits": False, "memory": needed, "limit": limit, "flops": None, "by_arrays": True}
+    else:
+        measured = _judged(_compiled_once(given["step"].lower(), request), limit)
     products = list(_products(given["step"].jaxpr))
     matrix = sum(flops * passes for flops, passes, _ in products)
     if measured["flops"] and any(passes > 1 for _, passes, _ in products):  # the compiler counts a loop's body once

@@ -13,21 +13,34 @@ from tpustack.formatting import format_duration
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.progress import Say
 
-REMIND_SECONDS, MOST_SECONDS = 30, 2 * 3600
+REMIND_SECONDS = 15
+INSTALL_SECONDS = 2 * 3600
 SHOWN_BYTES, SHOWN_LINES = 4000, 15
 
 
-def require(doing: str, command: Sequence[str | Path], cwd: Path, env: Mapping[str, str] | None, say: Say) -> None:
-    """Raises BadInput, with the end of the output."""
+class OutOfTime(BadInput):
+    """A command was stopped at its time limit."""
+
+
+def require(
+    doing: str,
+    command: Sequence[str | Path],
+    cwd: Path,
+    env: Mapping[str, str] | None,
+    say: Say,
+    seconds: float = INSTALL_SECONDS,
+) -> None:
+    """Raises OutOfTime, or BadInput with the end of the output."""
     started = time.monotonic()
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            while not _ends(process):
-                if time.monotonic() - started > MOST_SECONDS:
-                    raise BadInput(f"{doing} was stopped at the limit of {format_duration(MOST_SECONDS)}.")
-                say(f"  still running after {format_duration(time.monotonic() - started)}")
+            while not _ends(process, min(REMIND_SECONDS, started + seconds - time.monotonic())):
+                spent = time.monotonic() - started
+                if spent >= seconds:
+                    raise OutOfTime(f"{doing} was stopped at the limit of {format_duration(seconds)}.")
+                say(f"  still running after {format_duration(spent)}, of at most {format_duration(seconds)}")
         finally:
             process.kill()  # the compiler does not heed Ctrl-C, and would outlive a cancelled CI job
             process.wait()
@@ -38,9 +51,9 @@ def require(doing: str, command: Sequence[str | Path], cwd: Path, env: Mapping[s
             raise BadInput("\n  ".join([f"{doing} {ending(process.returncode)}:", *lines]))
 
 
-def _ends(process: subprocess.Popen[bytes]) -> bool:
+def _ends(process: subprocess.Popen[bytes], seconds: float) -> bool:
     try:
-        process.wait(REMIND_SECONDS)
+        process.wait(max(seconds, 0))
     except subprocess.TimeoutExpired:
         return False
     return True

@@ -23,6 +23,7 @@ class Report:
     cached: bool
     largest: int | None = None  # of a step that does not fit: the largest batch found to, or 0
     refused: int | None = None  # and the smallest found not to
+    search_stopped: bool = False  # at the time limit
 
     @property
     def title(self) -> str:
@@ -55,6 +56,9 @@ class Report:
         measure, name = self.measure, self.title
         if measure.fits:
             return None
+        if self.search_stopped and not self.largest:
+            advice = f"Try a batch well below {self.refused:,}, or give the search for one more time with --time-limit."
+            return Problem(measure.batch_name, measure.batch_size, f"does not fit the memory of {name}. {advice}")
         if self.largest is None:
             advice = "To search for the largest batch, return batch_size from compile_step."
             return Problem("accelerator", name, f"has too little memory for this step. {advice}")
@@ -88,6 +92,8 @@ class Report:
             yield "batch", f"{measure.batch_size:,} ({measure.batch_name})"
         if measure.fits:
             yield "memory", f"{_bytes(memory or 0)} of {room}"
+        elif measure.by_arrays:
+            yield "memory", f"its arrays alone take {_bytes(memory or 0)}, and there are {room}"
         else:
             yield "memory", f"needs {f'at least {_bytes(memory)}' if memory else 'more'}, and there are {room}"
         if measure.flops:

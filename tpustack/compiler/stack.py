@@ -5,14 +5,18 @@ from dataclasses import dataclass, field, replace
 
 from tpustack.compiler import search
 from tpustack.compiler.case import Case, Measure, obstacle
+from tpustack.compiler.process import OutOfTime
 from tpustack.compiler.report import Report, title
 from tpustack.deploy.requests import Launch
+from tpustack.formatting import format_duration
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput, Problem
 from tpustack.workspace.progress import Say
 
 MOST_RUNS = 32
 UTILISATION = 40.0  # percent
+TIME_LIMIT = 20 * 60.0  # for each run
+QUICK_SEARCH_SECONDS = 30.0
 FLAG = "--compile"
 
 
@@ -23,23 +27,30 @@ class Outcome:
     problems: list[Problem] = field(default_factory=list)
 
 
-def compile_stack(experiment: Experiment, launch: Launch | None, utilisation: float, say: Say) -> Outcome:
+def compile_stack(
+    experiment: Experiment, launch: Launch | None, utilisation: float, time_limit: float | None, say: Say
+) -> Outcome:
     """It is a problem when nothing could be compiled, so that success always means a step that fits."""
     if why := _unavailable(experiment):
         return Outcome(problems=[Problem(FLAG, None, why)])
     assert launch
-    outcome = Outcome()
+    outcome, seconds = Outcome(), time_limit or TIME_LIMIT
     reasons: dict[str, str] = {}
     for run, request in zip(experiment.runs, launch.requests, strict=True):
         if why := obstacle(run, request.job, launch.code):
             reasons[title(run)] = why
             continue
         try:
-            with Case(run, request.job, launch.code, experiment.local_inputs, say) as case:
+            with Case(run, request.job, launch.code, experiment.local_inputs, seconds, say) as case:
                 if measure := case.measure():
+                    if measure.by_arrays and not time_limit:  # a quick verdict is not to wait for a slow search
+                        case.seconds_left = QUICK_SEARCH_SECONDS
                     outcome.reports.append(_report(case, Report(run, measure, utilisation, case.cached)))
                 else:
                     reasons[title(run)] = "this job has no training step to compile"
+        except OutOfTime:
+            outcome.problems.append(_no_verdict(title(run), seconds))
+            break
         except BadInput as error:
             unrun = "\n  `setup` and `apt` are not run here: list packages in requirements.txt."
             hint = unrun if "ImportError" in str(error) or "ModuleNotFoundError" in str(error) else ""
@@ -55,6 +66,15 @@ def compile_stack(experiment: Experiment, launch: Launch | None, utilisation: fl
         stopped = f"so maxCost, ${budget:,.2f}, would stop them early"
         outcome.warnings.append(f"At {utilisation:g}% of the peak the steps cost ${cost:,.2f} in all, {stopped}.")
     return outcome
+
+
+def _no_verdict(name: str, seconds: float) -> Problem:
+    return Problem(
+        FLAG,
+        None,
+        f"gives no verdict for {name}: the compiler did not finish within {format_duration(seconds)}. A step that is "
+        "near the limit of the memory takes longest. Try a smaller batch, or raise --time-limit.",
+    )
 
 
 def _unavailable(experiment: Experiment) -> str | None:
@@ -75,6 +95,8 @@ def _report(case: Case, report: Report) -> Report:
     if asked.fits or not asked.batch_size:
         return report
     unit = asked.batch_multiple or case.run.accelerator.devices
+    size = -(-asked.batch_size // unit)
+    tried = {0: True, size: False}
 
     def attempt(units: int) -> search.Trial:
         measure = case.measure(units * unit)
@@ -82,13 +104,19 @@ def _report(case: Case, report: Report) -> Report:
             raise BadInput(f"compile_step was asked for a batch of {units * unit}, and must return that batch_size.")
         if not case.cached:
             case.say(f"  {measure.batch_size:,} {'fits' if measure.fits else 'does not fit'}")
+        tried[units] = measure.fits
         return _trial(measure)
 
-    size = -(-asked.batch_size // unit)
     if size > 1 and not case.cached:
         case.say(f"{asked.batch_size:,} does not fit, so looking for the largest batch that does")
-    low, high = search.largest(size, _trial(asked), attempt)
-    return replace(report, largest=low * unit, refused=min(high * unit, asked.batch_size), cached=case.cached)
+    try:
+        low, high = search.largest(size, _trial(asked), attempt)
+    except OutOfTime:
+        low = max(units for units, fits in tried.items() if fits)
+        high = min(units for units, fits in tried.items() if not fits)
+        report = replace(report, search_stopped=True)
+    largest = None if report.search_stopped and not low else low * unit
+    return replace(report, largest=largest, refused=min(high * unit, asked.batch_size), cached=case.cached)
 
 
 def _trial(measure: Measure) -> search.Trial:
