@@ -6,6 +6,9 @@ import pytest
 
 from tests.support import release
 from tests.support.project import STACK, eventually
+from tpustack.deploy.requests import prepare
+from tpustack.spec.loading import load
+from tpustack.spec.parsing import stackfile
 
 # The job adds its attempt to a file that it restored, then waits for a file that the test creates.
 JOB = """\
@@ -125,3 +128,24 @@ def test_a_live_run_refuses_a_new_name_and_can_be_destroyed_without_an_up(old):
     (after,) = runs(new, status=1)
     assert (after["id"], after["state"], after["attempts"]) == (before["id"], "stopped", 1)
     assert after["cost"] > before["cost"]
+
+
+def test_a_run_keeps_its_id_though_today_would_upload_other_files_and_find_another_framework(old):
+    old.file("go")
+    old.file("repository/.gitignore", ".env\n")
+    old.file("repository/code/.env", "A=1\n")
+    old.file("repository/code/pyproject.toml", '[tool.notes]\nkeywords = ["jax"]\n')
+    old.run("git", "init", "-q", "repository")
+    deploy(old, workdir="repository/code", waitFor="created")
+    (before,) = runs(old)
+
+    new = upgrade(old)
+    assert [run["id"] for run in runs(new)] == [before["id"]]
+    new.destroy()
+    stack = load(stackfile.read_stack(new.root, STACK))
+    kept = prepare(stack, new.cloud, print)
+    assert (kept.requests[0].id, kept.requests[0].job.framework) == (before["id"], "jax")
+    new.file("repository/code/train.py")
+    changed = prepare(stack, new.cloud, print)
+    assert (".env" in kept.code.by_name, ".env" in changed.code.by_name) == (True, False)
+    assert changed.requests[0].job.framework is None

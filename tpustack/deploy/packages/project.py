@@ -57,6 +57,9 @@ class Project:
             line = re.sub(r"(^|\s)#.*|\s--hash[= ].*", "", raw).strip()
             if include := _INCLUDE.fullmatch(line):
                 path = os.path.normpath(f"{name}/../{include[2]}")
+                if path not in self.code.by_name and not re.search(r"^/|[:$\"']", include[2]):
+                    message = f"includes {include[2]}, which is not among the files to upload. See `check --files`."
+                    raise InvalidSetting(name, None, message)
                 yield from self._read(path, only_constrains or "-c" in include[1])
             elif line and not only_constrains:
                 yield line

@@ -84,11 +84,12 @@ class Solver:
 
     def _resolve(self, resolver: Resolver, job: Job) -> Solution:
         recipe = frameworks.recipe(job, job.device_kind)
-        preferred = (
-            {"torch": f"{job.framework_version}.0"} if job.framework == "torch" and job.framework_version else {}
-        )
         recipe.excluded += LIBTPU
-        return resolver.resolve(job, recipe, self._wanted, preferred | self._lock.versions)
+        preferred = dict(self._lock.versions)
+        series = job.framework_version
+        if job.framework == "torch" and series and not preferred.get("torch", "").startswith(f"{series}."):
+            preferred["torch"] = f"{series}.0"  # the one that torch_xla was built with
+        return resolver.resolve(job, recipe, self._wanted, preferred)
 
     def _add_libtpu(self, resolver: Resolver, job: Job, solution: Solution, warnings: list[str]) -> Solution:
         recipe = frameworks.recipe(job, "tpu")

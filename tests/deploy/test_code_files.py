@@ -1,0 +1,138 @@
+"""Which files are uploaded, by the real git, and what `check` says of them."""
+
+import json
+import random
+import subprocess
+
+import pytest
+from typer.testing import CliRunner
+
+from tpustack.cli.main import app
+
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12345\n"
+CRLF = "#!/bin/bash\r\nset -e\r\nfalse\r\n"
+
+
+class Repository:
+    def __init__(self, folder):
+        self.top, self.stack = folder / "my repo", folder / "Pulumi.x.yaml"
+        self.top.mkdir()
+        self.git("init", "-q")
+
+    def git(self, *arguments, within=""):
+        return subprocess.run(["git", *arguments], cwd=self.top / within, check=True, capture_output=True, text=True)
+
+    def write(self, files):
+        for name, content in (files if isinstance(files, dict) else dict.fromkeys(files, "")).items():
+            (self.top / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.top / name).write_bytes(content.encode())
+
+    def shown(self, *flags, within="", **chosen):
+        config = {"target": "local", "accelerator": "cpu", "workdir": f"my repo/{within}", "run": "true", **chosen}
+        self.stack.write_text(json.dumps({"config": config}))
+        return CliRunner().invoke(app, ["check", "--files", *flags, str(self.stack)], catch_exceptions=False).stdout
+
+    def check(self, **chosen):
+        return json.loads(self.shown("--json", **chosen))
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path)
+
+
+def test_every_ignore_rule_of_git_counts_and_a_tracked_file_is_kept(repository):
+    repository.write({".gitignore": ".env\ndata/\n", ".git/info/exclude": "notes.txt\n"})
+    repository.write(
+        f"code/{name}" for name in (".env", "notes.txt", "new.py", "data/reader.py", "data/rows", "gone.py")
+    )
+    repository.git("add", "-f", "code/data/reader.py", "code/gone.py")
+    (repository.top / "code/gone.py").unlink()
+    answer = repository.check(within="code")
+    assert answer["files"] == ["data/reader.py", "new.py"]
+    assert answer["leftOut"] == dict.fromkeys([".env", "data/rows", "notes.txt"], "git ignores it")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_upload_is_what_git_would_add(repository, seed):
+    chance = random.Random(seed)
+    folders, rules = ["", "a/", "a/b/", "c/", "c/ü d/"], ["*.log", "!x.log", "b/", "/c", "x.*", "**/y.py", "!c/"]
+    repository.write(folder + name for folder in folders for name in ("x.py", "y.py", "x.log", "y.log"))
+    repository.git("add", chance.choice(folders) + "y.log")
+    repository.write(
+        {f"{folder}.gitignore": "\n".join(chance.sample(rules, 2)) for folder in chance.sample(folders, 3)}
+    )
+    files = repository.check()["files"]
+    repository.git("add", ".")
+    assert sorted(files) == sorted(repository.git("ls-files", "-z").stdout.split("\0")[:-1])
+
+
+def test_a_tpustackignore_overrides_git_in_both_directions(repository):
+    repository.write({".gitignore": "*.bin\nassets/\n", ".tpustackignore": "*.md\n.*ignore\n!vocab.bin\n!assets/\n"})
+    repository.write(["a.md", "vocab.bin", "model.bin", "assets/a.png"])
+    repository.git("add", "a.md")
+    assert repository.check()["files"] == ["assets/a.png", "vocab.bin"]
+
+
+def test_inner_repositories_and_linked_folders_are_listed_by_their_own_rules(repository):
+    repository.write({"code/inner/.gitignore": "*.tmp\n.gitignore", "code/inner/a.py": "", "code/inner/a.tmp": ""})
+    repository.write({"common/b.py": "", "common/b.log": "", ".gitignore": "*.log"})
+    repository.git("init", "-q", within="code/inner")
+    (repository.top / "code/linked").symlink_to("../common")
+    assert repository.check(within="code")["files"] == ["inner/a.py", "linked/b.py"]
+
+
+def test_a_workdir_that_its_repository_ignores_as_a_whole_is_still_uploaded(repository):
+    repository.write({".gitignore": "*", "code/train.py": "", "code/.gitignore": ".*\n*.log", "code/a.log": ""})
+    assert repository.check(within="code")["files"] == ["train.py"]
+
+
+def test_the_list_shows_empty_folders_and_the_reason_for_each_omission(repository):
+    repository.write({".gitignore": "build/", "train.py": "", "venv/pyvenv.cfg": "", "lab/conda-meta/history": ""})
+    for name in ("logs", "build"):
+        (repository.top / name).mkdir()
+    (repository.top / "data").symlink_to("/no/such/folder")
+    (repository.top / "itself").symlink_to("itself")
+    shown = repository.shown()
+    uploaded, left_out = shown.partition("Uploaded:")[2].split("Left out:")
+    assert uploaded.split() == [".gitignore", "(6", "bytes)", "train.py", "(0", "bytes)", "logs/", "(empty)"]
+    for line in (
+        "build/: git ignores",
+        "data: it is a link that leads",
+        "lab/: it is a conda",
+        "venv/: it is a virtual",
+    ):
+        assert line in left_out
+    assert "These links lead nowhere, and are not uploaded: data, itself." in shown
+
+
+def test_credentials_and_lfs_pointers_are_pointed_out_and_lookalikes_are_not(repository):
+    key = json.dumps({"private_key": "-----BEGIN PRIVATE KEY-----" + "x" * 200})
+    repository.write({".env": "A=1", "account.json": key, "weights.bin": LFS_POINTER})
+    repository.write({".env.example": "A=", "config.json": "{}" + " " * 200, "short.txt": "x" * len(LFS_POINTER)})
+    credentials, pointers = repository.check()["warnings"]
+    assert "bucket: .env, account.json." in credentials
+    assert "content: weights.bin. Run `git lfs pull`" in pointers
+
+
+@pytest.mark.parametrize(
+    ("chosen", "verdict"),
+    [
+        ({"run": "bash scripts/go.sh"}, "refused"),
+        ({"run": "echo a\nA=1 ./scripts/go.sh --fast | tee log"}, "refused"),
+        ({"run": "cd scripts && bash -eo pipefail 'go.sh'"}, "refused"),
+        ({"setup": "source scripts/go.sh"}, "refused"),
+        ({"run": "./tool.py"}, "refused"),
+        ({"run": "bash outer.sh"}, "warned"),
+        ({"setup": "dos2unix scripts/go.sh", "run": "bash scripts/go.sh"}, "warned"),
+        ({"run": "python tool.py; cat scripts/go.sh; echo 'bash scripts/go.sh'"}, "passed"),
+    ],
+)
+def test_a_script_with_windows_line_ends_is_refused_where_it_is_surely_started(repository, chosen, verdict):
+    repository.write(
+        {"scripts/go.sh": CRLF, "outer.sh": "bash scripts/go.sh\n", "tool.py": "#!/usr/bin/env python\r\n"}
+    )
+    answer = repository.check(**chosen)
+    said = json.dumps([answer["problems"], answer.get("warnings")])
+    assert ("refused" if not answer["ok"] else "warned" if "CRLF" in said else "passed") == verdict
+    assert ("go.sh" in said or "tool.py" in said) == (verdict != "passed")

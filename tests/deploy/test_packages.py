@@ -1,0 +1,248 @@
+"""What `check` says that a machine will install, by the real uv against an index that the test controls."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import uv
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+from typer.testing import CliRunner
+
+from tests.support.package_index import PackageIndex
+from tpustack.agent import frameworks
+from tpustack.cli.common import examples
+from tpustack.cli.main import app
+from tpustack.deploy.packages import poetry
+from tpustack.deploy.requests import prepare
+from tpustack.record import codec
+from tpustack.spec.loading import load
+from tpustack.spec.parsing import stackfile
+from tpustack.supervisor.timeouts import Timeouts
+
+PROJECT = '[project]\nname = "demo"\nversion = "1"\n'
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    monkeypatch.setenv("TPUSTACK_CACHE", str(tmp_path / "cache"))
+    return PackageIndex(tmp_path / "index").use(monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def check(index, tmp_path):
+    """check(files, **settings) gives the JSON, with the problems' and the warnings' words as `text`."""
+
+    def run(files, **chosen):
+        for name, content in files.items():
+            (tmp_path / "my code" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "my code" / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        config = {"gcp:project": "a-project", "gcp:zone": "us-central1-a", "accelerator": "v5e-1"}
+        run.file.write_text(json.dumps({"config": config | {"workdir": "my code", "run": "true"} | chosen}))
+        answer = json.loads(CliRunner().invoke(app, ["check", "--json", str(run.file)], catch_exceptions=False).stdout)
+        problems = [f"{each['key']}: {each['message']}" for each in answer["problems"]]
+        return {**answer, **answer.get("environment", {}), "text": "\n".join([*problems, *answer.get("warnings", [])])}
+
+    run.file = tmp_path / "Pulumi.x.yaml"
+    run.launch = lambda: prepare(load(stackfile.read_file(run.file, tmp_path)), None, print)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("requirements", "code", "framework", "expected"),
+    [
+        ("jax", "", "jax", {"jax": "0.10.2", "libtpu": "0.0.42"}),
+        ("flax", "", "jax", {"jax": "0.10.2", "libtpu": "0.0.42"}),
+        ("jax==0.6.2\ntensorflow", "import jax", "jax", {"libtpu": "0.0.17", "tensorflow": "2.22.0"}),
+        ("flax\ntensorflow", "import flax\nimport tensorflow as tf", "jax", {"libtpu": "0.0.42"}),
+        ("jax\naccelerate", "", "jax", {"torch": "2.14.1"}),
+        ("tensorflow", "", "tensorflow", {"tensorflow-tpu": "2.19.1", "tensorflow": None}),
+        ("torch==2.8.0", "", "torch", {"torch": "2.8.0", "torch-xla": "2.8.1", "libtpu": "0.0.17"}),
+        ("torch\ntorch_xla==2.8.1", "", "torch", {"torch": "2.8.0"}),
+        ("accelerate", "", "torch", {"torch": "2.9.0", "torch-xla": "2.9.0", "libtpu": "0.0.21"}),
+        ("torch_xla\njax", "import jax\nimport torch", "torch", {"libtpu": "0.0.21"}),
+        ("torch-tpu", "", "torch", {"torch": "2.14.1", "libtpu": "0.0.55", "torch-xla": None}),
+        ("torch", "import torch_tpu", "torch", {"torch-tpu": "0.2.0", "torch-xla": None}),
+    ],
+)
+def test_the_framework_and_its_tpu_build_follow_from_what_is_installed(check, requirements, code, framework, expected):
+    answer = check({"requirements.txt": requirements, "train.py": code})
+    assert (answer["framework"], answer["text"]) == (framework, "")
+    assert {name: answer["packages"].get(name) for name in expected} == expected
+    assert answer["python"] == ("3.12" if "torch-tpu" in answer["packages"] else "3.11")
+
+
+@pytest.mark.parametrize(
+    ("files", "chosen", "said"),
+    [
+        ({"requirements.txt": "jax\ntorch", "a.py": "import jax\nimport torch"}, {}, "jax or torch"),
+        ({"requirements.txt": "accelerate", "a.py": "import jax"}, {"setup": "pip install jax"}, "jax or torch"),
+        ({"requirements.txt": "six"}, {}, "no TPU build and no device check"),
+        ({"requirements.txt": "needs-new-torch"}, {}, "without a device check"),
+    ],
+)
+def test_a_tpu_job_without_its_build_is_told_to_set_the_framework(check, files, chosen, said):
+    answer = check(files, **chosen)
+    assert (answer["ok"], answer["framework"]) == (True, None)
+    assert said in answer["text"] and "Set `framework" in answer["text"]
+
+
+def test_words_and_unused_extras_in_a_pyproject_choose_no_framework(check):
+    pyproject = PROJECT + 'keywords = ["torch"]\ndependencies = ["flax"]\noptional-dependencies.compare = ["torch"]'
+    answer = check({"pyproject.toml": pyproject})
+    assert (answer["framework"], "torch" in answer["packages"]) == ("jax", False)
+    assert "torch" in check({}, run="uv run --extra compare python -V")["packages"]
+
+
+def test_only_an_old_jax_sends_the_machine_to_googles_libtpu_page(check):
+    for version, is_old in (("0.4.38", True), ("0.6.2", False)):
+        assert check({"requirements.txt": f"jax=={version}"})["packages"]["jax"] == version
+        assert bool(frameworks.recipe(check.launch().requests[0].job, "tpu").pages) == is_old
+
+
+def test_an_index_without_libtpu_gives_a_warning_and_not_an_older_jax(check, index):
+    shutil.rmtree(index.folder / "libtpu")
+    answer = check({"requirements.txt": "jax"})
+    assert answer["packages"]["jax"] == "0.10.2"
+    assert "libtpu was not checked" in answer["text"]
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"requirements.txt": "needs-old-six\nsix>=1.16"}, ["six<1.16", "six>=1.16"]),
+        ({"requirements.txt": "jax==0.6.2\nlibtpu==0.0.42"}, ["jax[tpu]==0.6.2", "libtpu==0.0.42"]),
+        ({"requirements.txt": "torch==2.14.1"}, ["torch==2.14.1", "add torch-tpu"]),
+        ({"requirements.txt": "-r ../outside.txt"}, ["outside.txt"]),
+        ({"requirements.txt": "six=1.16"}, ["six=1.16"]),
+        ({"pyproject.toml": "[project"}, ["pyproject.toml: is not valid TOML"]),
+        ({"pyproject.toml": "project = 3"}, ["pyproject.toml"]),
+    ],
+)
+def test_what_would_surely_fail_is_refused_by_name(check, files, named):
+    answer = check(files)
+    assert not answer["ok"]
+    assert [each for each in named if each not in answer["text"]] == []
+    assert "tpustack-resolve" not in answer["text"]
+
+
+def test_with_no_network_the_packages_are_not_checked_and_the_stack_goes_on(check, monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "http://127.0.0.1:9/simple")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    answer = check({"requirements.txt": "torch==2.8.0"})
+    assert (answer["ok"], answer["framework"], answer["packages"]) == (True, "torch", {})
+    assert "The packages were not checked" in answer["text"]
+    job = check.launch().requests[0].job
+    assert "torch_xla[tpu]==2.8.*" in frameworks.recipe(job, "tpu").requirements
+    assert b"127.0.0.1" not in codec.dump(job)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_included_files_constraints_and_local_wheels_count(check, index, encoding):
+    index.publish("private", "3.0", "six")
+    wheel = next((index.folder / "private").glob("*.whl"))
+    files = {
+        "more/base.txt": "private\n-c limits.txt",
+        "more/limits.txt": "six<1.16",
+        f"wheels/{wheel.name}": wheel.read_bytes(),
+    }
+    shutil.rmtree(wheel.parent)
+    answer = check({**files, "requirements.txt": "# ours\r\n-r more/base.txt\r\n-f wheels\r\n".encode(encoding)})
+    assert (answer["packages"]["private"], answer["packages"]["six"]) == ("3.0", "1.15.0")
+    assert check({"more/limits.txt": "six>=1.16"})["packages"]["six"] == "1.16.0"
+
+
+def test_a_uv_lock_gives_its_versions_and_a_departure_is_named(check, tmp_path):
+    check({"pyproject.toml": PROJECT + 'requires-python = ">=3.11"\ndependencies = ["six", "torch"]'})
+    subprocess.run([uv.find_uv_bin(), "lock", "-q", "-P", "six==1.15.0"], cwd=tmp_path / "my code", check=True)
+    answer = check({})
+    assert answer["packages"]["six"] == "1.15.0"
+    assert "uv.lock does not agree" in answer["text"] and "torch 2.9.0, not 2.14.1" in answer["text"]
+
+
+def test_a_poetry_project_gives_its_python_its_limits_and_its_lock(check):
+    dependencies = 'python = "^3.12"\nsix = "^1.15"\njax = "~0.6"\ntorch = {version = "*", optional = true}'
+    lock = '[[package]]\nname = "six"\nversion = "1.15.0"'
+    pyproject = f"[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\n{dependencies}"
+    answer = check({"pyproject.toml": pyproject, "poetry.lock": lock})
+    assert answer["python"] == "3.12"
+    assert answer["packages"] == {"jax": "0.6.2", "libtpu": "0.0.17", "pip": "25.0", "six": "1.15.0"}
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=3), st.tuples(*[st.integers(0, 3)] * 3))
+def test_a_caret_allows_what_keeps_its_first_number_that_is_not_zero(base, version):
+    kept = next((place for place, each in enumerate(base) if each), len(base) - 1) + 1
+    expected = list(version[:kept]) == base[:kept] and version >= (*base, 0, 0)[:3]
+    allowed = SpecifierSet(poetry.specifier("^" + ".".join(map(str, base))))
+    assert (".".join(map(str, version)) in allowed) == expected
+
+
+@pytest.mark.parametrize(
+    ("required", "pinned", "chosen", "python", "warns"),
+    [
+        (">=3.9", None, {}, "3.11", False),
+        (">=3.11.4", None, {}, "3.11", False),
+        (">=3.12", None, {}, "3.12", False),
+        ("<3.11", None, {}, "3.10", False),
+        ("==3.11.7", None, {}, "3.11.7", False),
+        (">=3.9", "\ufeff3.13.1\r\n", {}, "3.13", False),
+        (">=3.9", "3.13", {"python": "3.10"}, "3.10", True),
+        (">=3.9", "my-pyenv-environment", {}, "3.11", True),
+        (">=3.12", None, {"python": "3.11"}, "3.11", True),
+    ],
+)
+def test_the_project_chooses_its_python(check, required, pinned, chosen, python, warns):
+    files = {"pyproject.toml": f'{PROJECT}requires-python = "{required}"\ndependencies = ["jax"]'}
+    answer = check(files | ({".python-version": pinned} if pinned else {}), **chosen)
+    assert (answer["python"], bool(answer["text"])) == (python, warns)
+
+
+def test_a_git_requirement_is_pinned_to_its_commit(check, tmp_path):
+    library = tmp_path / "library"
+    library.mkdir()
+    (library / "pyproject.toml").write_text('[project]\nname = "library"\nversion = "1"\ndependencies = ["flax"]')
+    git = "git init -qb main && git add . && git -c user.name=a -c user.email=a@b commit -qm a && git rev-parse HEAD"
+    commit = subprocess.check_output(git, shell=True, cwd=library, text=True).strip()
+    answer = check({"requirements.txt": f"library @ git+{library.as_uri()}@main"})
+    assert (answer["packages"].get("library"), answer["framework"]) == (commit, "jax")
+
+
+@pytest.mark.parametrize(
+    ("files", "chosen", "said"),
+    [
+        ({"requirements.txt": "tensorflow==2.17.1"}, {}, "Set tfVersion"),
+        ({"setup.py": ""}, {}, "setup.py is not installed"),
+        ({"pyproject.toml": PROJECT}, {"setup": "uv sync"}, "`uv sync` removes"),
+        ({"environment.yml": "name: lab"}, {}, "conda environment in environment.yml"),
+        ({"go.sh": "conda activate lab"}, {"run": "bash go.sh"}, "calls conda"),
+    ],
+)
+def test_what_is_not_used_is_said(check, files, chosen, said):
+    answer = check(files, **chosen)
+    assert answer["ok"] and said in answer["text"]
+
+
+def test_a_repeated_check_does_not_ask_the_index_and_a_sweep_stores_its_versions_once(check, index):
+    first = check({"requirements.txt": "flax"}, sweep={"seed": list(range(1000))})
+    shutil.rmtree(index.folder)
+    assert check({"train.py": "# edited"}, sweep={"seed": list(range(1000))})["packages"] == first["packages"]
+    stack = load(stackfile.read_file(check.file, check.file.parent))
+    plan = codec.dump(check.launch().plan(stack, "epoch", [], Timeouts(60), False))
+    assert plan.count(b'"flax"') == 1
+    assert index.folder.name.encode() + b"/" not in plan
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("plans")  # whose examples are resolved too
+@pytest.mark.parametrize("name", examples())
+def test_every_example_resolves_for_its_real_machine(name):
+    path = examples()[name]
+    stack = load(stackfile.read_file(path, path.parent))
+    for request in prepare(stack, None, print).requests if stack.has_job else ():
+        job = request.job
+        assert job.environment.resolved
+        assert {"jax", "torch", "tensorflow-tpu"} & job.environment.versions.keys()
+        assert job.framework
