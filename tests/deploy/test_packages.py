@@ -214,6 +214,7 @@ def test_a_git_requirement_is_pinned_to_its_commit(check, tmp_path):
     ("files", "chosen", "said"),
     [
         ({"requirements.txt": "tensorflow==2.17.1"}, {}, "Set tfVersion"),
+        ({".python-version": "3.12", ".gitignore": ".python-version"}, {}, ".python-version is not used"),
         ({"setup.py": ""}, {}, "setup.py is not installed"),
         ({"pyproject.toml": PROJECT}, {"setup": "uv sync"}, "`uv sync` removes"),
         ({"environment.yml": "name: lab"}, {}, "conda environment in environment.yml"),

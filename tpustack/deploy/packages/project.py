@@ -110,6 +110,9 @@ class Project:
 
     def warnings(self) -> Iterator[str]:
         files = self.code.by_name
+        for name in (REQUIREMENTS, PYPROJECT, "uv.lock", "poetry.lock", ".python-version"):
+            if "git" in self.code.listing.left_out.get(name, ""):
+                yield f"{name} is not used, because git ignores it. To use it, put `!{name}` in .tpustackignore."
         unread = [name for name in ("setup.py", "Pipfile", "requirements.in") if name in files]
         if unread and not (REQUIREMENTS in files or self._uv_reads_pyproject or self.poetry or self._calls("pip")):
             fix = "with the line `-e .`" if unread[0] == "setup.py" else "that lists the packages"
