@@ -3,7 +3,27 @@ import pytest
 from tests.support.mutations import MUTATIONS, first_to_notice
 from tests.support.simulation import History
 
-HINTS = {}
+HINTS = {
+    "a lease keeps its first price": 7,
+    "the role loses its rights before the machine is gone": 63,
+    "the backstop is pointed elsewhere before the machine is gone": 7,
+    "stop goes by the index": 80,
+    "reports that could not be read are never read again": 922,
+    "doubt is charged": 251,
+    "a lost ledger is not rebuilt": 5,
+    "another stack's damaged status is an error": 1,
+    "a refused delete is only logged": 7,
+    "the results bucket comes before the deletes": 560,
+    "the backstop stops at midnight": 781,
+    "a preemption during creation is final": 8,
+    "a bad host is the job's failure": 24,
+    "hosts that boot early end the wait": 582,
+    "nothing is deleted": 1,
+    "the backstop is a day late": 7,
+    "earlier attempts are forgotten": 76,
+    "any exit is a success": 6,
+    "destroy ignores creates that are under way": 275,
+}
 
 
 @pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in (40, 80, 120, 160))])
