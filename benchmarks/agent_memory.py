@@ -44,7 +44,11 @@ def main(*names: str) -> None:
             for attempt, doing in enumerate(("saving", "restoring and finishing"), 1):
                 command = [sys.executable, "-S", "-c", ATTEMPT, *map(str, (*place, attempt, count, size))]
                 kilobytes = subprocess.check_output(command, cwd=Path(__file__).parents[1])
-                report(f"MB for {doing} {count + 1:,} file(s) of up to {size:,} bytes", int(kilobytes) / 1000, most=150)
+                report(
+                    f"MB for {doing} {count + 1:,} file(s) of up to {size:,} bytes",
+                    int(kilobytes) * 1024 / 1e6,
+                    most=150,
+                )
 
 
 if __name__ == "__main__":

@@ -114,6 +114,15 @@ def test_a_host_that_dies_mid_upload_leaves_the_last_snapshot_whole(attempt, mon
     assert attempt(2).files == first.shown == {"weights": b"1", "optimizer": b"1"}
 
 
+def test_a_file_that_is_caught_while_it_is_being_truncated_does_not_count(attempt):
+    first = attempt(1).write({"ckpt": "good"}).save().write({"ckpt": ""})
+    os.utime(first.folder / "ckpt", (1e9, 1e9))
+    first.saver.save()
+    first.saver.save_last()
+    assert first.shown == {"ckpt": b"good"}
+    assert first.succeed().shown == {"ckpt": b""}
+
+
 def test_a_file_that_is_rewritten_while_it_is_read_does_not_count(attempt, monkeypatch):
     first = attempt(1).write({"old": "good"}).save()
     (first.folder / "old").unlink()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import sys
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Dict
 
@@ -83,7 +84,7 @@ class Snapshots:
         return content.getvalue()
 
     def tree(self) -> Tree:
-        return {**self.others, **self.latest}
+        return {sys.intern(path): each for part in (self.others, self.latest) for path, each in part.items()}
 
     def tree_before(self) -> Tree:
         """The snapshot before the last, or an empty tree if there is none."""

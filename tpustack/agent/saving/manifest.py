@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import sys
 import uuid
 from dataclasses import replace
 from typing import Callable, Sequence
@@ -175,7 +176,7 @@ class Manifest:
         """Adds to `stale` what the job has changed in `model/`. Returns the objects to replace and to delete."""
         unseen, replaced, deleted = set(files), {}, {}
         for item in self.store.listing(self.run.model):
-            path = item.name[len(self.run.model) :]
+            path = sys.intern(item.name[len(self.run.model) :])
             unseen.discard(path)
             if path in files and (path in stale or self._generations[path] != item.generation):
                 stale.add(path)
@@ -191,9 +192,10 @@ class Manifest:
         """The checksums of `wanted`, the blobs that nothing needs, and those of the snapshot that are gone."""
         trees = (self.tree, self._before, *(host.changed for host in hosts))
         unseen = {each.blob for tree in trees for each in tree.values()}
-        checksums, garbage = {}, []
+        checksums: dict[str, str | None] = dict.fromkeys(wanted)
+        garbage = []
         for item in self.store.listing(self.run.blobs):
-            if item.name in wanted:
+            if item.name in checksums:
                 checksums[item.name] = item.crc32c
             if item.name in unseen:
                 unseen.remove(item.name)

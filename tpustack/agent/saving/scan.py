@@ -7,6 +7,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ class Scan:
             self.problems[prefix.rstrip("/")] = f"it cannot be read ({error.strerror})"
             return
         for name in names:
-            path = prefix + name
+            path = sys.intern(prefix + name)  # one copy for all the tables that have this path
             if TEMPORARY.search(name):
                 self.temporary.append(path)
             elif re.search("[\r\n\udc80-\udcff]", name) or len(path.encode()) > LONGEST_PATH:

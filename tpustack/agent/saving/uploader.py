@@ -23,7 +23,7 @@ from tpustack.cloud import transfer
 from tpustack.cloud.api import ApiError
 from tpustack.record.buckets import RunFolder
 from tpustack.record.layout import parents
-from tpustack.record.snapshots import FILE, FOLDER, GROWN, OPEN, RUNNING, STOPPED, HostChanges, Saved, Tree
+from tpustack.record.snapshots import DONE, FILE, FOLDER, GROWN, OPEN, RUNNING, STOPPED, HostChanges, Saved, Tree
 
 SMALL = 64 << 10  # a file that grows is sent whole until it has this size
 SAMPLE = 4096
@@ -45,6 +45,7 @@ class Uploader:
         self.unfinished: dict[str, float] = {}  # since when
         self.problems: dict[str, str] = {}
         self._inodes: dict[str, int] = {}
+        self._emptied: dict[str, tuple[tuple[int, int, int], float]] = {}  # each one's stamp, and since when
         self._held: dict[str, IO[bytes]] = {}
         self._next_check: dict[str, float] = {}
         self._series: dict[str, Saved] = {}  # the newest whole file among those whose names differ only in numbers
@@ -80,6 +81,7 @@ class Uploader:
         busy = {path for path in changed if path not in copies and path not in self.problems}
         busy -= self._next_check.keys() if state == RUNNING else set()
         busy.update(_opened_since(scan, look))
+        self._emptied = {path: each for path, each in self._emptied.items() if path in busy}
         self.unfinished = {path: self.unfinished.get(path, started) for path in busy}
         return scan
 
@@ -206,13 +208,20 @@ class Uploader:
 
     def _is_cut_short(self, path: str, found: Found, earlier: Saved | None, verdict: str) -> bool:
         """An exception closes a file in good order, so the only sign is that it is smaller than the last one."""
+        if earlier and earlier.size and not found.size and self._state != DONE:
+            # While `open` truncates a file, it is not among the open files yet, and still has its old times.
+            stamp, since = self._emptied.get(path, (None, 0.0))
+            if stamp != found.stamp:
+                self._emptied[path] = (found.stamp, time.time())
+                return True
+            return self._state == STOPPED or time.time() - since < UNWINDING_SECONDS
         if verdict == DOUBTFUL:
             whole = earlier or self._series.get(series(path))
             return whole is not None and whole.kind != OPEN and found.size < whole.size
         if self._state != RUNNING or found.renamed or not earlier or found.size >= earlier.size:
             return False
         job_may_be_failing = time.time() - found.modified / 1e9 < UNWINDING_SECONDS
-        return job_may_be_failing and not (found.size and self._waited(path) > SETTLED)
+        return job_may_be_failing and self._waited(path) <= SETTLED
 
     def _waited(self, path: str) -> float:
         return time.time() - self.unfinished.get(path, time.time())
