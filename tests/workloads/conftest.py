@@ -1,11 +1,14 @@
 """Runs workloads as a machine does: real processes that know only the job contract."""
 
+import http.server
 import json
 import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+import urllib.parse
 from pathlib import Path
 
 import pytest
@@ -135,3 +138,39 @@ def save_rows(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture(scope="session")
+def serve_bucket():
+    """serve_bucket(objects) gives the address of as much of Cloud Storage as reading takes."""
+    servers = []
+
+    def serve(objects):
+        class Storage(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                name = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path.partition("/o")[2][1:])
+                items = [{"name": key, "size": str(len(content))} for key, content in objects.items()]
+                described = next((item for item in items if item["name"] == name), {"items": items})
+                status, body, headers = 200, json.dumps(described).encode(), {}
+                if "alt=media" in self.path:
+                    first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+                    body = objects[name][first : last + 1]
+                    status = 206 if body else 416
+                    headers["Content-Range"] = f"bytes {first}-{first + len(body) - 1}/{len(objects[name])}"
+                self.send_response(status)
+                for header in {**headers, "Content-Length": len(body)}.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *arguments):
+                pass
+
+        servers.append(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Storage))
+        threading.Thread(target=servers[-1].serve_forever, daemon=True).start()
+        return f"http://127.0.0.1:{servers[-1].server_port}"
+
+    yield serve
+    for server in servers:
+        server.shutdown()
+        server.server_close()

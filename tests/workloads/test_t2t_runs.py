@@ -1,12 +1,8 @@
 """Whole runs, as real processes, and their models used afterwards."""
 
-import http.server
-import json
 import shutil
 import subprocess
 import sys
-import threading
-import urllib.parse
 from pathlib import Path
 
 import numpy as np
@@ -42,34 +38,11 @@ def generated(launch, samples, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def bucket(generated):
-    """That folder as gs://corpus/phrases, behind as much of Cloud Storage as reading takes."""
+def bucket(generated, serve_bucket):
+    """That folder as gs://corpus/phrases."""
     objects = {f"phrases/{file.name}": file.read_bytes() for file in generated.model.iterdir()}
     objects["phrases-old/phrases-train-00000-of-00009"] = b"only shares the prefix"
-
-    class Storage(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            name = urllib.parse.unquote(urllib.parse.urlsplit(self.path).path.partition("/o")[2][1:])
-            items = [{"name": key, "size": str(len(content))} for key, content in objects.items()]
-            status, body, headers = 200, json.dumps({"items": items}).encode(), {}
-            if "alt=media" in self.path:
-                first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-                body = objects[name][first : last + 1]
-                status = 206 if body else 416
-                headers["Content-Range"] = f"bytes {first}-{first + len(body) - 1}/{len(objects[name])}"
-            self.send_response(status)
-            for header in {**headers, "Content-Length": len(body)}.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *arguments):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Storage) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield {"DATA_URL": "gs://corpus/phrases", "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{server.server_port}"}
-        server.shutdown()
+    return {"DATA_URL": "gs://corpus/phrases", "STORAGE_EMULATOR_HOST": serve_bucket(objects)}
 
 
 @pytest.fixture(scope="module")

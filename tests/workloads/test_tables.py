@@ -159,6 +159,14 @@ def test_parquet_and_jsonl_give_the_rows_that_csv_would(save_rows, name):
     assert rows[-1].line == 10_002
 
 
+def test_tables_can_be_streamed_from_a_bucket(save_rows, serve_bucket, monkeypatch):
+    paths = [save_rows(name, ROWS[:2] * 1000) for name in ("a.parquet", "b.jsonl.gz")]
+    monkeypatch.setenv(
+        "STORAGE_EMULATOR_HOST", serve_bucket({f"rows/{path.name}": path.read_bytes() for path in paths})
+    )
+    assert [read(file.location) for file in listing("gs://corpus/rows")] == [read(paths[0])] * 2
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_jsonl_may_come_from_windows_and_mix_types(saved, encoding):
     lines = ['{"text": "a", "label": 1}', "", '{"label": "0", "text": 7}', '{"text": "b\\ud83d", "label": 1.0}']

@@ -93,11 +93,8 @@ def read_text(location: Location, named: Sequence[str]) -> Iterator[str]:
     if not is_structured(location):
         return read_lines(location)
     batches = read_columns(location, [text_column(location, named)])
-    return itertools.chain.from_iterable(_as_lines(values) for (values,) in batches)
-
-
-def _as_lines(documents: list[Any]) -> list[str]:
-    return "\n\n".join(map(str, filter(None, documents))).split("\n") + [""]  # noqa: RUF005
+    documents = (document for (values,) in batches for document in values if document)
+    return itertools.chain.from_iterable(f"{document}\n".split("\n") for document in documents)
 
 
 def _is_parquet(location: Location) -> bool:
