@@ -117,7 +117,7 @@ def _crc32c(path: Path) -> str:
 
 
 def download(store: Store, files: dict[Path, Stored], moved: Callable[[int], None] = lambda count: None) -> None:
-    """Not with Google's transfer_manager, which is slower (benchmarks/download.py) and cannot resume a file."""
+    """Not with Google's transfer_manager, which writes in place, and starts a file again after Ctrl-C."""
 
     def fetch(path: Path, item: Stored | None) -> None:
         while item:

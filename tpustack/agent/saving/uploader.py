@@ -184,7 +184,7 @@ class Uploader:
         self._next_check.pop(path, None)
         if is_open:
             return self._copy_open(path, found, look, file, earlier)
-        if self._is_cut_short(path, found, earlier, verdict):
+        if self._may_be_in_truncation(path, found, earlier, file) or self._is_cut_short(path, found, earlier, verdict):
             return None
         saved = self._upload(file, found.size)
         if Found.of(os.fstat(file.fileno())).stamp == found.stamp:
@@ -206,15 +206,20 @@ class Uploader:
         unchanged = Found.of(os.fstat(file.fileno())).stamp == found.stamp
         return replace(saved, kind=OPEN) if unchanged or self._only_grew(file, saved) else None
 
+    def _may_be_in_truncation(self, path: str, found: Found, earlier: Saved | None, file: IO[bytes]) -> bool:
+        """While `open` truncates a file, it is empty, still has its old times, and is not among the open files yet."""
+        if found.size or self._state == DONE:
+            return False
+        if not ((earlier and earlier.size) or path in self.unfinished or os.fstat(file.fileno()).st_blocks):
+            return False
+        stamp, since = self._emptied.get(path, (None, 0.0))
+        if stamp != found.stamp:
+            self._emptied[path] = (found.stamp, time.time())
+            return True
+        return self._state == STOPPED or time.time() - since < UNWINDING_SECONDS
+
     def _is_cut_short(self, path: str, found: Found, earlier: Saved | None, verdict: str) -> bool:
         """An exception closes a file in good order, so the only sign is that it is smaller than the last one."""
-        if earlier and earlier.size and not found.size and self._state != DONE:
-            # While `open` truncates a file, it is not among the open files yet, and still has its old times.
-            stamp, since = self._emptied.get(path, (None, 0.0))
-            if stamp != found.stamp:
-                self._emptied[path] = (found.stamp, time.time())
-                return True
-            return self._state == STOPPED or time.time() - since < UNWINDING_SECONDS
         if verdict == DOUBTFUL:
             whole = earlier or self._series.get(series(path))
             return whole is not None and whole.kind != OPEN and found.size < whole.size
