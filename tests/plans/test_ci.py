@@ -3,10 +3,12 @@
 import re
 import urllib.parse
 
+import pulumi
 import pytest
 
 from tests.support.plans import of
 from tests.support.project import STACK
+from tests.support.stacks import stack as stack_file
 from tpustack.components import Experiment, ci
 from tpustack.rehearsal import kinds
 from tpustack.spec.loading import load
@@ -92,3 +94,16 @@ def test_the_pools_id_is_new_after_a_destroy(extras):
     """A deleted pool's id stays taken. An account gets a new number each time that it is made."""
     (pool,) = of(extras, kinds.POOL)
     assert pool["workloadIdentityPoolId"] == "tpustack-" + "1" * 21
+
+
+@pytest.mark.parametrize("written", ["4567890123", '"4567890123"'])
+def test_with_a_repository_id_a_later_owner_of_the_name_is_not_trusted(declare, tmp_path, monkeypatch, written):
+    monkeypatch.setenv("PULUMI_BACKEND_URL", "gs://team-state/pulumi")
+    (tmp_path / "Pulumi.team.yaml").write_text(stack_file(f"ci: {{github: My-Lab/runs, repositoryId: {written}}}"))
+    stack = load(stackfile.read_stack(tmp_path, "team"))
+    (provider,) = of(declare(lambda: ci.declare(stack, pulumi.ResourceOptions())), kinds.POOL_PROVIDER)
+    assert provider["attributeCondition"].split(" && ") == [
+        "attribute.repository == 'my-lab/runs'",
+        "assertion.event_name == 'pull_request'",
+        "assertion.repository_id == '4567890123'",
+    ]

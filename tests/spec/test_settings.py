@@ -286,6 +286,11 @@ def test_a_large_pod_is_rehearsed_as_four_hosts(read, pod, rehearsed):
     assert read(stack(accelerator=pod)).accelerator.name == pod
 
 
+@pytest.mark.parametrize(("accelerator", "hourly"), [("v2-8", 4.5), ("v2-32", 24), ("v2-512", 384), ("v3-32", 32)])
+def test_a_chip_costs_more_in_a_pod_only_for_v2(read, accelerator, hourly):
+    assert read(stack(accelerator=accelerator)).hourly_cost == hourly
+
+
 def test_a_ceiling_never_rests_on_the_spot_price(read):
     spot, plain = read(stack("spot: true", "maxDuration: 2h")), read(stack("maxDuration: 2h"))
     assert (spot.hourly_cost, spot.worst_case_cost) == (plain.hourly_cost, plain.worst_case_cost) == (8, 16)
