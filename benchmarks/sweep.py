@@ -147,7 +147,8 @@ def _run_through(project: Project) -> None:
     def run_with(budget: float) -> Ledger:
         project.write(**SWEEP | {"maxCost": budget})
         stack = load(stackfile.read_stack(project.root, STACK))
-        plan = prepare(stack, connection, print).plan(stack, hosts.ledger().epoch, connection.timeouts, False)
+        before = hosts.ledger()
+        plan = prepare(stack, connection, print).plan(stack, before.epoch, before.slots, connection.timeouts, False)
         generation = Control(connection.store(stack.control)).plan.put(plan)
         while True:
             ledger = hosts.ledger()
