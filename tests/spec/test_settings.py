@@ -1,6 +1,7 @@
 import codecs
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.project import TPUSTACK
 from tests.support.stacks import stack
 from tpustack.spec.catalog import accelerators
 from tpustack.spec.loading import load, locate
@@ -53,11 +55,22 @@ def test_a_file_as_people_save_it_means_the_same(read, saved):
     assert read(saved).settings == read(CLEAN).settings
 
 
+@pytest.mark.slow
+def test_neither_the_extensions_letter_case_nor_the_locale_changes_what_check_reads(tmp_path):
+    path = tmp_path / "Pulumi.exp.YAML"
+    path.write_text(stack(job="run: echo café"), encoding="utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([TPUSTACK, "check", path, "--json"], env=os.environ | ascii_only, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert Names("my-project", "tpustack", "exp").bucket in json.loads(done.stdout)["summary"]["bucket"]
+
+
 @pytest.mark.parametrize(
     ("saved", "cause"),
     [
         (CLEAN.replace("  gcp:zone", "\tgcp:zone"), "line 3.*not tabs"),
         (CLEAN.replace("  gcp:zone", "\u00a0\u00a0gcp:zone"), "line 3.*non-breaking"),
+        (f"```yaml\n{CLEAN}```\n", "line 1,.*Remove the ``` lines"),
         ((CLEAN + "# café\n").encode("latin-1"), "line 10.*not UTF-8"),
         (CLEAN + "  tpustack:spot: false\n", "line 10.*set twice"),
         (CLEAN + "  spot: false\n", "set twice"),

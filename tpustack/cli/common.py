@@ -39,7 +39,7 @@ def examples() -> dict[str, Path]:
 
 
 def stack_file(stack: str | None) -> StackFile:
-    if stack and stack.endswith((".yaml", ".yml")):
+    if stack and stack.lower().endswith((".yaml", ".yml")):
         path = Path(stack).absolute()
         return stackfile.read_file(path, path.parent)
     root = stackfile.find_root(Path.cwd())

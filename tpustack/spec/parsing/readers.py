@@ -84,7 +84,7 @@ def script(value: object) -> str:
         raise ValueError("is empty. Give a command, or remove the line.")
     if match := re.search(r"(?<!\S)[–—]+([A-Za-z][\w-]*)", text):
         raise ValueError(f"has a typographic dash in {match[0]}. Write --{match[1]} or -{match[1]}, or quote it.")
-    parsed = subprocess.run(["bash", "-n"], input=text, capture_output=True, text=True, env={"PATH": os.defpath})
+    parsed = subprocess.run(["bash", "-n"], input=text, capture_output=True, encoding="utf-8", env={"PATH": os.defpath})
     if re.search("unexpected (EOF|end of file)", parsed.stderr):  # other errors may be only this computer's older bash
         raise ValueError("is not complete as bash. Close each quote, bracket and block.")
     return text

@@ -80,7 +80,7 @@ def read_file(path: Path, root: Path) -> StackFile:
             problems.append(Problem(name, None, "is a Pulumi secret, which would reach a bucket. Use `secrets`."))
         elif not is_empty(value):
             config[name] = value
-    stack = path.name.removesuffix(".yaml").removesuffix(".yml").removeprefix("Pulumi.")
+    stack = re.sub(r"(?i)\.ya?ml$", "", path.name).removeprefix("Pulumi.")
     return StackFile(path, stack, root, project, config, problems)
 
 
@@ -204,6 +204,8 @@ def parse_yaml(source: str, name: str) -> Any:
         hint = "Check the indentation, and quote text that has `: `."
         if "\\t" in what:
             hint = "Indent with spaces, not tabs."
+        elif mark and source.startswith("```", mark.index):
+            hint = "Remove the ``` lines, which come from a copied code block."
         elif "expected ':'" in what:  # noticed only on the next line
             mark, hint = getattr(error, "context_mark", mark), "Write `key: value`, with a space after the colon."
         where = f", line {mark.line + 1}," if mark else ""
