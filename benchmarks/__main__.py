@@ -14,6 +14,7 @@ PRODUCT, JOBS = ".venv", ".venv/jobs"
 BENCHMARKS = {  # the quick ones first: its environment, and whether it reads reference data
     "demo": (PRODUCT, False),
     "preview": (PRODUCT, False),
+    "projects": (PRODUCT, False),
     "upload": (PRODUCT, False),
     "download": (PRODUCT, False),
     "growing_file": (PRODUCT, False),
@@ -32,6 +33,7 @@ BENCHMARKS = {  # the quick ones first: its environment, and whether it reads re
     "electra": (JOBS, True),
     "electra_finetune": (JOBS, True),
     "compile": (PRODUCT, False),
+    "tpu_recipes": (PRODUCT, False),
 }
 NO_METADATA_SERVER = {
     **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"), "127.0.0.1:9"),

@@ -1,12 +1,11 @@
 """Runs and tables, as the commands print them."""
 
 import json
-import re
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from tpustack.formatting import format_duration
+from tpustack.formatting import format_duration, plain_line
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import model_url
 from tpustack.record.ledger import ENDED
@@ -61,14 +60,14 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
         print(f"\nRun {status.id}" + rehearsal_label(stack))
         for label, text in rows:
             if text:
-                print(f"  {label:<10} {_printable(text)}")
+                print(f"  {label:<10} {plain_line(text)}")
 
 
 def print_runs_table(stack: Experiment, views: list[RunView], metrics: list[str], advice: str | None = None) -> None:
-    lines = aligned([list(map(_printable, row)) for row in table.rows(views, metrics)])
+    lines = aligned([list(map(plain_line, row)) for row in table.rows(views, metrics)])
     total = _cost(stack, sum(view.status.cost for view in views))
     warnings = [f"{view.status.id}: {warning}" for view in views for warning in view.warnings]
-    notes = [*map(_printable, [*table.troubles(views), *warnings[: table.SHOWN_CAUSES]]), advice or table.advice(views)]
+    notes = [*map(plain_line, [*table.troubles(views), *warnings[: table.SHOWN_CAUSES]]), advice or table.advice(views)]
     print("", *lines, "", f"{tally(views)}; {total}{rehearsal_label(stack)}", *filter(None, notes), sep="\n")
 
 
@@ -88,10 +87,3 @@ def _result(result: object) -> str:
         return "" if result is None else json.dumps(result)[:400]
     shown = {name: value for name, value in result.items() if name != "format" and not isinstance(value, dict | list)}
     return ", ".join(f"{name} {f'{value:.5g}' if isinstance(value, float) else value}" for name, value in shown.items())
-
-
-def _printable(text: str) -> str:
-    """A job's output must not be able to steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else " " for character in re.sub(r"\x1b\[[0-9;]*\w", "", text))

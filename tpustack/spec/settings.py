@@ -220,7 +220,7 @@ class Settings(HasData):
         None, description=f"A built-in job: {', '.join(f'`{name}`' for name in BUILTINS)}."
     )
     params: Params = Field({}, description="The job's parameters. Your own code gets them as JSON in `PARAMS`.")
-    workdir: Text = Field(None, description="A folder of code to upload. `.gitignore` and `.tpustackignore` apply.")
+    workdir: Text = Field(None, description="A folder of code to upload. Git's rules and `.tpustackignore` apply.")
     git: Git | None = Field(None, description="A git repository to upload instead of `workdir`.")
     run: Script = Field(None, description="Your job, as bash commands. It stops at the first one that fails.")
     setup: Script = Field(None, description="Bash commands to run on each host before the job.")
@@ -229,7 +229,7 @@ class Settings(HasData):
         _by(readers.each_matching(r"[a-z0-9][a-z0-9+.-]*(=[\w.+:~-]+)?", "a list of packages. Write [git, ffmpeg]")),
     ] = Field((), description="Ubuntu packages to install first.")
     python: Annotated[str | None, _by(readers.python)] = Field(
-        None, description="Your job's Python version. The default is 3.11."
+        None, description="Your job's Python version. The default is the project's, or 3.11."
     )
     framework: Annotated[str | None, _by(readers.framework)] = Field(
         None,
