@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.project import eventually
+from tests.support.project import STACK, eventually
 
 
 def test_a_bad_host_is_replaced_with_default_settings_and_each_decision_is_logged(deployed):
@@ -46,7 +46,7 @@ def test_a_failed_device_check_is_tried_on_one_more_machine_and_shows_libtpus_lo
 def test_a_refused_delete_shows_in_status_wait_doctor_and_stop(deployed):
     deployed.conditions(machines={"deletes_refused": True})
     deployed.submit(run="echo done", hourlyPrice=8).until("succeeded")
-    commands = [deployed.start("tpustack", command) for command in ("wait", "stop")]
+    commands = [deployed.start("tpustack", command, "-s", STACK) for command in ("wait", "stop")]
     eventually(lambda: deployed.status.history.current.lease.delete_error)
     said = {"status": deployed.cli("status").text, "doctor": deployed.cli("doctor", status=2).text}
     for name, process in zip(("wait", "stop"), commands, strict=True):
