@@ -103,7 +103,7 @@ class Contents(dynamic.Resource, module="tpustack", name="Contents"):
 
 
 class _GuardProvider(_Provider):
-    replaced_by = ("control", "bucket", "slots", "machine")
+    replaced_by = ("control", "bucket", "slots", "machine", "candidates")
     delete_first = True
 
     def create(self, props: Props) -> dynamic.CreateResult:
@@ -113,13 +113,17 @@ class _GuardProvider(_Provider):
         return created
 
     def only_adds(self, key: str, olds: Props, news: Props) -> bool:
-        """A sweep may gain slots and accelerators while its machines stay, and a slot may get another backstop."""
+        """A stack may gain slots, accelerators and candidates while its machines stay."""
+        candidates = json.loads(news["candidates"])
+        if key == "candidates":
+            return bool(json.loads(olds.get(key, "{}")).items() <= candidates.items())
         if key == "slots":
             return {slot.identity for slot in _slots(olds)} <= {slot.identity for slot in _slots(news)}
         if key == "machine":
             old, new = _digests(olds[key]), _digests(news[key])
             shared = old.keys() & new.keys()
-            return bool(shared) and all(old[name] == new[name] for name in shared)
+            is_still_a_candidate = {digest for name, digest in old.items() if name} <= set(candidates.values())
+            return is_still_a_candidate or (bool(shared) and all(old[name] == new[name] for name in shared))
         return False
 
     def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
@@ -164,7 +168,8 @@ class Guard(dynamic.Resource, module="tpustack", name="Guard"):
     """Is created only once the supervisor has ticked, and deleted only once every machine is gone.
 
     `machine` is a digest of what the machines are, or a JSON map of digests. When one changes, the old machines go
-    before anything else happens.
+    before anything else happens. So they do when one of the `candidates`, each with its digest, changes or goes. Runs
+    in other regions then have their files copied home, before those regions' buckets are deleted.
     """
 
     def __init__(
@@ -178,6 +183,8 @@ class Guard(dynamic.Resource, module="tpustack", name="Guard"):
         slots: "list[Slot]",
         machine: str,
         opts: pulumi.ResourceOptions,
+        candidates: dict[str, str] | None = None,
     ) -> None:
         props = {"local": local, "stack": stack, "control": control, "bucket": bucket, "machine": machine}
+        props["candidates"] = json.dumps(candidates or {}, sort_keys=True)
         super().__init__(_GuardProvider(), name, {**props, "slots": json.dumps(slots, default=vars)}, opts)

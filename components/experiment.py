@@ -134,6 +134,7 @@ class Experiment(pulumi.ComponentResource):
                 region=stack.region,
                 network_name=stack.names.base,
                 nat=not wanted.external_ips,
+                other_regions=stack.other_regions,
                 opts=self._after(self._project),
             )
             made.append(network)
@@ -154,17 +155,14 @@ class Experiment(pulumi.ComponentResource):
         limits = limits_of(stack, self._connection.timeouts)
         for warning in run_ending_warnings(launch, limits, slots, self._found, self._results):
             pulumi.log.warn(notices.tagged(notices.ENDS_RUN, warning))
-        control = Bucket(
-            "control",
-            project=stack.project,
-            region=region,
-            bucket_name=stack.control,
-            keep=False,
-            force_destroy=True,
-            soft_delete_days=stack.settings.bucket.soft_delete_days,
-            labels=stack.names.labels,
-            opts=self._after(self._project),
-        )
+        control = self._disposable_bucket("control", region, stack.control)
+        regional = {each: stack.bucket_for(each) for each in stack.other_regions}
+        storage = [
+            *storage,
+            *(self._disposable_bucket(f"copies-{each}", each, name) for each, name in regional.items()),
+        ]
+        moved = list(self._found.ledger.moved.values()) if self._found.ledger else []
+        kinds = {slot.kind for slot in slots} | {machine.driver_of(stack, run).kind for run in stack.machines}
         accounts = Identity(
             "accounts",
             project=stack.project,
@@ -173,10 +171,12 @@ class Experiment(pulumi.ComponentResource):
             control_bucket=stack.control,
             input_buckets=sorted({each.grant_on for each in launch.inputs if each.grant_on}),
             secrets=sorted({version.partition("/versions/")[0] for version in stack.secrets.values()}),
-            machine_permissions=permissions.of_supervisor(slots, self._earlier_slots),
+            machine_permissions=permissions.of_supervisor(kinds, [*self._earlier_slots, *moved]),
             job_sees_tpus=any(
-                each.job.framework == "tensorflow" and each.machine.hosts > 1 for each in launch.requests
+                request.job.framework == "tensorflow" and any(each.hosts > 1 for each in request.machines)
+                for request in launch.requests
             ),
+            regional_buckets=list(regional.values()),
             opts=self._after(self._project, control, *storage),
         )
         # A Pause waits only when it is new, and a stack of the first release gains its backstop's account later.
@@ -192,6 +192,7 @@ class Experiment(pulumi.ComponentResource):
             slots=slots,
             backstop_account=accounts.backstop_email,
             runs=len(launch.requests),
+            has_choices=stack.has_choices,
             opts=self._after(*settled),
         )
         guard = Guard(
@@ -202,10 +203,25 @@ class Experiment(pulumi.ComponentResource):
             bucket=stack.bucket,
             slots=slots,
             machine=machine.shapes(stack, (request.machine for request in launch.requests)),
+            candidates=machine.candidate_shapes(stack, launch.requests),
             opts=self._after(supervisor, accounts, control, *storage, *network),
         )
         plan = self._commit(launch, guard, self._upload(launch, accounts))
         FirstMachine(stack, self._connection, launch, self._found.ledger, self).follow(plan)
+
+    def _disposable_bucket(self, label: str, region: str, name: str) -> Bucket:
+        stack = self._stack
+        return Bucket(
+            label,
+            project=stack.project,
+            region=region,
+            bucket_name=name,
+            keep=False,
+            force_destroy=True,
+            soft_delete_days=stack.settings.bucket.soft_delete_days,
+            labels=stack.names.labels,
+            opts=self._after(self._project),
+        )
 
     def _upload(self, launch: Launch, after: pulumi.Resource) -> pulumi.Output[None]:
         """Runs while the function is being built."""
@@ -222,7 +238,7 @@ class Experiment(pulumi.ComponentResource):
         stack, (first, *_) = self._stack, launch.requests
         records: list[tuple[str, str, object]] = [("index", buckets.index_name(stack.names.base), launch.index(stack))]
         if not stack.settings.sweep:
-            records.append(("request", buckets.request_name(first.id), first))
+            records.append(("request", buckets.request_name(first.id), first.without_others()))
 
         def once_uploaded(text: str) -> pulumi.Output[str]:
             """Commands find the runs by the index, so it must not name them while the upload can still fail."""

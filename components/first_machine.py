@@ -21,7 +21,7 @@ from tpustack.workspace.connection import Connection
 
 
 def launched_by_pulumi(stack: Experiment) -> bool:
-    return not (stack.settings.queued or stack.settings.sweep)
+    return not (stack.settings.queued or stack.settings.sweep or stack.has_choices)
 
 
 class FirstMachine:

@@ -42,6 +42,7 @@ class Identity(pulumi.ComponentResource):
         secrets: Sequence[str] = (),
         machine_permissions: Sequence[str] = TPU_PERMISSIONS,
         job_sees_tpus: bool = False,
+        regional_buckets: Sequence[str] = (),
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("tpustack:index:Identity", name, None, opts)
@@ -71,6 +72,12 @@ class Identity(pulumi.ComponentResource):
         self._own_role("backstop", backstop, prefix, {each for each in machine_permissions if each.endswith(".delete")})
         self._on_bucket("supervisor-results", supervisor, results_bucket, "roles/storage.objectUser")
         self._on_bucket("supervisor-control", supervisor, control_bucket, "roles/storage.objectUser")
+        for bucket in regional_buckets:
+            self._on_bucket(f"job-{bucket}", job, bucket, "roles/storage.objectUser")
+            self._on_bucket(f"job-metadata-{bucket}", job, bucket, "roles/storage.legacyBucketReader")
+            self._on_bucket(f"supervisor-{bucket}", supervisor, bucket, "roles/storage.objectUser")
+        for bucket in input_buckets if regional_buckets else ():  # it copies the inputs to the other regions
+            self._on_bucket(f"supervisor-input-{bucket}", supervisor, bucket, "roles/storage.objectViewer")
         # To attach the job's account to a machine, and to edit a backstop, whichever account that runs as.
         for label, account in (("job", job), ("backstop", backstop), ("itself", supervisor)):
             gcp.serviceaccount.IAMMember(

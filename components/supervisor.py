@@ -30,11 +30,13 @@ class Supervisor(pulumi.ComponentResource):
         slots: Sequence[Slot] = (),
         backstop_account: pulumi.Input[str] | None = None,
         runs: int = 1,
+        has_choices: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("tpustack:index:Supervisor", name, None, opts)
         child, files = pulumi.ResourceOptions(parent=self), bundles.function()
-        is_sweep = max(runs, len(slots)) > 1
+        is_large = max(runs, len(slots)) > 1 or has_choices
+        set_by_supervisor = ["schedule", "httpTarget.uri"] if has_choices else ["schedule"]
         source = gcp.storage.BucketObject(
             f"{name}-source",
             bucket=control_bucket,
@@ -55,9 +57,9 @@ class Supervisor(pulumi.ComponentResource):
             },
             service_config={
                 "service_account_email": account,
-                # 256 MB come with a sixth of a CPU, which is too little for a sweep's tick.
-                "available_memory": "512Mi" if is_sweep else "256M",
-                "available_cpu": "1" if is_sweep else None,
+                # 256 MB come with a sixth of a CPU, which is too little for a sweep or a copy between regions.
+                "available_memory": "512Mi" if is_large else "256M",
+                "available_cpu": "1" if is_large else None,
                 "timeout_seconds": FUNCTION_TIMEOUT,
                 "max_instance_count": 2,
                 "ingress_settings": "ALLOW_INTERNAL_ONLY",  # Scheduler in the same project counts as internal
@@ -106,7 +108,7 @@ class Supervisor(pulumi.ComponentResource):
                         "http_method": "DELETE",
                         "oauth_token": {"service_account_email": backstop_account or account},
                     },
-                    opts=pulumi.ResourceOptions(parent=self, ignore_changes=["schedule"]),  # the supervisor sets it
+                    opts=pulumi.ResourceOptions(parent=self, ignore_changes=set_by_supervisor),
                 )
         self.register_outputs({"url": self.url})
 

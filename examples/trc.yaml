@@ -2,8 +2,10 @@
 config:
   gcp:project: my-project
   gcp:zone: us-central2-b
-  tpustack:accelerator: v4-8
-  tpustack:spot: true
+  tpustack:accelerator: [v4-8, v6e-8, v5e-8]
+  tpustack:zones: any
+  tpustack:provisioning: [on-demand, spot]
+  tpustack:maxEgress: 5
   tpustack:queued: true
   tpustack:workload: mnist
   tpustack:sweep:

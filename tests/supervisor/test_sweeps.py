@@ -12,6 +12,8 @@ from tests.support.world import HOURLY, LIMITS, TICK, World
 from tpustack.record import codec
 from tpustack.record.plan import INSTANCE, NODE, Job, Machine, Plan, Request
 from tpustack.supervisor import budget, dispatch, publish, slots
+from tpustack.supervisor.candidates import Chooser
+from tpustack.supervisor.egress import Egress
 
 QUOTA = {"code": 8, "message": "Quota limit 'TPUV4PodPerProjectPerZoneForTPUAPI' has been exceeded."}
 
@@ -26,9 +28,9 @@ def test_the_promises_hold_in_random_sweeps():
 
 
 def ignoring(**fields):
-    def broken(ledger, requests, views):
+    def broken(ledger, requests, views, chooser):
         looser = dataclasses.replace(ledger, limits=ledger.limits and dataclasses.replace(ledger.limits, **fields))
-        return dispatch.dispatch(looser, requests, views)
+        return dispatch.dispatch(looser, requests, views, Chooser(looser, Egress(looser, requests), now=0))
 
     return slots, "dispatch", broken
 

@@ -1,6 +1,12 @@
-"""Buckets in memory, for a World."""
+"""Buckets in memory, for a World. An object whose content is `large:SIZE:...` counts as that many bytes."""
 
+from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict, Store, Stored
+
+
+def _stored(name, content, generation):
+    size = int(content.split(b":")[1]) if content.startswith(b"large:") else len(content)
+    return Stored(name, size, generation, None, crc32c=content)
 
 
 class MemoryStore(Store):
@@ -16,7 +22,7 @@ class MemoryStore(Store):
 
     def stat(self, name):
         content, generation = self.read(name)
-        return None if content is None else Stored(name, len(content), generation, None)
+        return None if content is None else _stored(name, content, generation)
 
     def write(self, name, content, generation=None):
         objects, world = self._objects("PUT", name), self.api.world
@@ -27,10 +33,27 @@ class MemoryStore(Store):
         return Stored(name, len(content), world.generation, None)
 
     def delete(self, name, generation=None):
-        self._objects("DELETE", name).pop(name, None)
+        objects = self._objects("DELETE", name)
+        if name in objects and generation in (None, objects[name][1]):
+            del objects[name]
 
-    def objects(self, prefix):
-        return [Stored(name, 0, 0, None) for name in self._objects("GET", prefix) if name.startswith(prefix)]
+    def listing(self, prefix):
+        return [_stored(name, *each) for name, each in self._objects("GET", prefix).items() if name.startswith(prefix)]
+
+    def copy_part(self, source, target, name, generation, most, token):
+        content, current = self.read(source.name)
+        there = self.api.world.buckets.setdefault(target.bucket, {})
+        if current != source.generation or there.get(name, (None, 0))[1] != generation:
+            raise ApiError(412, "a precondition did not hold")
+        before = int(token or 0)
+        done = source.size if target.bucket == self.bucket else min(before + most, source.size)
+        if target.bucket != self.bucket:
+            self.api.world.cross(self.bucket, target.bucket, done - before)
+        if done < source.size:
+            return str(done), done
+        self.api.world.generation += 1
+        there[name] = (content, self.api.world.generation)
+        return None, done
 
     def folders(self, prefix):
         return sorted({prefix + item.name[len(prefix) :].split("/")[0] + "/" for item in self.objects(prefix)})

@@ -63,7 +63,7 @@ MUTATIONS = {
     "a lease keeps its first price": ("counted|were allowed", [(billing, "reprice", lambda lease, machine: None)]),
     "the role loses its rights before the machine is gone": (
         "were allowed|no open attempt",
-        [(permissions, "of_supervisor", lambda new, earlier, real=permissions.of_supervisor: real(new, []))],
+        [(permissions, "of_supervisor", lambda kinds, earlier, real=permissions.of_supervisor: real(kinds, []))],
     ),
     "the backstop is pointed elsewhere before the machine is gone": (
         "were allowed",

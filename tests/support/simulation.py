@@ -21,10 +21,12 @@ SERVICES = ["tpu GET", "tpu ", "compute GET", "compute ", " results/", " results
 
 
 class History:
+    world_class = World
+
     def __init__(self, seed):
         self.random = choose = random.Random(seed)
         kind = choose.choice([NODE, NODE, QUEUED, QUEUED, INSTANCE])
-        self.world = world = World(
+        self.world = world = self.world_class(
             kind,
             hosts=1 if kind == INSTANCE else choose.choice([1, 1, 2]),
             by_pulumi=kind != QUEUED and choose.random() < 0.5,
@@ -49,13 +51,16 @@ class History:
             choose(JOBS), choose([0, 100, 400, 5000]), boot=boot, waits_until_ready=choose([True, True, False])
         )
 
+    def events(self):
+        return EVENTS
+
     def play(self):
         world = self.world
         if self.random.random() < 0.2:
             self.capacity_goes()
         world.up()
         for _ in range(self.random.randint(4, 14)):
-            self.random.choice(EVENTS)(self)
+            self.random.choice(self.events())(self)
             world.wait(self.random.choice([20, 40, 60, 100, 200, 300]))
             self.promises.check()
         refusing = world.cloud.conditions.deletes_refused
@@ -122,7 +127,7 @@ class History:
 
     def someone_deletes_it(self):
         with contextlib.suppress(ApiError):
-            Fleet(self.world.line).delete(self.world.slot)
+            Fleet(self.world.line).delete(self.world.ledger.placed[0] if self.world.ledger else self.world.slot)
 
     def capacity_goes(self):
         self.world.cloud.conditions.no_capacity_until = self.world.now + self.random.choice([100, 700, 3000])

@@ -120,16 +120,17 @@ class Line(Api):
     def _scheduler(self, name, body):
         jobs = self.world.scheduler
         if body is None:
-            return {
-                "jobs": [{"name": each, "schedule": job.schedule, "state": job.state} for each, job in jobs.items()]
-            }
+            return {"jobs": [{"name": each, "httpTarget": {"uri": job.url}, **vars(job)} for each, job in jobs.items()]}
         if name not in jobs:
             raise ApiError(404, "Job not found.")
         jobs[name].schedule = body["schedule"]
+        jobs[name].url = body.get("httpTarget", {}).get("uri", jobs[name].url)
         return {}
 
 
 class World:
+    hosts_class = Hosts
+
     def __init__(self, kind=NODE, hosts=1, by_pulumi=False, **limits):
         self.now, self.generation, self.epochs = START, 0, itertools.count(1)
         self.buckets, self.calls, self.events, self.outages = {}, [], [], []
@@ -172,6 +173,10 @@ class World:
     def requests(self):
         return [self.request]
 
+    @property
+    def candidates(self):
+        return []
+
     # What a user does
 
     def up(self, killed_after=None, **limits):
@@ -186,13 +191,16 @@ class World:
         ledger, plan = self.ledger, self.control.plan.get_or_none()
         earlier = ledger.slots if ledger else plan.seed.slots if plan else []
         seed = LedgerSeed("stack", "results", self.slots)
-        self.role = permissions.of_supervisor(seed.slots, earlier)
+        kinds = {each.kind or self.kind for request in self.requests for each in request.machines}
+        self.role = permissions.of_supervisor(kinds, [*earlier, *(ledger.moved.values() if ledger else ())])
         yield
         jobs = {name: fleet.delete_url(s) for s in seed.slots for name in (s.backstop, backstop.repeat_job(s))}
         for name, url in jobs.items():
-            self.scheduler.setdefault(name, SchedulerJob(url)).url = url
+            job = self.scheduler.setdefault(name, SchedulerJob(url))
+            job.url = job.url if self.request.others else url
         yield
-        if self.guarded and not {each.identity for each in self.guarded[0].slots} <= {s.identity for s in seed.slots}:
+        shapes = {*(slot.identity for slot in seed.slots), *self.candidates}
+        if self.guarded and not self._guarded_shapes <= shapes:
             self.guard().close(*self.guarded)
             self.guarded = None
         yield
@@ -201,7 +209,7 @@ class World:
             self.guard().open(seed, epoch)
         elif self.guarded[0] != seed:
             self.guard().update(seed, epoch)
-        self.guarded = seed, epoch
+        self.guarded, self._guarded_shapes = (seed, epoch), shapes
         yield
         self.results.index("stack").put(Index([request.id for request in self.requests], control="control"))
         yield
@@ -223,7 +231,8 @@ class World:
     def stop(self, ids=None):
         """`tpustack stop`, and what it says."""
         names = types.SimpleNamespace(base="stack")
-        stack = types.SimpleNamespace(bucket="results", control="control", names=names, project="p", zone=self.zone)
+        stack = types.SimpleNamespace(bucket="results", control="control", names=names, project="p")
+        stack.listed_zones = [self.zone]
         store = functools.partial(MemoryStore, self.line)
         connection = types.SimpleNamespace(api=self.line, store=store, timeouts=Timeouts(TICK))
         stopper = Stopper(stack, connection, lambda message: None, lambda: self.now, self.wait)
@@ -339,7 +348,8 @@ class World:
     # The machines' power
 
     def on(self, machine):
-        self.powered[machine.path] = Hosts(self, machine, self.scripts.pop(0) if self.scripts else self.default_script)
+        script = self.scripts.pop(0) if self.scripts else self.default_script
+        self.powered[machine.path] = self.hosts_class(self, machine, script)
         self.all_hosts.append(self.powered[machine.path])
 
     def off(self, machine, preempted=False):

@@ -42,15 +42,17 @@ class HostAttempt:
         self.stop, self.shutting_down = threading.Event(), threading.Event()
         self.api = PatientApi(api, host.patience, self.shutting_down)
         results = Results(Store(self.api, ledger.bucket))
-        self.run = results.run(request.id)
-        self.own = self.run.worker(self.number, host.worker)
+        self.own = results.run(request.id).worker(self.number, host.worker)
+        nearby = results.in_bucket(self.attempt.lease.bucket)  # for bulk data
+        self.run = nearby.run(request.id)
         # What is repeated every few seconds does not wait for a bucket that refuses.
         self.polled = Results(Store(api, ledger.bucket)).run(request.id)
         workers = [self.polled.worker(self.number, index) for index in range(self.hosts)]
         self.log = Log(workers[host.worker])
         self.reporter = Reporter(host, workers, self.log)
-        self.shell = Shell(self.log, self.stop, host.work, contract.variables(request, self.number, self.run, host))
-        self.files = JobFiles(results, request, history, self.reporter, self.shell)
+        variables = contract.variables(request, self.number, ledger.bucket, self.run, host)
+        self.shell = Shell(self.log, self.stop, host.work, variables)
+        self.files = JobFiles(nearby, request, history, self.reporter, self.shell)
 
     def shut_down(self) -> None:
         self.shutting_down.set()
@@ -133,6 +135,8 @@ class HostAttempt:
         if boot_error.exists():
             raise Failure(boot_error.read_text().strip())
         self.host.work.mkdir(parents=True, exist_ok=True)
+        if self.attempt.awaits_copy:
+            self._await_copy()
         self.files.take_over()
         if job.code:
             step("fetching the code")
@@ -142,7 +146,8 @@ class HostAttempt:
             shell.env[name] = value
         self.files.restore(self._progress("restoring"))
         step("copying the data")
-        staging.stage_data(self.api, job.inputs, self.host, self._progress("copying the data"))
+        inputs = [staging.in_bucket(each, self.attempt.lease.bucket) for each in job.inputs]
+        staging.stage_data(self.api, inputs, self.host, self._progress("copying the data"))
         if self.kind == "gpu":
             self._await_driver()
         if job.apt:
@@ -160,6 +165,18 @@ class HostAttempt:
         if self.hosts > 1:
             step("waiting for the other hosts", READY)
             self.reporter.meet(shell.pause)
+
+    def _await_copy(self) -> None:
+        """The supervisor ends the attempt if the copy fails. Without it, the job would start from older files."""
+        self.reporter.step("waiting for the run's files to be copied to this region")
+        while True:
+            with contextlib.suppress(ApiError):
+                status = self.polled.status.get_or_none()
+                attempts = status.history.attempts if status else []
+                if any(each.number == self.number and not each.awaits_copy for each in attempts):
+                    return
+            self.log.touch()
+            self.shell.pause(self.host.beat)
 
     def _await_driver(self) -> None:
         self.reporter.step("waiting for the GPU driver")

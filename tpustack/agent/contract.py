@@ -19,7 +19,7 @@ def device_kind(request: Request) -> str:
     return os.environ.get("TPUSTACK_DEVICE_KIND") or request.job.device_kind
 
 
-def variables(request: Request, attempt: int, run: RunFolder, host: Host) -> dict[str, str]:
+def variables(request: Request, attempt: int, results_bucket: str, run: RunFolder, host: Host) -> dict[str, str]:
     job = request.job
     streams = {
         f"DATA_URL_{each.name}".rstrip("_").upper().replace("-", "_"): each.url for each in job.inputs if each.stream
@@ -36,7 +36,7 @@ def variables(request: Request, attempt: int, run: RunFolder, host: Host) -> dic
         "DATA_DIR": str(host.data),
         **streams,
         "MODEL_DIR": str(host.model),
-        "STORAGE_BUCKET": f"gs://{run.store.bucket}",
+        "STORAGE_BUCKET": f"gs://{results_bucket}",
         "RUN_URL": run.url,
         "RUN_ID": request.id,
         "PARAMS": json.dumps(job.params),

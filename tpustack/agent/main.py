@@ -28,6 +28,8 @@ def find_attempt(api: Api) -> HostAttempt:
             ledger, plan = control.ledger.get_or_none(), control.plan.get_or_none()
             held = ledger.holder(host.slot) if ledger else None
             request = plan.requests().get(held[0].id) if plan and held and held[1].open else None
+            if held and request:
+                request = request.on(request.machine_for(held[1].lease.candidate))
             if ledger and request and (host.ranked or request.machine.hosts == 1):
                 return HostAttempt(api, host, ledger, request)
             if request:

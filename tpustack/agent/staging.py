@@ -8,6 +8,7 @@ import shutil
 import tarfile
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Callable, NamedTuple
 
@@ -15,7 +16,8 @@ from tpustack.agent.host import Failure, Host, home
 from tpustack.cloud import transfer
 from tpustack.cloud.api import Api, send
 from tpustack.cloud.storage import Store, split_url
-from tpustack.record.plan import Input
+from tpustack.record.places import copied_input
+from tpustack.record.plan import HOME, Input
 
 THREADS = 8
 SPARE_BYTES = 200 << 20
@@ -54,6 +56,13 @@ def stage_code(store: Store, name: str, host: Host) -> None:
     with archive.open("rb") as file:
         unpack(file, host.work)
     archive.unlink()
+
+
+def in_bucket(source: Input, bucket: str) -> Input:
+    """An input as the supervisor has copied it to the bucket of this machine's region."""
+    if bucket == HOME or not source.url.startswith("gs://"):
+        return source
+    return replace(source, url=f"gs://{bucket}/{copied_input(*split_url(source.url))}")
 
 
 def stage_data(api: Api, inputs: list[Input], host: Host, report: Callable[[int, int], None]) -> None:

@@ -17,6 +17,7 @@ from tpustack.spec.loading import load
 from tpustack.spec.parsing import values
 from tpustack.spec.parsing.stackfile import stack_names
 from tpustack.spec.problems import BadInput, Problems
+from tpustack.spec.run_spec import RunSpec
 from tpustack.spec.warnings import stack_warnings
 from tpustack.workspace.progress import format_size
 
@@ -74,6 +75,7 @@ def check(
         shown: dict[str, Any] = {"ok": not outcome.problems, "problems": [each.as_json() for each in outcome.problems]}
         shown |= {"warnings": warnings, "hourlyCost": experiment.hourly_cost}
         shown |= {"worstCaseCost": experiment.worst_case_cost, "summary": lines, "read": understood}
+        shown["candidates"] = [_candidate(run) for run in experiment.machines]
         shown["environment"] = _environment(launch.requests[0].job) if launch else None
         if files:
             shown["files"] = [file.name for file in launch.code.listing.files] if launch else []
@@ -95,6 +97,11 @@ def check(
         _show(*section)
     if outcome.problems:
         raise Problems(name, outcome.problems)
+
+
+def _candidate(run: RunSpec) -> dict[str, Any]:
+    name = run.stands_for or run.accelerator.name
+    return {"zone": run.zone, "accelerator": name, "provisioning": run.provisioning, "hourlyCost": run.price}
 
 
 def _seconds(time_limit: str | None, compiles: bool) -> float | None:

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import math
 from pathlib import Path
@@ -19,6 +20,8 @@ from tpustack.workspace.progress import format_size
 
 MOST_PANELS, MOST_RUNS = 12, 20
 MOST_BYTES = 256 << 20
+PREEMPTED = "preempted"
+Mark = tuple[float, str]  # a step, and what happened there
 Curves = dict[str, dict[float, float]]
 
 
@@ -28,7 +31,7 @@ def plot(
     run: RunOption = None,
     metric: Annotated[list[str] | None, typer.Option(help="Draw only this; may be repeated.")] = None,
 ) -> None:
-    """Draw a run's curves from its `metrics.jsonl`, with its preemptions marked. A sweep's runs are overlaid."""
+    """Draw a run's curves from its `metrics.jsonl`, and mark preemptions and moves. A sweep's runs are overlaid."""
     if file and file.suffix.lower() not in (".png", ".svg"):
         raise BadInput(f"{file} is neither .png nor .svg. Use one of the two.")
     deployed = find_deployed(stack)
@@ -37,7 +40,7 @@ def plot(
     if len(views) > MOST_RUNS:
         say(f"Drawing the first {MOST_RUNS} runs of `tpustack status`. Choose others with --run NAME=VALUE.")
         views = views[:MOST_RUNS]
-    found = parallel.each(lambda view: _curves(deployed, view.status.id, MOST_BYTES // len(views)), views)
+    found = parallel.each(lambda view: _curves(deployed, view, MOST_BYTES // len(views)), views)
     runs = {sweep.label(view.values) or view.status.id: own for view, own in zip(views, found, strict=True) if own}
     if not runs:
         own_code = ' A job appends lines like {"step": 1, "loss": 2.3} to metrics.jsonl.'
@@ -52,13 +55,13 @@ def plot(
     names = metric or [name for name in known if name not in NOT_CURVES][:MOST_PANELS] or known
     title = views[0].status.id if len(every) == 1 else deployed.stack.file.stack
     file = file or Path(f"{title}.png")
-    marks = _preemptions(deployed, views[0]) if len(every) == 1 else None
+    marks = _interruptions(deployed, views[0]) if len(every) == 1 else None
     _draw(runs, names, marks, title + (" (rehearsal)" if deployed.stack.local else ""), file)
     print(f"Wrote {file}.")
 
 
-def _curves(deployed: DeployedStack, run_id: str, most: int) -> Curves:
-    folder = deployed.results.run(run_id)
+def _curves(deployed: DeployedStack, view: RunView, most: int) -> Curves:
+    folder, run_id = deployed.files(view), view.status.id
     content = folder.store.read(folder.metrics, most + 1)[0] or b""
     if len(content) > most:
         raise BadInput(
@@ -67,11 +70,17 @@ def _curves(deployed: DeployedStack, run_id: str, most: int) -> Curves:
     return read_curves(content)
 
 
-def _preemptions(deployed: DeployedStack, view: RunView) -> list[float]:
-    folder = deployed.results.run(view.status.id)
-    lost = [each.number for each in view.status.history.attempts if each.outcome == INTERRUPTED]
-    beats = [folder.worker(number, 0).heartbeat.get_or_none() for number in lost]
-    return [beat.metrics["step"] for beat in beats if beat and "step" in beat.metrics]
+def _interruptions(deployed: DeployedStack, view: RunView) -> list[Mark]:
+    folder, marks = deployed.results.run(view.status.id), []
+    worked = [each for each in view.status.history.attempts if each.started]
+    for attempt, following in itertools.zip_longest(worked, worked[1:]):
+        before, after = attempt.lease, (following or attempt).lease
+        has_moved = before.zone and (before.accelerator, before.zone) != (after.accelerator, after.zone)
+        if has_moved or attempt.outcome == INTERRUPTED:
+            beat = folder.worker(attempt.number, 0).heartbeat.get_or_none()
+            label = f"moved to {after.accelerator} in {after.zone}" if has_moved else PREEMPTED
+            marks += [(beat.metrics["step"], label)] if beat and "step" in beat.metrics else []
+    return marks
 
 
 def read_curves(content: bytes) -> Curves:
@@ -87,7 +96,7 @@ def read_curves(content: bytes) -> Curves:
     return curves
 
 
-def _draw(runs: dict[str, Curves], names: list[str], marks: list[float] | None, title: str, file: Path) -> None:
+def _draw(runs: dict[str, Curves], names: list[str], marks: list[Mark] | None, title: str, file: Path) -> None:
     """Without `marks`, the runs get a legend."""
     from matplotlib.figure import Figure
 
@@ -105,14 +114,16 @@ def _draw(runs: dict[str, Curves], names: list[str], marks: list[float] | None, 
             dashes = "-" if index < 10 else "--"
             style = f"C{index % 10}{marker}{dashes}"
             (lines[label],) = axes.plot(steps, [points[step] for step in steps], style, markersize=3)
-        for index, step in enumerate(marks or []):
-            axes.axvline(step, color="tab:red", linestyle="--", linewidth=1, label=None if index else "preempted")
+        named = {}
+        for step, mark in marks or []:
+            color = "tab:red" if mark == PREEMPTED else "tab:green"
+            named[mark] = axes.axvline(step, color=color, linestyle="--", linewidth=1)
         axes.set_title(name, parse_math=False)
         axes.set_xlabel("step")
         axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
         if marks and number == 1:
-            axes.legend()
+            axes.legend(list(named.values()), list(named))
     if marks is None:
         labels = [label[:70].replace("$", r"\$") for label in lines]
         figure.legend(list(lines.values()), labels, loc="outside lower center", ncols=columns, fontsize="small")

@@ -50,11 +50,13 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
             ("state", view.line() if not view.progress() or status.state != "running" else status.state),
             ("progress", view.progress()),
             ("machine", f"{_machine(view)}; {usage}, {_cost(stack, status.cost)}"),
+            ("where", _where(view)),
+            ("egress", _egress(stack, status.history.files.egress_cost)),
             *((f"attempt {each.number}", each.reason) for each in attempts[:-1][-5:]),
             *(("", f"| {line}") for line in status.history.tail),
             *(("warning", warning) for warning in view.warnings),
             ("result", _result(view.result)),
-            ("files", "" if advice else model_url(stack.bucket, status.id)),
+            ("files", "" if advice else model_url(status.history.files.bucket or stack.bucket, status.id)),
             ("next", advice or status.advice),
         ]
         print(f"\nRun {status.id}" + rehearsal_label(stack))
@@ -66,9 +68,28 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
 def print_runs_table(stack: Experiment, views: list[RunView], metrics: list[str], advice: str | None = None) -> None:
     lines = aligned([list(map(plain_line, row)) for row in table.rows(views, metrics)])
     total = _cost(stack, sum(view.status.cost for view in views))
+    if egress := _egress(stack, sum(view.status.history.files.egress_cost for view in views)):
+        total += f", and {egress}"
     warnings = [f"{view.status.id}: {warning}" for view in views for warning in view.warnings]
     notes = [*map(plain_line, [*table.troubles(views), *warnings[: table.SHOWN_CAUSES]]), advice or table.advice(views)]
     print("", *lines, "", f"{tally(views)}; {total}{rehearsal_label(stack)}", *filter(None, notes), sep="\n")
+
+
+def print_candidates(candidates: list[tuple[str, str]]) -> None:
+    if candidates:
+        print("Candidates:", *(f"  {_printable(line)}" for line in aligned(candidates)), sep="\n")
+
+
+def _where(view: RunView) -> str:
+    lease = view.last_lease
+    if lease is None or not lease.zone:
+        return ""
+    accelerator, provisioning, zone = lease.candidate.split(" ")
+    return f"{'last on ' if lease.released else ''}{accelerator} ({provisioning}) in {zone}"
+
+
+def _egress(stack: Experiment, dollars: float) -> str:
+    return f"{_cost(stack, dollars)} for copies between regions" if dollars else ""
 
 
 def _cost(stack: Experiment, dollars: float) -> str:

@@ -5,7 +5,7 @@ import typer
 
 from tpustack.cli.common import RunOption, StackOption, find_deployed, say
 from tpustack.runs.download import is_empty, pull_run, write_run_list
-from tpustack.runs.views import tally
+from tpustack.runs.views import RunView, tally
 from tpustack.spec.problems import BadInput
 
 
@@ -21,16 +21,16 @@ def pull(
     """Fetch a run's `MODEL_DIR`, or a sweep's into a folder each. What is already there is not fetched again."""
     deployed = find_deployed(stack)
     views = deployed.views(deployed.run_ids(run))
-    started = [view.status.id for view in views if view.status.attempts]
+    started = [view for view in views if view.status.attempts]
     fresh = is_empty(folder)
 
-    def fetch(run_id: str, target: Path) -> int:
-        return pull_run(deployed.results.run(run_id), run_id, target, say, force, checkpoints)
+    def fetch(view: RunView, target: Path) -> int:
+        return pull_run(deployed.files(view), view.status.id, target, say, force, checkpoints)
 
     if len(views) == 1:
-        count = fetch(views[0].status.id, folder)
+        count = fetch(views[0], folder)
     else:
-        count = sum(fetch(run_id, folder / run_id) for run_id in started)
+        count = sum(fetch(view, folder / view.status.id) for view in started)
         if count:
             write_run_list(views, folder, force or fresh, say)
     if not count:

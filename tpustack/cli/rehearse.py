@@ -43,6 +43,10 @@ def rehearse(
     stack: StackOption = None,
     full: Annotated[bool, typer.Option("--full", help="Run the whole job, without shortening it.")] = False,
     fault: Annotated[list[str] | None, typer.Option(help=FAULT_HELP)] = None,
+    unavailable: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ZONE[/ACCELERATOR]", help="This has no capacity during the rehearsal; may be repeated."),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Pull the results, and the log, into this folder.")
     ] = None,
@@ -52,6 +56,7 @@ def rehearse(
     """Run any stack file on this computer, through the real `pulumi up`. Its own file and state are left alone."""
     wanted, mode = [faults.parse(text) for text in fault or []], "full" if full else "quick"
     experiment = load(stack_or_example(file or stack), mode)
+    empty = faults.parse_unavailable(unavailable or [], experiment)
     if not experiment.has_job:
         say(f"{experiment.file.path.name} has no job, so only its resources are rehearsed.")
     if out:
@@ -62,7 +67,8 @@ def rehearse(
         deployed = DeployedStack(experiment, connect(local=True, root=root))
         seed_resources.create_existing(experiment, deployed.connection)
         cloud = deployed.connection.api
-        cloud.call("POST", "", "/_rehearsal/conditions", body={"faults": [vars(each) for each in wanted]})
+        conditions = {"faults": [vars(each) for each in wanted], "machines": {"refusals": empty}}
+        cloud.call("POST", "", "/_rehearsal/conditions", body=conditions)
         output = sys.stderr if as_json else sys.stdout
         with following(deployed, output.buffer) if follow else contextlib.nullcontext():
             views = up_and_wait(pulumi, deployed, "rehearsal")
@@ -81,7 +87,7 @@ def rehearse(
 
 def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:
     folder = deployed.results.run(view.status.id)
-    pull_run(folder, view.status.id, out, say, checkpoints=True)
+    pull_run(deployed.files(view), view.status.id, out, say, checkpoints=True)
     out.mkdir(exist_ok=True)
     (out / "rehearsal.log").unlink(missing_ok=True)  # the job may have left a link with this name
     with (out / "rehearsal.log").open("wb") as log:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import JsonOption, RunOption, StackOption, exit_for, find_deployed, say
-from tpustack.cli.printing import print_json, print_runs_table, print_status
+from tpustack.cli.printing import print_candidates, print_json, print_runs_table, print_status
 from tpustack.runs import table
 from tpustack.runs.warnings import ledger_warnings
 
@@ -32,4 +32,6 @@ def status(
         print_runs_table(deployed.stack, table.ordered(views, sort, reverse), metrics)
     else:
         print_status(deployed.stack, views)
+    if not as_json:
+        print_candidates(next(filter(None, map(deployed.candidates, views)), []))
     raise exit_for([] if every else views)

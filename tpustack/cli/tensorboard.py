@@ -25,18 +25,18 @@ def tensorboard(
 ) -> None:
     """Serve TensorBoard on this computer from the events in the bucket, whether or not the machine still exists."""
     deployed = find_deployed(stack)
-    views = deployed.views(deployed.run_ids(run))
-    name = views[0].status.id if len(views) == 1 else deployed.stack.names.base
+    ids = deployed.run_ids(run)
+    name = ids[0] if len(ids) == 1 else deployed.stack.names.base
     copy = folders.private(deployed.stack.file.root) / "tensorboard" / name
 
     def fetch(view: RunView) -> int:
-        folder, own = deployed.results.run(view.status.id), re.sub(r"[^\w.=,-]+", "", sweep.label(view.values))[:200]
+        folder, own = deployed.files(view), re.sub(r"[^\w.=,-]+", "", sweep.label(view.values))[:200]
         events = {name: item for name, item in folder.store.tree(folder.model).items() if "tfevents" in name}
         download(folder.store, outdated(events, copy / f"{own} {view.status.id[-10:]}" if own else copy))
         return len(events)
 
     def refresh() -> int:
-        return sum(parallel.each(fetch, views))
+        return sum(parallel.each(fetch, deployed.views(ids)))  # a run may have changed its region
 
     if not refresh():
         raise BadInput("There are no TensorBoard events in MODEL_DIR yet. `tpustack plot` reads metrics.jsonl.")

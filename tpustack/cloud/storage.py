@@ -108,6 +108,20 @@ class Store:
             raise
         return Stored.parse(answer["resource"])
 
+    def copy_part(
+        self, source: Stored, target: Store, name: str, generation: int, most: int, token: str | None
+    ) -> tuple[str | None, int]:
+        """Copy up to `most` more bytes to any bucket. Returns the token to go on with, if any, and the bytes so far."""
+        path = f"/storage/v1{self._path(source.name)}/rewriteTo{target._path(name)}"
+        query = {
+            "ifSourceGenerationMatch": source.generation,
+            "ifGenerationMatch": generation,
+            "maxBytesRewrittenPerCall": most,
+            "rewriteToken": token,
+        }
+        answer = self.api.call("POST", "storage", path, query, {})
+        return answer.get("rewriteToken"), int(answer["totalBytesRewritten"])
+
     def compose(self, sources: Sequence[str], target: str) -> Stored:
         """Join objects on the server. The result has no MD5."""
         body = {

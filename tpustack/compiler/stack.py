@@ -1,6 +1,7 @@
 """Compiles each run of a stack."""
 
 import platform
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tpustack.compiler import search
@@ -9,8 +10,11 @@ from tpustack.compiler.process import OutOfTime
 from tpustack.compiler.report import Report, title
 from tpustack.deploy.requests import Launch
 from tpustack.formatting import format_duration
+from tpustack.record.plan import Request
+from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput, Problem
+from tpustack.spec.run_spec import RunSpec
 from tpustack.workspace.progress import Say
 
 MOST_RUNS = 32
@@ -36,7 +40,7 @@ def compile_stack(
     assert launch
     outcome, seconds = Outcome(), time_limit or TIME_LIMIT
     reasons: dict[str, str] = {}
-    for run, request in zip(experiment.runs, launch.requests, strict=True):
+    for run, request in _on_each_accelerator(experiment, launch):
         if why := obstacle(run, request.job, launch.code):
             reasons[title(run)] = why
             continue
@@ -61,11 +65,24 @@ def compile_stack(
         outcome.warnings = [f"{name} was not compiled: {why}." for name, why in reasons.items()]
     else:
         outcome.problems = [Problem(FLAG, None, f"cannot be used: {why}.") for why in dict.fromkeys(reasons.values())]
-    cost, budget = sum(report.cost or 0 for report in outcome.reports), experiment.settings.max_cost
+    cost, budget = _highest_cost(outcome.reports), experiment.settings.max_cost
     if budget and cost > budget:
         stopped = f"so maxCost, ${budget:,.2f}, would stop them early"
         outcome.warnings.append(f"At {utilisation:g}% of the peak the steps cost ${cost:,.2f} in all, {stopped}.")
     return outcome
+
+
+def _on_each_accelerator(experiment: Experiment, launch: Launch) -> Iterator[tuple[RunSpec, Request]]:
+    for run, request in zip(experiment.runs, launch.requests, strict=True):
+        for each in run.by_accelerator():
+            settings = each.settings.model_copy(update={"params": run.settings.params})
+            yield replace(each, settings=settings, values=run.values), request.on(request.machine_for(each.candidate))
+
+
+def _highest_cost(reports: list[Report]) -> float:
+    """With each run on its most expensive accelerator."""
+    by_price = sorted(reports, key=lambda report: report.cost or 0)
+    return sum({sweep.label(report.run.values): report.cost or 0 for report in by_price}.values())
 
 
 def _no_verdict(name: str, seconds: float) -> Problem:
@@ -85,7 +102,7 @@ def _unavailable(experiment: Experiment) -> str | None:
         )
     if not experiment.has_job:
         return "cannot be used: the stack has no job."
-    if (count := len(experiment.runs)) > MOST_RUNS:
+    if (count := sum(len(run.by_accelerator()) for run in experiment.runs)) > MOST_RUNS:
         return f"supports at most {MOST_RUNS} runs, and the sweep has {count}. Check a copy with its largest values."
     return None
 

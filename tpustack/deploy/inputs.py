@@ -44,6 +44,7 @@ class Resolved:
     size: int
     pieces: list[Piece] = field(default_factory=list)
     grant_on: str | None = None  # another bucket, which the job must be allowed to read
+    files: int = 0
 
 
 class OutOfReach(ValueError):
@@ -108,7 +109,7 @@ class Resolver:
         prefix = f"{DATA}{identity}/"
         source = Input(name, f"gs://{self.experiment.bucket}/{prefix.rstrip('/')}", data.mode == "stream")
         placed = [Piece(prefix + each.name, each.size, each.md5, each.open) for each in pieces]
-        return Resolved(source, identity, sum(each.size for each in pieces), placed)
+        return Resolved(source, identity, sum(each.size for each in pieces), placed, files=len(placed))
 
     def _local(self, name: str, data: Data) -> Resolved:
         top = self.experiment.local_inputs[name]
@@ -245,9 +246,8 @@ class Resolver:
             self._note(
                 f"You cannot share gs://{bucket}, so the job can read it only if it is public or open to its account."
             )
-        return Resolved(
-            source, identity or url, total, grant_on=bucket if ours and bucket != self.experiment.bucket else None
-        )
+        grant_on = bucket if ours and bucket != self.experiment.bucket else None
+        return Resolved(source, identity or url, total, grant_on=grant_on, files=len(sizes))
 
     def _check_region(self, bucket: str, total: int) -> None:
         assert self.connection

@@ -31,13 +31,14 @@ class Leftovers:
     infrastructure: list[Resource]  # in an order in which they can be deleted
     identities: list[Resource]  # likewise
     kept_disks: list[Resource]
+    regional_buckets: list[str]  # beside the machines of other regions
 
     def names(self) -> list[tuple[str, str]]:
         """The kind and the name of everything that is to be deleted."""
         return [
             *(("machine", f"{slot.name} in {slot.zone}") for slot in self.machines),
             *((each.kind, each.name) for each in (*self.infrastructure, *self.identities)),
-            *(("bucket", name) for name in self.control_buckets),
+            *(("bucket", name) for name in (*self.regional_buckets, *self.control_buckets)),
         ]
 
 
@@ -63,14 +64,15 @@ class Finder:
             infrastructure=[*self._supervisors(regions), *(disks if deletes_disk else []), *self._network()],
             identities=self._identities(),
             kept_disks=[] if deletes_disk else disks,
+            regional_buckets=self._regional_buckets(),
         )
 
     def machines(self) -> list[Slot]:
         inventory = Fleet(self._api).inventory(self._stack.project, tuple(self._enabled))
         for error in inventory.refused.values():
             raise error
-        if any(zone.endswith(self._stack.zone) for zone in inventory.unreachable):
-            raise ApiError(503, f"the zone {self._stack.zone} did not answer")
+        for zone in inventory.silent(self._stack.listed_zones):
+            raise ApiError(503, f"the zone {zone} did not answer")
         return [each.slot for each in inventory.machines if each.labels.get("tpustack") == self._base]
 
     def _is_named_for_stack(self, item: Item) -> bool:
@@ -84,6 +86,12 @@ class Finder:
         query = {"project": self._stack.project, "prefix": f"{self._base}-control-"}
         buckets = self._api.pages("storage", "/storage/v1/b", "items", query)
         return [bucket for bucket in buckets if bucket["name"] != self._stack.bucket]
+
+    def _regional_buckets(self) -> list[str]:
+        query, names = {"project": self._stack.project, "prefix": f"{self._base}-"}, self._stack.names
+        buckets = self._api.pages("storage", "/storage/v1/b", "items", query)
+        found = [each["name"] for each in buckets if each["name"] == names.regional_bucket(each["location"].lower())]
+        return [name for name in found if name != self._stack.bucket]
 
     def _supervisors(self, regions: set[str]) -> list[Resource]:
         jobs, functions = [], []

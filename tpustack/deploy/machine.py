@@ -11,7 +11,7 @@ from tpustack.deploy import file_tree
 from tpustack.deploy.bundles import Bundle
 from tpustack.machines.driver import Driver, MachineSpec
 from tpustack.machines.fleet import DRIVERS, driver_for
-from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Machine, Slot
+from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Machine, Request, Slot
 from tpustack.spec.catalog.accelerators import TPU
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
@@ -27,7 +27,8 @@ def driver_of(stack: Experiment, run: RunSpec) -> Driver:
 
 def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
     """As many as can be filled at once. `existing` ones stay if they can, as a run may be live in them."""
-    kinds = {run.accelerator: driver_of(stack, run).kind for run in stack.machines}
+    firsts = {run.accelerator: run for run in stack.runs}
+    kinds = {first: driver_of(stack, run).kind for first, run in firsts.items()}
     wanted = {}
     for kind, runs in collections.Counter(kinds[run.accelerator] for run in stack.runs).items():
         pool = stack.names.base
@@ -48,10 +49,20 @@ def _slot(stack: Experiment, kind: str, name: str) -> Slot:
 def shapes(stack: Experiment, machines: Iterable[Machine]) -> str:
     """A digest of what the machines are; with swept accelerators, a JSON map with one for each."""
     disk = stack.settings.disk and stack.settings.disk.size_gb
-    digests = {each.accelerator: file_tree.digest([shape(each), disk]) for each in machines}
+    digests = {name: _digest(stack, each) for name, each in {each.accelerator: each for each in machines}.items()}
     if ACCELERATOR not in stack.settings.sweep:
         return next(iter(digests.values()))
     return json.dumps(digests | {"": file_tree.digest([network_paths(stack), disk_path(stack), disk])}, sort_keys=True)
+
+
+def candidate_shapes(stack: Experiment, requests: Iterable[Request]) -> dict[str, str]:
+    """A digest for each candidate, if the stack has choices."""
+    firsts = {request.machine.accelerator: request for request in requests if stack.has_choices}
+    return {each.candidate: _digest(stack, each) for request in firsts.values() for each in request.machines}
+
+
+def _digest(stack: Experiment, machine: Machine) -> str:
+    return file_tree.digest([shape(machine), stack.settings.disk and stack.settings.disk.size_gb])
 
 
 def shape(machine: Machine) -> dict[str, Any]:
@@ -64,12 +75,12 @@ def job_account(stack: Experiment) -> str:
     return f"{stack.names.account_prefix}-job@{stack.project}.iam.gserviceaccount.com"
 
 
-def network_paths(stack: Experiment) -> tuple[str, str]:
-    network, names, project = stack.settings.network, stack.names, stack.project
-    subnetwork = network.subnetwork or network.existing or names.subnetwork(stack.region)
+def network_paths(stack: Experiment, region: str | None = None) -> tuple[str, str]:
+    network, names, project, region = stack.settings.network, stack.names, stack.project, region or stack.region
+    subnetwork = network.subnetwork or network.existing or names.subnetwork(region)
     return (
         f"projects/{project}/global/networks/{network.existing or names.base}",
-        f"projects/{project}/regions/{stack.region}/subnetworks/{subnetwork}",
+        f"projects/{project}/regions/{region}/subnetworks/{subnetwork}",
     )
 
 
@@ -96,13 +107,14 @@ def describe(stack: Experiment, run: RunSpec, agent: Bundle, owner: str) -> Mach
     spec = replace(_spec(stack, run), metadata=metadata, labels=labels)
     driver, accelerator = driver_for(spec), run.accelerator
     machine = Machine(accelerator.name, accelerator.hosts, run.price, driver.describe(spec), driver.kind)
-    return replace(machine, grant=accelerator.family, chips=accelerator.chips) if run.settings.trc else machine
+    machine = replace(machine, zone=run.zone, provisioning=run.provisioning, bucket=stack.bucket_for(run.region))
+    return replace(machine, grant=run.grant, chips=accelerator.chips) if run.settings.trc else machine
 
 
 def _spec(stack: Experiment, run: RunSpec) -> MachineSpec:
     """Without the metadata and the labels."""
     settings, accelerator = run.settings, run.accelerator
-    network, subnetwork = network_paths(stack)
+    network, subnetwork = network_paths(stack, run.region)
     tpu = accelerator.kind == TPU
     return MachineSpec(
         name=stack.names.base,

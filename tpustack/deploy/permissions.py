@@ -24,10 +24,11 @@ def _drivers(stack: Experiment) -> list[Driver]:
     return [machine.driver_of(stack, run) for run in stack.machines]
 
 
-def of_supervisor(slots: list[Slot], earlier: list[Slot]) -> list[str]:
+def of_supervisor(kinds: set[str], earlier: list[Slot]) -> list[str]:
     """Pulumi changes a role before the Guard deletes the `earlier` machines, so it keeps those rights until the next
     `up`."""
-    return sorted({each for slot in (*slots, *earlier) for each in DRIVERS[slot.kind].permissions.supervisor})
+    kinds = kinds | {slot.kind for slot in earlier}
+    return sorted({each for kind in kinds for each in DRIVERS[kind].permissions.supervisor})
 
 
 def services(stack: Experiment) -> list[str]:

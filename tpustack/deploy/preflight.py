@@ -1,9 +1,11 @@
 """What already exists in the project, looked up before anything is declared."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import machine
 from tpustack.record.buckets import Control, Results
@@ -159,33 +161,41 @@ def _secrets(experiment: Experiment, connection: Connection, found: Preflight) -
 
 def _grant(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
     """Chips that the project's other TPUs hold now. Ordinary quota could let us past the grant, at list price."""
-    if not experiment.settings.trc:
-        return
-    try:
-        path = f"/v2/projects/{experiment.project}/locations/{experiment.zone}/nodes"
-        nodes = connection.api.pages("tpu", path, "nodes")
-    except ApiError as error:
-        if error.status != 403:  # its API is still off
-            raise
-        return
-    for family, granted in experiment.granted_chips.items():
+    lines = {run.grant: run for run in experiment.machines if experiment.settings.trc}
+    zones = list(dict.fromkeys(run.zone for run in lines.values()))
+    nodes = dict(zip(zones, parallel.each(functools.partial(_nodes, experiment, connection), zones), strict=True))
+    for grant, first in lines.items():
+        family, granted = first.accelerator.family, experiment.granted_chips[grant]
         others = {
             node["name"].rpartition("/")[2]: size.chips
-            for node in nodes
+            for node in nodes[first.zone]
             if node.get("labels", {}).get("tpustack") != experiment.names.base
-            and experiment.settings.spot == any(map(node.get("schedulingConfig", {}).get, ("spot", "preemptible")))
+            and first.settings.spot == any(map(node.get("schedulingConfig", {}).get, ("spot", "preemptible")))
             and (size := _size(node))
             and size.family == family
         }
-        sizes = sorted(run.accelerator.chips for run in experiment.runs if run.accelerator.family == family)[::-1]
+        if not others:
+            continue
+        chips = ([each.accelerator.chips for each in run.candidates if each.grant == grant] for run in experiment.runs)
+        sizes = sorted(map(max, filter(None, chips)), reverse=True)
         ours, free = min(sum(sizes[: experiment.at_once]), granted), max(granted - sum(others.values()), 0)
         if ours > free:
             fix = f"Set maxParallel: {free // sizes[0]}, or wait" if free >= sizes[0] else "Wait"
+            where = f" in {first.zone}" if experiment.has_choices else ""
             message = (
-                f"has {free} of its {granted} {family} chips left, and this stack would use {ours}: "
+                f"has {free} of its {granted} {family} chips left{where}, and this stack would use {ours}: "
                 f"{', '.join(list(others)[:3])} hold the rest. {fix} until they are gone; see `tpustack doctor`."
             )
             yield Problem("trc", None, message)
+
+
+def _nodes(experiment: Experiment, connection: Connection, zone: str) -> list[dict[str, Any]]:
+    try:
+        return connection.api.pages("tpu", f"/v2/projects/{experiment.project}/locations/{zone}/nodes", "nodes")
+    except ApiError as error:
+        if error.status != 403:  # its API is still off
+            raise
+        return []
 
 
 def _size(node: dict[str, Any]) -> accelerators.Accelerator | None:

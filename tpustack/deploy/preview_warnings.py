@@ -32,6 +32,11 @@ def _changed(old: Request | None, new: Request) -> str:
     return f"The job has changed ({'; '.join(found)})" if found else "The job has changed"
 
 
+def _loses_a_candidate(old: Request, new: Request) -> bool:
+    staying = [(each.zone, machine.shape(each)) for each in new.machines]
+    return any((each.zone or new.machine.zone, machine.shape(each)) not in staying for each in old.machines)
+
+
 def run_ending_warnings(
     launch: Launch, limits: Limits, slots: list[Slot], found: Preflight, results: Results
 ) -> Iterator[str]:
@@ -62,7 +67,7 @@ def run_ending_warnings(
             yield f"{changed}, so this ends {where(ended)}. Their checkpoints stay."
     kept = [run for run in live if run.id in wanted and run.id in before and run.current]
     staying = {slot.identity for slot in slots}
-    reshaped = any(machine.shape(before[run.id].machine) != machine.shape(wanted[run.id].machine) for run in kept)
+    reshaped = any(_loses_a_candidate(before[run.id], wanted[run.id]) for run in kept)
     if kept and (reshaped or any(slot.identity not in staying for slot in found.ledger.slots)):
         yield f"The machine changed, so this ends {where(kept)} for now. A new one resumes from the last checkpoint."
     budget = Budget(limits, time.time(), found.ledger.cost)

@@ -9,7 +9,7 @@ from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
 from tpustack.deploy.leftovers import Finder, Leftovers, Resource
 from tpustack.machines.fleet import Fleet
-from tpustack.record.buckets import PLAN, Control
+from tpustack.record.buckets import PLAN, Control, Results
 from tpustack.record.plan import LedgerSeed
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput
@@ -37,6 +37,7 @@ class Purge:
         for bucket in found.control_buckets:
             self._close_ledger(bucket)
         self._delete_remaining_machines()
+        self._delete_regional_buckets(found.regional_buckets)
         for resource in found.infrastructure:
             self._delete(resource)
         self._revoke_grants()
@@ -65,6 +66,17 @@ class Purge:
             if time.time() > deadline:
                 raise BadInput(f"{teardown.describe(left)}\nNothing else was removed. Run `tpustack purge` again.")
             time.sleep(2 * timeouts.poll)
+
+    def _delete_regional_buckets(self, names: list[str]) -> None:
+        results = Results(self._connection.store(self._stack.bucket))
+        for status in results.statuses(self._stack.names.base) if names and results.store.describe() else ():
+            if status.history.files.bucket in names:
+                raise BadInput(
+                    f"The files of run {status.id} are still in gs://{status.history.files.bucket}. No machine is "
+                    "left. Run `tpustack purge` again, which continues to copy them home."
+                )
+        for name in names:
+            self._delete_bucket(name)
 
     def _delete(self, resource: Resource) -> None:
         self._say(f"Deleting the {resource.kind} {resource.name}")

@@ -16,6 +16,7 @@ from tpustack.deploy.inputs import Resolved, Resolver
 from tpustack.deploy.packages.environments import Environments
 from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot
 from tpustack.spec import sweep, trc
+from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.loading import builtin_problems
 from tpustack.spec.names import slug
@@ -26,6 +27,7 @@ from tpustack.workspace.connection import Connection
 from tpustack.workspace.progress import Say, format_size
 
 RESERVE_TICKS = 4  # one to notice that the budget is spent, and three for the machines to go
+MOST_MOVED_FILES = 20_000  # a tick lists them in both regions, twice
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def prepare(experiment: Experiment, connection: Connection | None, say: Say, own
     except InvalidSetting as invalid:
         problems.insert(0, invalid.problem)
     problems += (problem for run in experiment.machines for problem in _space_problems(run, inputs))
+    problems += _move_problems(experiment, inputs)
     problems += _script_problems(experiment, gathered) if gathered else ()
     if gathered and gathered.folder and experiment.settings.git and experiment.settings.workload:
         present = {} if experiment.lenient else experiment.local_inputs
@@ -71,21 +74,26 @@ def prepare(experiment: Experiment, connection: Connection | None, say: Say, own
 
     agent, owner, run_ids = bundles.agent(), owner or _user(), _run_ids(experiment, gathered, inputs)
     environments = Environments(gathered, started, say, may_resolve=not experiment.lenient)
-    made = {}
+    made: dict[Accelerator, Request] = {}
     requests: dict[str, Request] = {}
     for run, run_id in zip(experiment.runs, run_ids, strict=True):
         if run.accelerator not in made:
-            try:
-                job = environments.resolve(run, _job(experiment, run, gathered, inputs), deployed.jobs_for(run_id))
-            except InvalidSetting as invalid:
-                raise Problems(experiment.file.path.name, [invalid.problem]) from None
-            made[run.accelerator] = job, machine.describe(experiment, run, agent, owner)
-        job, described = made[run.accelerator]
+            jobs, known = {}, deployed.jobs_for(run_id)
+            for each in run.by_accelerator():
+                try:
+                    job = environments.resolve(each, _job(experiment, each, gathered, inputs), known)
+                except InvalidSetting as invalid:
+                    raise Problems(experiment.file.path.name, [invalid.problem]) from None
+                jobs[each.accelerator.name] = replace(job, params={})
+            first, *others = (machine.describe(experiment, each, agent, owner) for each in run.candidates)
+            job, size = jobs.pop(first.accelerator), _input_bytes(gathered, inputs) if experiment.other_regions else 0
+            made[run.accelerator] = Request("", job, first, experiment.local, others, jobs, size)
+        pattern = made[run.accelerator]
         if run_id in requests:
             twins = f"{sweep.label(experiment.runs[list(requests).index(run_id)].values)} and {sweep.label(run.values)}"
             message = f"makes one run twice: {twins} are the same in {experiment.settings.workload}. Remove one."
             raise Problems(experiment.file.path.name, [Problem("sweep", None, message)])
-        requests[run_id] = Request(run_id, replace(job, params=run.settings.params), described, experiment.local)
+        requests[run_id] = replace(pattern, id=run_id, job=replace(pattern.job, params=run.settings.params))
     warnings = [*code_checks.warnings(experiment.settings, gathered, started), *environments.warnings]
     return Launch(list(requests.values()), agent, gathered, inputs, list(dict.fromkeys(warnings)))
 
@@ -126,6 +134,18 @@ def _space_problems(run: RunSpec, inputs: list[Resolved]) -> Iterator[Problem]:
         yield Problem(
             "data", format_size(copied), f"will not fit the disk's {format_size(room)}. Either {disk}use mode: stream."
         )
+
+
+def _move_problems(stack: Experiment, inputs: list[Resolved]) -> Iterator[Problem]:
+    if stack.other_regions and (count := sum(each.files for each in inputs)) > MOST_MOVED_FILES:
+        limit = f"at most {MOST_MOVED_FILES:,} can be copied to another region"
+        yield Problem("data", None, f"has {count:,} files, and {limit}. Pack them into shards, or remove maxEgress.")
+
+
+def _input_bytes(gathered: Code, inputs: list[Resolved]) -> int:
+    """The code counts as it is before it is compressed."""
+    in_buckets = (each.size for each in inputs if each.input.url.startswith("gs://"))
+    return sum(file.size for file in gathered.files) + sum(in_buckets)
 
 
 def _script_problems(experiment: Experiment, gathered: Code) -> Iterator[Problem]:

@@ -77,6 +77,10 @@ def _needs(stack: Experiment) -> Iterator[Need]:
 def _needs_of_job(stack: Experiment) -> Iterator[Need]:
     region = stack.control_region
     yield Need("gcp.resourceLocations", region, f"a supervisor in {region}", _other_supervisor_region)
+    for zone in dict.fromkeys(run.zone for run in stack.machines if run.zone != stack.zone):
+        yield Need("gcp.resourceLocations", zone, f"the zone {zone}", _fewer_zones)
+    for other in stack.other_regions:
+        yield Need("gcp.resourceLocations", other, f"a bucket in {other}", _fewer_zones)
     yield Need("run.allowedIngress", "internal", "a function with internal ingress")
     yield Need("cloudfunctions.allowedIngressSettings", "ALLOW_INTERNAL_ONLY", "a function with internal ingress")
     yield Need("cloudfunctions.requireVPCConnector", None, "a function without a VPC connector")
@@ -96,6 +100,10 @@ def _regions(policy: Policy) -> list[str]:
 
 def _other_zone(policy: Policy) -> str:
     return f"Set gcp:zone to a zone in {', '.join(_regions(policy)[:8]) or 'an allowed region'}."
+
+
+def _fewer_zones(policy: Policy) -> str:
+    return f"In `zones`, list only zones of {', '.join(_regions(policy)[:8]) or 'the allowed regions'}."
 
 
 def _other_supervisor_region(policy: Policy) -> str:

@@ -65,14 +65,14 @@ def _size(accelerator: Accelerator) -> int:
 
 
 def _at_once(stack: Experiment) -> list[tuple[RunSpec, int]]:
-    """A run of each accelerator, and how many such machines there may be."""
-    counts = Counter(run.settings.accelerator for run in stack.runs)
+    """Each candidate, and how many such machines there may be."""
+    counts = Counter(each.candidate for run in stack.runs for each in run.candidates)
 
-    def most(shape: Accelerator) -> int:
-        granted = [stack.granted_chips[shape.family] // shape.chips] if stack.settings.trc else []
-        return min(counts[shape], stack.at_once, *granted)
+    def most(run: RunSpec) -> int:
+        granted = [stack.granted_chips[run.grant] // run.accelerator.chips] if stack.settings.trc else []
+        return min(counts[run.candidate], stack.at_once, *granted)
 
-    return [(run, most(run.accelerator)) for run in stack.machines]
+    return [(run, most(run)) for run in stack.machines]
 
 
 def findings(project: Project, inventory: Inventory) -> Iterator[Finding]:
@@ -87,7 +87,7 @@ def findings(project: Project, inventory: Inventory) -> Iterator[Finding]:
             continue
         rooms = [each for each in found if isinstance(each, Room)]
         short = [each for each in rooms if each.taken + each.wanted > each.limit]
-        yield from (_shortage(project, each) for each in short)
+        yield from (_shortage(project, each) for each in dict.fromkeys(short))
         yield from (each for each in found if isinstance(each, Finding))
         if rooms and not short and len(rooms) == len(found):
             yield Finding("quota", OK, _enough(service, rooms))
@@ -128,8 +128,9 @@ def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
     stack = project.stack
     if not (tpus := [(run, count) for run, count in _at_once(stack) if run.accelerator.kind == TPU]):
         return
-    if any(run.settings.reserved for run in stack.runs):
+    if any(run.settings.reserved for run, _ in tpus):
         yield Finding("quota", UNKNOWN, "Not checked: a reserved TPU counts against its reservation.")
+    if not (tpus := [(run, count) for run, count in tpus if not run.settings.reserved]):
         return
     path = f"/v1beta1/projects/{project.id}/services/tpu.googleapis.com/consumerQuotaMetrics"
     listed = project.connection.api.pages("serviceusage", path, "metrics", {"view": "FULL"})
@@ -142,7 +143,7 @@ def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
             each for each in inventory.machines if stack_of(each) != stack.names.base and _draws_on(each) == metric
         ]
         rooms: list[Room | Finding] = []
-        for scope, place in (("zone", run.zone), ("region", stack.region)):
+        for scope, place in (("zone", run.zone), ("region", run.region)):
             here = [each for each in others if place in (each.zone, region_of(each.zone))]
             taken = sum(_size(shape) for shape in map(accelerator_of, here) if shape)
             id, wanted = f"{prefix}PerProjectPer{scope.title()}ForTPUAPI", _size(run.accelerator) * count
@@ -166,18 +167,28 @@ def _effective(limit: dict[str, Any], scope: str, place: str) -> float:
 
 def _compute(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
     stack, api, path = project.stack, project.connection.api, f"/compute/v1/projects/{project.id}"
-    listed = {
-        is_global: {each["metric"]: each for each in api.call("GET", "compute", where).get("quotas", [])}
-        for is_global, where in ((True, path), (False, f"{path}/regions/{stack.region}"))
+    needs = {
+        (region, metric): wanted
+        for region in (stack.region, *stack.other_regions)
+        for metric, wanted in _still_wanted(project, inventory, region).items()
     }
-    for metric, wanted in _still_wanted(project, inventory).items():
-        quotas = listed[metric in _GLOBAL]
+    totals: Counter[tuple[str | None, str]] = Counter()
+    for (region, metric), wanted in needs.items():
+        key = (None if metric in _GLOBAL else region, metric)
+        totals[key] = totals[key] + wanted if metric == "ROUTERS" else max(totals[key], wanted)
+    wheres = {region: f"{path}/regions/{region}" for region in (stack.region, *stack.other_regions)}
+    listed = {
+        scope: {each["metric"]: each for each in api.call("GET", "compute", where).get("quotas", [])}
+        for scope, where in {None: path, **wheres}.items()
+    }
+    for (scope, metric), wanted in totals.items():
+        quotas = listed[scope]
         # Spot machines use the ordinary quota until a project has been given a preemptible one.
         preemptible = "PREEMPTIBLE_CPUS" if metric.endswith("CPUS") else f"PREEMPTIBLE_{metric}"
-        if stack.settings.spot and quotas.get(preemptible, {}).get("limit"):
+        if all(run.settings.spot for run in stack.machines) and quotas.get(preemptible, {}).get("limit"):
             metric = preemptible
         if quota := quotas.get(metric):
-            place = None if metric in _GLOBAL else f"region={stack.region}"
+            place = scope and f"region={scope}"
             id = f"{metric.replace('_', '-')}-per-project{'-region' * bool(place)}"
             limit = math.inf if quota.get("limit", 0) < 0 else quota.get("limit", 0)
             yield Room("compute", id, place, limit, quota.get("usage", 0), wanted)
@@ -185,25 +196,27 @@ def _compute(project: Project, inventory: Inventory) -> Iterator[Room | Finding]
             yield _unlisted(project, "compute", metric)
 
 
-def _still_wanted(project: Project, inventory: Inventory) -> Counter[str]:
+def _still_wanted(project: Project, inventory: Inventory, region: str) -> Counter[str]:
     """Compute Engine's usage includes what the stack has already, so that is left out."""
     stack, settings = project.stack, project.stack.settings
     held = [each for each in inventory.machines if stack_of(each) == stack.names.base]
     wanted: Counter[str] = Counter()
+    is_home = region == stack.region
 
     def lacks(path: str | None) -> bool:
         return project.connection.api.find("compute", f"/compute/v1/{path}") is None
 
-    if not settings.network.existing and lacks(machine.network_paths(stack)[1]):
-        wanted.update(NETWORKS=1, ROUTERS=int(not settings.network.external_ips))
-        wanted["FIREWALLS"] = 2 + len(settings.network.allow) if stack.has_job else 0
-    for run, count in _at_once(stack):
+    if not settings.network.existing and lacks(machine.network_paths(stack, region)[1]):
+        wanted.update(NETWORKS=int(is_home), ROUTERS=int(not settings.network.external_ips))
+        wanted["FIREWALLS"] = 2 + len(settings.network.allow) if stack.has_job and is_home else 0
+    for run, count in (pair for pair in _at_once(stack) if pair[0].region == region):
         count -= sum(accelerator_of(each) == run.accelerator for each in held)
         wanted |= _machines(run, count)
     if held and not settings.network.external_ips:  # its NAT has its addresses
         del wanted["IN_USE_ADDRESSES"]
     if (
-        settings.disk
+        is_home
+        and settings.disk
         and settings.disk.size_gb
         and stack.disk_type.startswith("pd-")
         and lacks(machine.disk_path(stack))

@@ -42,6 +42,10 @@ class Inventory:
     refused: dict[str, ApiError] = field(default_factory=dict)  # by service
     unreachable: set[str] = field(default_factory=set)
 
+    def silent(self, zones: list[str]) -> list[str]:
+        """Those of the zones that did not answer."""
+        return [zone for zone in zones if any(each.endswith(zone) for each in self.unreachable)]
+
 
 class Fleet:
     def __init__(self, api: Api) -> None:

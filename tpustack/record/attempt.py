@@ -43,6 +43,12 @@ class Lease:
     grant: str = ""
     chips: int = 0
 
+    # The candidate. It changes while requests are refused.
+    candidate: str = ""  # the accelerator, the provisioning and the zone; the first release stored none
+    kind: str = ""
+    bucket: str = ""
+    chosen_at: float = 0.0
+
     # The last request
     by_pulumi: bool = False
     requested_at: float | None = None
@@ -72,6 +78,20 @@ class Lease:
         if self.booted_at is None:
             return LeasePhase.REQUESTED
         return LeasePhase.STOPPED if self.stopped else LeasePhase.BILLING
+
+    @property
+    def accelerator(self) -> str:
+        return self.candidate.partition(" ")[0]
+
+    @property
+    def zone(self) -> str:
+        return self.candidate.rpartition(" ")[2]
+
+    @property
+    def is_answered(self) -> bool:
+        """False while the last request may still bring a machine that has not been seen."""
+        refused = self.refusal is not None and self.refusal.cause != TEMPORARY
+        return refused or self.seen or self.booted_at is not None
 
     @property
     def seconds(self) -> float:
@@ -111,6 +131,7 @@ class Attempt:
     outcome: str | None = None
     reason: str = ""
     reports_unread: bool = False
+    awaits_copy: bool = False  # the job may not start until its files are in the lease's bucket
 
     @property
     def phase(self) -> Phase:

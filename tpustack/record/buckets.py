@@ -9,7 +9,7 @@ from typing import Any, Callable, Generic, TypeVar
 from tpustack.cloud import parallel
 from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
 from tpustack.record import codec
-from tpustack.record.ledger import Board, Ledger, Status
+from tpustack.record.ledger import Board, Ledger, Run, Status
 from tpustack.record.plan import Command, Index, Plan, Request
 from tpustack.record.reports import Claim, Exit, Heartbeat
 from tpustack.record.snapshots import HostChanges, Snapshots
@@ -157,6 +157,14 @@ class Results:
 
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.store, run_id)
+
+    def in_bucket(self, bucket: str) -> Results:
+        """The same layout in another region's bucket, or this one for HOME."""
+        return Results(type(self.store)(self.store.api, bucket)) if bucket else self
+
+    def files_of(self, run: Run) -> RunFolder:
+        """The folder that has a run's current snapshots and checkpoints. Its small records are always at home."""
+        return self.in_bucket(run.files.bucket).run(run.id)
 
     def index(self, stack: str) -> Record[Index]:
         return Record(self.store, index_name(stack), Index)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tpustack.record.attempt import Attempt, Phase
+from tpustack.record.places import Cooling, PartialCopy, RunFiles
 from tpustack.record.plan import Limits, Slot
 
 WAITING, STARTING, RUNNING, RECOVERING = "waiting", "starting", "running", "recovering"
 SUCCEEDED, FAILED, STALLED, LIMIT, STOPPED = "succeeded", "failed", "stalled", "limit", "stopped"
 ENDED = frozenset({SUCCEEDED, FAILED, STALLED, LIMIT, STOPPED})
 INTERRUPTED = "interrupted"  # an attempt's outcome, never a run's state
+_AT_HOME = RunFiles()
 
 
 @dataclass
@@ -35,6 +38,14 @@ class Run:
     metrics: dict[str, float] = field(default_factory=dict)  # the last that worker 0 reported
     not_finite: dict[str, str] = field(default_factory=dict)  # the metrics that JSON cannot hold as numbers
     result: str | None = None  # the text of result.json, if the run has succeeded and it is short
+    tracked_files: RunFiles | None = None  # None unless the run may change its region
+
+    @property
+    def files(self) -> RunFiles:
+        return self.tracked_files or _AT_HOME
+
+    def note_files(self, **changes: Any) -> None:
+        self.tracked_files = replace(self.files, **changes)
 
     @property
     def seconds(self) -> float:
@@ -76,6 +87,27 @@ class Ledger:
     arming_trouble: str = ""
     delete_trouble: str = ""  # about machines that no lease knows of
     obeyed: list[str] = field(default_factory=list)
+
+    # Only for a stack that has several candidates
+    moved: dict[str, Slot] = field(default_factory=dict)  # by name, the slots that are not as `slots` declares them
+    services: list[str] = field(default_factory=list)  # the APIs in which a machine may be in any zone
+    cooling: dict[str, Cooling] = field(default_factory=dict)  # by candidate
+    stocked: dict[str, str] = field(default_factory=dict)  # the other regions' buckets in use, and their inputs
+    copying_until: float = 0.0  # one tick at a time copies between regions
+    partial_copies: dict[str, PartialCopy] = field(default_factory=dict)
+
+    @property
+    def placed(self) -> list[Slot]:
+        """The slots, each with the zone and the kind that it has now."""
+        return [self.moved.get(slot.name, slot) for slot in self.slots]
+
+    @property
+    def spans_regions(self) -> bool:
+        return bool(self.stocked or (self.limits and self.limits.max_egress))
+
+    @property
+    def egress_cost(self) -> float:
+        return sum(run.files.egress_cost for run in self.runs.values())
 
     @property
     def cost(self) -> float:

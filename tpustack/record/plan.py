@@ -9,6 +9,7 @@ from tpustack.record.environment import Environment
 
 NODE, QUEUED, INSTANCE = "node", "queued", "instance"  # the kinds of the first release, for programs that name them
 CONTROL_KEY, SLOT_KEY = "tpustack-control", "tpustack-slot"  # in a machine's metadata
+HOME = ""  # stands for the results bucket, where the bucket of another region could be named
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Limits:
     reserve: float = 0.0  # the part of max_cost that is kept for a sweep's machines to be deleted in
     chips: dict[str, int] = field(default_factory=dict)  # the most at once, by the name of their grant
     ends_at: float | None = None  # shortly before that grant expires
+    max_egress: float | None = None  # None: runs stay in the home region
+    egress_prices: dict[str, dict[str, float]] = field(default_factory=dict)  # for a GiB, from one bucket to another
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Slot:
 
 @dataclass(frozen=True)
 class Machine:
+    """One of a run's candidates."""
+
     accelerator: str
     hosts: int
     hourly: float  # at the on-demand price, which is what limits are counted in
@@ -52,6 +57,13 @@ class Machine:
     kind: str | None = None  # of the slots that can hold it; None: any
     grant: str = ""
     chips: int = 0
+    zone: str = ""  # empty: that of its slot
+    provisioning: str = ""
+    bucket: str = HOME  # where its hosts read and write bulk data
+
+    @property
+    def candidate(self) -> str:
+        return f"{self.accelerator} {self.provisioning} {self.zone}"
 
 
 @dataclass(frozen=True)
@@ -90,6 +102,25 @@ class Request:
     job: Job
     machine: Machine
     rehearsal: bool = False
+    others: list[Machine] = field(default_factory=list)  # the candidates after `machine`, in order
+    jobs: dict[str, Job] = field(default_factory=dict)  # for their other accelerators, without `params`
+    input_bytes: int = 0  # the code and the data that another region needs
+
+    @property
+    def machines(self) -> list[Machine]:
+        return [self.machine, *self.others]
+
+    def machine_for(self, candidate: str) -> Machine:
+        return next((each for each in self.others if each.candidate == candidate), self.machine)
+
+    def without_others(self) -> Request:
+        """As it is kept with the results."""
+        return replace(self, others=[])
+
+    def on(self, machine: Machine) -> Request:
+        """The request with only that candidate."""
+        job = replace(self.jobs.get(machine.accelerator, self.job), params=self.job.params)
+        return Request(self.id, job, machine, self.rehearsal)
 
 
 @dataclass(frozen=True)

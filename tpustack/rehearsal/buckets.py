@@ -19,6 +19,7 @@ from tpustack.rehearsal.web import BLOCK, HttpError
 
 Item = dict[str, Any]
 BURST = 12  # Cloud Storage takes one write a second to an object, and bears short bursts
+LEDGER_SECONDS = 0.2  # for each write of the ledger, as a rehearsal has sixty times as many ticks
 
 
 class Draft:
@@ -151,7 +152,7 @@ class Bucket:
         return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"
 
     def _throttle(self, name: str) -> None:
-        paid_off_at = max(self._debt.get(name, 0), time.monotonic()) + 1
+        paid_off_at = max(self._debt.get(name, 0), time.monotonic()) + (LEDGER_SECONDS if name == "ledger.json" else 1)
         if paid_off_at - time.monotonic() > BURST:
             raise HttpError(429, f"The object {name} exceeded the rate limit for object mutation operations.")
         self._debt[name] = paid_off_at

@@ -22,6 +22,7 @@ from tpustack.rehearsal.scheduler import Scheduler
 from tpustack.rehearsal.storage_api import StorageApi
 from tpustack.rehearsal.store import OWNER, ResourceStore
 from tpustack.rehearsal.web import HttpError, Request, Route, Router
+from tpustack.spec.names import region_of
 
 _SECRET = "/v1/(projects/[^/]+/secrets/[^/:]+)"
 _NO_CHANGE = ("/read", ":addVersion", ":testIamPermissions", ":getIamPolicy")  # no work for the supervisor
@@ -57,11 +58,12 @@ class Cloud:
         self.resources = Resources(folder, self.store, self.buckets, self.lock)
         self.hosts = Hosts(folder, lambda host: self._surroundings(Caller(host.machine.account, host)))
         self.machines = self.resources.machines = Machines(time.time, self.hosts, self.store.require, self._admit)
-        self.faults = Faults(self.machines, self.hosts)
+        self.faults = Faults(self.machines, self.hosts, self.buckets)
         self.functions = Functions(folder / "functions", self.buckets, lambda email: self._surroundings(Caller(email)))
         self.scheduler = Scheduler(self.store, self.functions, self.route, self.lock, tick)
         self.project = Project(self.store, self.machines)
         storage = StorageApi(self.buckets, self.store.require, self.resources.describe_bucket)
+        self.traffic = storage.traffic
         unsafe = (*self.project.routes(), *self.machines.routes(), *self._controls())
         locked = [(method, path, self._locked(call)) for method, path, call in unsafe]
         self._router = Router(
@@ -73,6 +75,7 @@ class Cloud:
         if caller is None:
             raise HttpError(401, "This rehearsal serves only the user who started it.")
         request.principal = caller.account
+        request.region = region_of(caller.host.machine.zone) if caller.host else None
         answer = self.route(request)
         if request.method != "GET" and caller.account == OWNER and not request.path.endswith(_NO_CHANGE):
             self.scheduler.changes += 1
@@ -189,4 +192,9 @@ class Cloud:
             for path, machine in self.machines.machines.items()
         ]
         requests = [each.shown() for each in self.machines.requests.values()]
-        return {"machines": machines, "requests": requests, "faults_struck": self.faults.struck}
+        return {
+            "machines": machines,
+            "requests": requests,
+            "faults_struck": self.faults.struck,
+            "traffic": self.traffic.shown(),
+        }

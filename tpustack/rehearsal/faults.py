@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tpustack.record import codec
+from tpustack.record.ledger import Status
 from tpustack.record.reports import Heartbeat
-from tpustack.rehearsal.buckets import Bucket
+from tpustack.rehearsal.buckets import Bucket, Buckets
 from tpustack.rehearsal.first_save import FirstSave
 from tpustack.rehearsal.hosts import Hosts
 from tpustack.rehearsal.machines import Machine, Machines
+from tpustack.spec.catalog import accelerators
+from tpustack.spec.experiment import Experiment
 from tpustack.spec.parsing import values
 from tpustack.spec.problems import BadInput, suggest
 
 KINDS = {
     "preempt": "the machine is preempted, with a few seconds' warning",
     "no-capacity": "the zone has no capacity for that long",
+    "lose-zone": "the machine is preempted, and its zone has no capacity from then on",
     "lose-host": "the last host stops without warning",
     "bad-host": "the last host does not boot; its time is always 0s",
     "reboot": "the first host restarts without warning",
@@ -49,9 +53,32 @@ def parse(text: str) -> Fault:
     return fault
 
 
+def parse_unavailable(texts: list[str], stack: Experiment) -> dict[str, str]:
+    """As the `refusals` of the machines' conditions."""
+    refusals = {}
+    for text in (part for each in texts for part in values.words(each)):
+        zone, _, name = text.lower().partition("/")
+        if zone not in stack.listed_zones:
+            raise BadInput(
+                f"--unavailable {text}: {zone} is not a zone of this stack. {suggest(zone, stack.listed_zones)}"
+            )
+        if not name:
+            refusals[zone] = "no-capacity"
+            continue
+        try:
+            asked = accelerators.parse(name).name
+        except ValueError as error:
+            raise BadInput(f"--unavailable {text}: {name} {error}") from None
+        known = {run.stands_for or run.accelerator.name: run for run in stack.machines}
+        if asked not in known:
+            raise BadInput(f"--unavailable {text}: this stack does not rent {asked}. {suggest(asked, known)}")
+        refusals[f"{zone}/{known[asked].settings.machine_type or known[asked].accelerator.api_name}"] = "no-capacity"
+    return refusals
+
+
 class Faults:
-    def __init__(self, machines: Machines, hosts: Hosts) -> None:
-        self.machines, self.hosts = machines, hosts
+    def __init__(self, machines: Machines, hosts: Hosts, buckets: Buckets) -> None:
+        self.machines, self.hosts, self.buckets = machines, hosts, buckets
         self.waiting: list[Fault] = []
         self.struck = 0
         self._timed: list[tuple[Callable[[], bool], Fault, Machine]] = []
@@ -81,8 +108,13 @@ class Faults:
             self._chosen.append(machine)
             fault = self.waiting.pop(0)
             due_at = time.time() + fault.seconds
-            is_due = FirstSave(bucket, name).has_happened if fault.at_checkpoint else lambda: time.time() >= due_at
+            is_due = self._first_save(bucket, name) if fault.at_checkpoint else lambda: time.time() >= due_at
             self._timed.append((is_due, fault, machine))
+
+    def _first_save(self, home: Bucket, heartbeat: str) -> Callable[[], bool]:
+        status = codec.load(Status, home.read(f"{heartbeat.rpartition('attempts/')[0]}status.json"))
+        elsewhere = status.history.files.bucket
+        return FirstSave(home, heartbeat, self.buckets[elsewhere] if elsewhere else home).has_happened
 
     def advance(self) -> None:
         for due in [each for each in self._timed if each[0]()]:
@@ -94,7 +126,9 @@ class Faults:
         if machine.state != "READY" and not replaces_host:
             return
         self.struck += 1
-        if kind == "preempt":
+        if kind == "lose-zone":
+            self.machines.conditions.refusals[machine.zone] = "no-capacity"
+        if kind in ("preempt", "lose-zone"):
             self.machines.preempt(machine)
         elif kind == "lose-host":
             self.hosts.of[machine.path][-1].halt(gently=False)

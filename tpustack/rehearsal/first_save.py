@@ -18,12 +18,12 @@ QUIET_SECONDS = 2  # for a library that does not mark the end of a save in CHECK
 
 
 class FirstSave:
-    def __init__(self, bucket: Bucket, heartbeat: str) -> None:
-        """`heartbeat` is the name of worker 0's, which says whose attempt this is."""
+    def __init__(self, home: Bucket, heartbeat: str, bucket: Bucket) -> None:
+        """`heartbeat` is the name of worker 0's, which says whose attempt this is. `bucket` gets its files."""
         self._bucket = bucket
         self._run, _, rest = heartbeat.rpartition("attempts/")
         self._attempt = rest.partition("/")[0]
-        self._began = int(bucket.get(heartbeat.replace("heartbeat.json", "claim.json"))["generation"])
+        self._began = int(home.get(heartbeat.replace("heartbeat.json", "claim.json"))["generation"])
 
     def has_happened(self) -> bool:
         try:

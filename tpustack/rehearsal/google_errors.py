@@ -44,5 +44,19 @@ NO_QUOTA = CreateError(
     "QUOTA_EXCEEDED",
     "Quota 'GPUS_ALL_REGIONS' exceeded.  Limit: 0.0 globally.",
 )
+NOT_OFFERED = CreateError(
+    3,
+    'Cloud TPU received a bad request. the accelerator was not found in zone "{zone}"',
+    400,
+    "INVALID_FIELD_VALUE",
+    "Machine type does not exist in zone '{zone}'.",
+)
+NOT_ALLOWED = CreateError(
+    7,
+    "User does not have permission to submit requests into this queue for this accelerator type in location {zone}.",
+    403,
+    "FORBIDDEN",
+    "Location {zone} violates constraint constraints/gcp.resourceLocations.",
+)
 ABORTED = CreateError(10, "The operation was aborted.", 409, "OPERATION_FAILED", "The operation was aborted.")
-BY_NAME = {"no-capacity": NO_CAPACITY, "no-quota": NO_QUOTA}
+BY_NAME = {"no-capacity": NO_CAPACITY, "no-quota": NO_QUOTA, "not-offered": NOT_OFFERED, "not-allowed": NOT_ALLOWED}

@@ -22,6 +22,7 @@ class Conditions:
     provisioning: float = 0.4
     no_capacity_until: float = 0
     create_error: str | Body | None = None  # ends every create: a name from google_errors, or an operation's error
+    refusals: dict[str, str] = field(default_factory=dict)  # the same for a ZONE or ZONE/TYPE, as the API names types
     hosts_early: float = 0.2  # hosts boot this long before their machine is ready
     preempted_creates: int = 0  # this many of the next machines are preempted while they are being created
     bad_hosts: int = 0  # this many of the next machines have a host that does not boot
@@ -45,6 +46,10 @@ class Machine:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def zone(self) -> str:
+        return self.path.split("/")[3]
 
     @property
     def is_tpu(self) -> bool:
@@ -142,15 +147,18 @@ class Machines:
         for request in [each for each in self.requests.values() if each.due <= now]:
             self._advance_request(request, now)
 
-    def _error(self, path: str, now: float) -> Body | None:
+    def _error(self, path: str, body: Body, now: float) -> Body | None:
         """Why a create would fail now."""
-        error = self.conditions.create_error or ("no-capacity" if now < self.conditions.no_capacity_until else None)
+        conditions, zone = self.conditions, path.split("/")[3]
+        kind = body.get("acceleratorType") or body.get("machineType", "").rpartition("/")[2]
+        error = conditions.create_error or conditions.refusals.get(f"{zone}/{kind}") or conditions.refusals.get(zone)
+        error = error or ("no-capacity" if now < conditions.no_capacity_until else None)
         return google_errors.BY_NAME[error].of(path) if isinstance(error, str) else error
 
     def _advance_creation(self, machine: Machine, now: float) -> None:
         conditions = self.conditions
         if not machine.powered and now >= max(machine.due - conditions.hosts_early, machine.shows_at):
-            if not machine.queued_resource and (error := self._error(machine.path, now)):
+            if not machine.queued_resource and (error := self._error(machine.path, machine.body, now)):
                 machine.operation.update(done=True, error=error)
                 del self.machines[machine.path]
                 return
@@ -166,11 +174,12 @@ class Machines:
 
     def _advance_request(self, request: QueuedResource, now: float) -> None:
         state, node = request.state["state"], self.machines.get(request.node)
-        if state == "WAITING_FOR_RESOURCES" and self.conditions.create_error:
-            request.state = {"state": "FAILED", "failedData": {"error": self._error(request.node, now)}}
-        elif state == "WAITING_FOR_RESOURCES" and not self._error(request.node, now):
+        body = request.body["tpu"]["nodeSpec"][0]["node"]
+        error = self._error(request.node, body, now) if state == "WAITING_FOR_RESOURCES" else None
+        if error and (self.conditions.create_error or error != google_errors.NO_CAPACITY.of(request.node)):
+            request.state = {"state": "FAILED", "failedData": {"error": error}}
+        elif state == "WAITING_FOR_RESOURCES" and not error:
             request.state, request.due = {"state": "PROVISIONING"}, now + self.conditions.provisioning
-            body = request.body["tpu"]["nodeSpec"][0]["node"]
             self.machines[request.node] = Machine(
                 request.node, body, request.due, now, {}, queued_resource=request.path
             )

@@ -180,6 +180,8 @@ class Resources:
         external = bool(machine.networking.get("enableExternalIps") or machine.networking.get("accessConfigs"))
         self.policies.check_machine(machine.path, machine.body, machine.is_tpu, external)
         if subnetwork := machine.networking.get("subnetwork"):
+            if subnetwork.split("/")[3] != machine.zone.rpartition("-")[0]:
+                raise HttpError(400, f"The subnetwork {subnetwork} is not in the region of {machine.zone}.")
             private = store.inputs(kinds.SUBNETWORK, subnetwork).get("privateIpGoogleAccess")
             if not (private or external):
                 raise HttpError(400, "Without external IPs, the subnetwork must have Private Google Access.")

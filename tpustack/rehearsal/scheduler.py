@@ -85,7 +85,10 @@ class Scheduler:
             inputs, body = self.store.inputs(kinds.JOB, id), request.json()
             account = f"projects/{inputs['project']}/serviceAccounts/{_account(inputs)}"
             self.store.require(request, "iam.serviceAccounts.actAs", account)
-            changed = {key: body[key] for key in request.query["updateMask"].split(",")}
+            mask = request.query["updateMask"].split(",")
+            changed = {key: body[key] for key in mask if key != "httpTarget.uri"}
+            if "httpTarget.uri" in mask:
+                changed["httpTarget"] = inputs["httpTarget"] | {"uri": body["httpTarget"]["uri"]}
             self.store.set(kinds.JOB, id, {"inputs": inputs | changed, "outputs": {}})
         return self._get(request, id)
 
@@ -138,7 +141,7 @@ class Scheduler:
 
 def _shown(id: str, inputs: dict[str, Any]) -> dict[str, Any]:
     state = "PAUSED" if inputs.get("paused") else "ENABLED"
-    return {"name": id, "schedule": inputs["schedule"], "timeZone": inputs["timeZone"], "state": state}
+    return {"name": id, "state": state, **{key: inputs[key] for key in ("schedule", "timeZone", "httpTarget")}}
 
 
 def _account(inputs: dict[str, Any]) -> str:

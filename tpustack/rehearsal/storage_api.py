@@ -13,11 +13,13 @@ from http import HTTPStatus
 from typing import IO, Any
 
 from tpustack.rehearsal.buckets import Buckets, Draft, Item, blocks
+from tpustack.rehearsal.traffic import Traffic
 from tpustack.rehearsal.web import HttpError, Request, Response, Route, Router
 
 PAGE = 1000
 MOST_COMPONENTS = 32
 MOST_IN_BATCH = 100
+REWRITE_BYTES = 4 << 20  # in one call between regions; Google's may also be fewer than were asked for
 Require = Callable[[Request, str, str], None]
 
 
@@ -34,6 +36,7 @@ class StorageApi:
     def __init__(self, buckets: Buckets, require: Require, describe: Callable[[str], Item]) -> None:
         self.buckets, self._require, self._describe = buckets, require, describe
         self._uploads: dict[str, _Upload] = {}
+        self.traffic = Traffic(describe)
 
     def routes(self) -> list[Route]:
         return [
@@ -114,6 +117,8 @@ class StorageApi:
                 link = f"{request.base}/download/storage/v1/b/{bucket}/o/{urllib.parse.quote(name, safe='')}"
                 return item | {"mediaLink": f"{link}?generation={generation}&alt=media"}
             response = _content(request, item, file)
+            if request.region:
+                self.traffic.send("read", bucket, name, request.region, response.length or 0)
             unused.pop_all()
             return response
 
@@ -123,14 +128,40 @@ class StorageApi:
         return Response(status=204)
 
     def _copy(self, request: Request, bucket: str, name: str, target_bucket: str, target: str) -> Item:
+        size = int(self._source(request, bucket, name, target_bucket, target)["size"])
+        self.traffic.send("copy", bucket, name, self.traffic.region_of(target_bucket), size)
+        return self.buckets[target_bucket].copy(
+            self.buckets[bucket], name, target, request.query.get("ifGenerationMatch")
+        )
+
+    def _source(self, request: Request, bucket: str, name: str, target_bucket: str, target: str) -> Item:
         self._allow(request, "objects.get", bucket)
         self._allow_write(request, target_bucket, target)
-        generation = request.query.get("ifGenerationMatch")
-        return self.buckets[target_bucket].copy(self.buckets[bucket], name, target, generation)
+        item = self.buckets[bucket].get(name)
+        if request.query.get("ifSourceGenerationMatch", item["generation"]) != item["generation"]:
+            raise HttpError(412, "At least one of the pre-conditions you specified did not hold.")
+        return item
 
-    def _rewrite(self, request: Request, *where: str) -> Item:
-        item = self._copy(request, *where)
-        return {"done": True, "totalBytesRewritten": item["size"], "objectSize": item["size"], "resource": item}
+    def _rewrite(self, request: Request, bucket: str, name: str, target_bucket: str, target: str) -> Item:
+        """Between regions it takes several calls, each with the token from the one before."""
+        source, query = self._source(request, bucket, name, target_bucket, target), request.query
+        size, most, region = (
+            int(source["size"]),
+            query.get("maxBytesRewrittenPerCall"),
+            self.traffic.region_of(target_bucket),
+        )
+        stamp = f"{source['generation']}-{most}-"
+        token = query.get("rewriteToken", f"{stamp}0")
+        if int(most or 0) % 2**20 or not token.startswith(stamp):
+            raise HttpError(400, "Invalid argument.")
+        before = int(token.removeprefix(stamp))
+        done = size if self.traffic.region_of(bucket) == region else min(before + REWRITE_BYTES, size)
+        self.traffic.send("copy", bucket, name, region, done - before)
+        answer = {"done": done == size, "totalBytesRewritten": str(done), "objectSize": str(size)}
+        if done < size:
+            return answer | {"rewriteToken": f"{stamp}{done}"}
+        item = self.buckets[target_bucket].copy(self.buckets[bucket], name, target, query.get("ifGenerationMatch"))
+        return answer | {"resource": item}
 
     def _move(self, request: Request, bucket: str, name: str, target: str) -> Item:
         self._allow(request, "objects.delete", bucket)

@@ -31,6 +31,7 @@ class Request:
     base: str = ""  # the URL that `path` was added to
     token: str = ""
     principal: str = ""
+    region: str | None = None  # that of the host that makes the call
 
     @classmethod
     def to(cls, method: str, target: str, body: Any = None, **rest: Any) -> "Request":

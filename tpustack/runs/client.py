@@ -5,9 +5,11 @@ import re
 import shlex
 from dataclasses import dataclass
 
+from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results, RunFolder
 from tpustack.record.ledger import ENDED, Ledger
 from tpustack.record.plan import Index
+from tpustack.runs import waiting
 from tpustack.runs.views import RunReader, RunView
 from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
@@ -16,6 +18,8 @@ from tpustack.spec.parsing import values
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.problems import BadInput, suggest
 from tpustack.workspace.connection import Connection, connect, lend_secrets
+
+_HAS_MACHINE = (Phase.PREPARING, Phase.WORKING)
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,18 @@ class DeployedStack:
             example = f"--run {first}" + (f" or --run {shlex.quote(own)}" if own else "")
             raise BadInput(f"That could be any of {len(others) + 1:,} runs. Name one, as in {example}.")
         return first, self.results.run(first)
+
+    def files(self, view: RunView) -> RunFolder:
+        """Where a run's MODEL_DIR and checkpoints are now."""
+        return self.results.files_of(view.status.history)
+
+    def candidates(self, view: RunView) -> list[tuple[str, str]]:
+        """For a run that waits, and has several: each with its last answer and its next try."""
+        run = view.status.history
+        if not (self.ledger and self.ledger.services) or run.state in ENDED or run.phase in _HAS_MACHINE:
+            return []
+        plan = self.control.plan.get_or_none()
+        return waiting.answers(self.ledger, plan.requests(), run.id) if plan else []
 
     @functools.cached_property
     def _reader(self) -> RunReader:

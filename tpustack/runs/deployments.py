@@ -30,9 +30,14 @@ class Deployment:
 
     @property
     def slots(self) -> list[Slot]:
+        """As they were declared."""
         if self.ledger:
             return self.ledger.slots
         return self.plan.seed.slots if self.plan and self.plan.seed else []
+
+    @property
+    def placed(self) -> list[Slot]:
+        return self.ledger.placed if self.ledger else self.slots
 
 
 def find_deployments(stack: Experiment, connection: Connection) -> list[Deployment]:

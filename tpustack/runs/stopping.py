@@ -76,7 +76,7 @@ class Stopper:
         recorded, supervisor_had_its_turn = True, self.clock() - self._started > max(2 * self.timeouts.tick, 5)
         try:
             for deployment in find_deployments(self.stack, self.connection):
-                slots += deployment.slots
+                slots += deployment.placed
                 ledger = deployment.ledger
                 obeyed = self._tell(deployment, None)
                 if not obeyed:
@@ -99,7 +99,7 @@ class Stopper:
             if not self._tell(deployment, ids) or deployment.ledger is None:
                 outcome.doubts.append("The supervisor does not answer. `tpustack stop` without --run works without it.")
             holders = deployment.ledger.holders() if deployment.ledger else {}
-            for slot in deployment.slots:
+            for slot in deployment.placed:
                 if slot.name in holders and holders[slot.name][0].id in ids:
                     error = holders[slot.name][1].lease.delete_error
                     outcome.left[slot] = f"its delete was refused: {error}" if error else "it is not deleted yet"
@@ -141,6 +141,7 @@ class Stopper:
         for service, error in inventory.refused.items():
             if not known and not _API_IS_OFF.search(error.message):
                 outcome.doubts.append(f"The project's machines cannot be listed in the {service} API: {error}")
-        if not known and any(zone.endswith(self.stack.zone) for zone in inventory.unreachable):
-            outcome.doubts.append(f"The zone {self.stack.zone} did not answer.")
+        if not known:
+            silent = inventory.silent(self.stack.listed_zones)
+            outcome.doubts += (f"The zone {zone} did not answer." for zone in silent)
         return [each.slot for each in inventory.machines if each.labels.get("tpustack") == self.stack.names.base]

@@ -71,13 +71,18 @@ def ordered(views: list[RunView], by: str | None = None, reverse: bool = False) 
 def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:
     swept = list(dict.fromkeys(name for view in views for name in view.values))
     highest = max(view.status.cost for view in views)
-    table = [["run", *swept, "state", "step", *metrics, "attempts", "time", "cost"]]
+    places = {view.status.id: lease.candidate for view in views if (lease := view.last_lease)}
+    shows_places = (
+        len({place.partition(" ")[2] if sweep.ACCELERATOR in swept else place for place in places.values()}) > 1
+    )
+    table = [["run", *swept, *["where"] * shows_places, "state", "step", *metrics, "attempts", "time", "cost"]]
     for view in views:
         status, figures = view.status, view.figures
         table.append(
             [
                 status.id,
                 *(sweep.shown(view.values[name])[:40] if name in view.values else "" for name in swept),
+                *[places.get(status.id, "")] * shows_places,
                 status.state,
                 f"{figures['step']:,.0f}" if "step" in figures else "",
                 *(f"{figures[name]:.5g}" if name in figures else "" for name in metrics),

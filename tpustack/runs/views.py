@@ -12,7 +12,7 @@ from typing import Any
 
 from tpustack.cloud import parallel
 from tpustack.formatting import format_duration, plain_line
-from tpustack.record.attempt import Phase
+from tpustack.record.attempt import Lease, Phase
 from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
 from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
 from tpustack.record.plan import Index
@@ -59,6 +59,12 @@ class RunView:
         return max(metrics["total_steps"] - metrics.get("step", 0), 0) / metrics["steps_per_second"]
 
     @property
+    def last_lease(self) -> Lease | None:
+        """That of the last machine that was up, if there was one."""
+        leases = (attempt.lease for attempt in reversed(self.status.history.attempts))
+        return next((lease for lease in leases if lease.booted_at is not None), None)
+
+    @property
     def warnings(self) -> list[str]:
         run = self.status.history
         refused = [refused_delete(run.current.lease)] if run.current and run.current.lease.delete_error else []
@@ -85,6 +91,8 @@ class RunView:
         detail = status.reason
         if status.state not in ENDED and booted and self.heartbeat:
             detail = self.progress() if self.heartbeat.phase == WORKING else self.heartbeat.doing
+        if status.state not in ENDED and (copying := status.history.files.progress):
+            detail = f"{detail}; {copying}" if detail else copying
         return f"{status.state}: {plain_line(detail)}" if detail else status.state
 
     def ending(self) -> str:
@@ -97,8 +105,13 @@ class RunView:
         names = ("id", "state", "reason", "attempts", "machine_seconds", "cost")
         metrics = {name: _for_json(value) for name, value in self.metrics.items()}
         swept = {"values": self.values, "metrics": metrics} if self.values else {}
+        lease = self.last_lease
         return {
             **{name: getattr(status, name) for name in names},
+            "zone": (lease and lease.zone) or None,
+            "accelerator": (lease and lease.accelerator) or None,
+            "machine": lease and f"{lease.slot}-{round((lease.requested_at or lease.opened_at) * 1000)}",
+            "egress_cost": round(status.history.files.egress_cost, 9),
             "result": self.result,
             "warnings": self.warnings,
             **swept,

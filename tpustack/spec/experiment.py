@@ -1,11 +1,13 @@
 """One stack, validated: what `pulumi` and every command work from."""
 
+import functools
 import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpustack.record.plan import Limits
-from tpustack.spec import sources, trc
+from tpustack.record.plan import HOME, Limits
+from tpustack.spec import candidates, sources, trc
+from tpustack.spec.catalog import prices
 from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.names import Names, default_control_region, region_of
 from tpustack.spec.parsing.stackfile import StackFile
@@ -27,10 +29,29 @@ class Experiment:
     lenient: bool = False  # local data may be absent, as it is in a pull request's checkout
     notes: tuple[str, ...] = ()  # warnings that only `load` can know of
 
-    @property
+    @functools.cached_property
     def machines(self) -> list[RunSpec]:
-        """A run for each accelerator."""
-        return list({run.accelerator: run for run in self.runs}.values())
+        """A run for each candidate: each accelerator, provisioning and zone that may be rented."""
+        firsts = {run.accelerator: run for run in self.runs}.values()
+        return list({each.candidate: each for run in firsts for each in run.candidates}.values())
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether a machine may be anything but a run's one candidate in the home zone."""
+        return any(run.others or run.zone != self.zone for run in self.machines)
+
+    @property
+    def listed_zones(self) -> list[str]:
+        """All in which a machine could be. This needs no valid job."""
+        return candidates.zones_of(self.settings)
+
+    @property
+    def other_regions(self) -> list[str]:
+        return list(dict.fromkeys(run.region for run in self.machines if run.region != self.region))
+
+    def bucket_for(self, region: str) -> str:
+        """Where the machines of a region keep their bulk data."""
+        return HOME if region == self.region else self.names.regional_bucket(region)
 
     @property
     def quick(self) -> bool:
@@ -119,15 +140,26 @@ class Experiment:
             keep_alive=settings.keep_alive,
             max_parallel=self.at_once,
             chips=self.granted_chips,
+            max_egress=settings.max_egress if self.other_regions else None,
+            egress_prices=self._egress_prices(),
         )
+
+    def _egress_prices(self) -> dict[str, dict[str, float]]:
+        regions = [self.region, *self.other_regions] if self.other_regions else []
+        return {
+            self.bucket_for(source): {
+                self.bucket_for(to): prices.egress_per_gb(source, to) for to in regions if to != source
+            }
+            for source in regions
+        }
 
     @property
     def wait_for(self) -> str:
-        return self.settings.wait_for or ("created" if any(run.settings.queued for run in self.runs) else "started")
+        return self.settings.wait_for or ("created" if any(run.settings.queued for run in self.machines) else "started")
 
     @property
     def granted_chips(self) -> dict[str, int]:
-        return {run.accelerator.family: trc.chips(run.settings) for run in self.machines if self.settings.trc}
+        return {run.grant: trc.chips(run.settings) for run in self.machines if self.settings.trc}
 
     @property
     def at_once(self) -> int:
@@ -135,23 +167,29 @@ class Experiment:
         most = min(len(self.runs), self.settings.max_parallel)
         if not self.settings.trc:
             return most
-        sizes = [run.accelerator for run in self.machines]
         fitting = (
-            chips // min(each.chips for each in sizes if each.family == family)
-            for family, chips in self.granted_chips.items()
+            chips // min(run.accelerator.chips for run in self.machines if run.grant == grant)
+            for grant, chips in self.granted_chips.items()
         )
         return min(most, sum(fitting))
+
+    @functools.cached_property
+    def _highest_prices(self) -> list[float]:
+        """For each run, that of its most expensive candidate."""
+        firsts = {run.accelerator: run for run in self.runs}
+        highest = {first: max(each.price for each in run.candidates) for first, run in firsts.items()}
+        return [highest[run.accelerator] for run in self.runs]
 
     @property
     def hourly_cost(self) -> float:
         """With as many of the most expensive machines as may be up."""
-        by_price = sorted((run.price for run in self.runs), reverse=True)
+        by_price = sorted(self._highest_prices, reverse=True)
         return round(sum(by_price[: self.at_once], 0.0), 4)
 
     @property
     def worst_case_cost(self) -> float:
-        by_time = sum(run.price for run in self.runs) * self.settings.max_duration / 3600
-        return round(min(by_time, self.settings.max_cost or by_time), 2)
+        by_time = sum(self._highest_prices) * self.settings.max_duration / 3600
+        return round(min(by_time, self.settings.max_cost or by_time) + (self.limits.max_egress or 0), 2)
 
 
 def __getattr__(name: str) -> object:

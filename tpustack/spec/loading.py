@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tpustack.spec import rehearsed, rules, sweep
+from tpustack.spec import candidates, rehearsed, rules, sweep
+from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.parsing.stackfile import StackFile, stack_names
 from tpustack.spec.parsing.validation import validate
@@ -14,6 +15,7 @@ from tpustack.spec.run_spec import RunSpec
 from tpustack.spec.settings import Settings
 
 _LOCATING_SETTINGS = ("target", "gcp:project", "gcp:zone", "bucket", "supervisorRegion")
+_OF_A_CANDIDATE = ("accelerator", "zone", "spot", "reserved", "queued", "machine_type", "boot_disk_gb")
 
 
 def locate(file: StackFile) -> Experiment:
@@ -38,12 +40,13 @@ def load(file: StackFile, rehearse: str | None = None, lenient: bool = False) ->
     chosen = sweep.sample(settings.sweep, rehearsed.MOST_QUICK_RUNS) if rehearse == "quick" else every
     runs = [_run(settings, values, rehearse) for values in chosen]
     stack = Experiment(file, runs[0].settings, rehearsal_mode=rehearse, lenient=lenient)
+    runs, left_out = _with_candidates(runs, settings)
     problems += _input_problems(stack, runs, refused)
     mistakes = list(layout_mistakes(file.config))
     if problems:
         raise Problems(file.path.name, mistakes or problems)  # what follows from bad indentation would only mislead
 
-    notes = [*map(str, mistakes), *sweep.warnings(settings)]  # a job's own params may have any names
+    notes = [*map(str, mistakes), *sweep.warnings(settings), *left_out]  # a job's own params may have any names
     if not rehearse:  # a rehearsal is meant to be short
         notes += _builtin_warnings(runs)
     if rehearse and settings.resume_from:
@@ -54,7 +57,8 @@ def load(file: StackFile, rehearse: str | None = None, lenient: bool = False) ->
         return replace(stack, notes=tuple(notes))
     if stack.local:
         runs = [_scaled_down(run, stack.quick) for run in runs]
-    shared = sweep.unapply(runs[0].settings, settings)
+    placing = {name: getattr(stack.settings, name) for name in _OF_A_CANDIDATE if candidates.has_choices(settings)}
+    shared = sweep.unapply(runs[0].settings.model_copy(update=placing), settings)
     return replace(stack, settings=shared, runs=tuple(runs), notes=tuple(notes))
 
 
@@ -64,6 +68,24 @@ def _run(settings: Settings, values: sweep.Values, rehearse: str | None) -> RunS
         return run
     builtin = run.builtin if run.settings.accelerator else None
     return replace(run, settings=rehearsed.substituted(run.settings, builtin, rehearse))
+
+
+def _with_candidates(runs: list[RunSpec], typed: Settings) -> tuple[list[RunSpec], list[str]]:
+    """Each run on its first candidate, with the others. Also returns what was left out, and why."""
+    if not (candidates.has_choices(typed) or typed.provisioning):
+        return runs, []
+    firsts: dict[Accelerator | None, dict[str, object]] = {}
+    others: dict[Accelerator | None, tuple[RunSpec, ...]] = {}
+    placed, notes = [], []
+    for run in runs:
+        if (asked := run.settings.accelerator) not in firsts:
+            found = candidates.find(run.settings) if asked else candidates.Candidates([])
+            first, *rest = found.listed or [run.settings]
+            firsts[asked] = {name: getattr(first, name) for name in _OF_A_CANDIDATE}
+            others[asked] = tuple(RunSpec(each, run.values) for each in rest)
+            notes += found.notes
+        placed.append(replace(_changed(run, **firsts[asked]), others=others[asked]))
+    return placed, list(dict.fromkeys(notes))
 
 
 def _builtin_warnings(runs: list[RunSpec]) -> list[str]:
@@ -76,13 +98,22 @@ def _builtin_warnings(runs: list[RunSpec]) -> list[str]:
 
 def _scaled_down(run: RunSpec, quick: bool) -> RunSpec:
     """Once a run has been checked as it was asked for, make it one that this computer can rehearse."""
-    asked = run.accelerator
-    if asked.hosts > rehearsed.MOST_HOSTS:
-        run = replace(_changed(run, accelerator=rehearsed.smaller(asked)), stands_for=asked.name)
-    if quick and run.builtin:
-        shortened = run.builtin.cut(run.settings.params, run.settings.data)
+    distinct: dict[str, RunSpec] = {}
+    for each in map(_with_few_hosts, run.candidates):
+        distinct.setdefault(each.candidate, each)
+    first, *others = distinct.values()
+    run = replace(first, others=tuple(others))
+    if quick and (builtin := max(run.candidates, key=lambda each: each.accelerator.devices).builtin):
+        shortened = builtin.cut(run.settings.params, run.settings.data)
         run = _changed(run, params=shortened | run.settings.rehearsal.params)
     return run
+
+
+def _with_few_hosts(run: RunSpec) -> RunSpec:
+    asked = run.accelerator
+    if asked.hosts <= rehearsed.MOST_HOSTS:
+        return run
+    return replace(_changed(run, accelerator=rehearsed.smaller(asked)), stands_for=asked.name)
 
 
 def _changed(run: RunSpec, **settings: object) -> RunSpec:
@@ -117,9 +148,11 @@ def _meant(url: str, path: Path, file: StackFile) -> str:
 
 
 def builtin_problems(runs: Sequence[RunSpec], folders: dict[str, Path]) -> Iterator[Problem]:
-    """Every run's parameters; the data, which takes longer, against the first and the last run's."""
+    """Every run's parameters on each accelerator. The data takes longer, so only the first and last run check it."""
     for index, run in enumerate(runs):
-        assert run.builtin
-        for problem in run.builtin.problems(run.settings.params, folders if index in (0, len(runs) - 1) else None):
-            name = problem.key.removeprefix("params.")
-            yield replace(problem, key=f"sweep.{name}") if name in run.values else problem
+        for each in run.by_accelerator():
+            assert each.builtin
+            reads_data = index in (0, len(runs) - 1) and each.accelerator == run.accelerator
+            for problem in each.builtin.problems(run.settings.params, folders if reads_data else None):
+                name = problem.key.removeprefix("params.")
+                yield replace(problem, key=f"sweep.{name}") if name in run.values else problem

@@ -57,6 +57,10 @@ class Names:
         is_default = control_region == default_control_region(control_region)
         return f"{self.base}-control-{area if is_default else f'{area[:2]}-{rest}'}"
 
+    def regional_bucket(self, region: str) -> str:
+        """Holds a run's files while it is in that region, away from its results."""
+        return f"{self.base}-{region}"
+
     def subnetwork(self, region: str) -> str:
         return f"{self.base}-{region}"
 

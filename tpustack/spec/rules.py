@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpustack.spec import sources, sweep, trc
+from tpustack.spec import candidates, sources, sweep, trc
 from tpustack.spec.builtins import SINGLE_HOST
 from tpustack.spec.catalog import runtimes
 from tpustack.spec.catalog.accelerators import TPU, Accelerator
@@ -19,6 +19,7 @@ JOB_VARIABLES = re.compile(
     r"DATA_DIR|DATA_URL(_.*)?|MODEL_DIR|STORAGE_BUCKET|RUN_URL|RUN_ID|PARAMS|TPU_NAME|WORKER_ID|WORKER_COUNT"
     r"|COORDINATOR_ADDRESS|DEVICE_KIND|DEVICE_COUNT|ATTEMPT|REHEARSAL|HOME|PATH|TPUSTACK_.*"
 )
+_PLACING = {"gcp:zone", "zones", "spot", "provisioning", "maxEgress"}
 _MACHINE_FAMILY = {"t4": "n1-", "l4": "g2-", "a100": "a2-", "h100": "a3-"}
 
 
@@ -38,14 +39,24 @@ def check(settings: Settings, refused: set[str], root: Path) -> Iterator[Problem
     if settings.spot and settings.reserved:
         yield Problem("reserved", "true", "cannot be combined with spot. Keep one of the two.")
     yield from sweep.problems(settings, refused)
+    yield from candidates.problems(settings) if "zones" not in refused else ()
     for one in sweep.machines(settings):
         if one.accelerator:
-            yield from _machine(one, one.accelerator)
-            yield from _framework(one, one.accelerator)
-            yield from _disk(one, one.accelerator)
-            yield from trc.problems(one, time.time()) if not refused & {"gcp:zone", "spot"} else ()
+            yield from _candidates(one, is_placed=not refused & _PLACING)
         elif not refused & {"accelerator", "sweep"}:
             yield Problem("accelerator", None, "is missing, and a job needs one. Add one such as v5e-8, l4 or cpu.")
+
+
+def _candidates(settings: Settings, is_placed: bool) -> Iterator[Problem]:
+    kinds, has_choices = candidates.in_home_zone(settings), candidates.has_choices(settings)
+    for kind in kinds:
+        assert kind.accelerator
+        yield from _machine(kind, kind.accelerator)
+        yield from _framework(kind, kind.accelerator)
+        yield from _disk(kind, kind.accelerator)
+    if is_placed:
+        yield from trc.problems(kinds[0], time.time(), is_only_candidate=not has_choices)
+        yield from candidates.choice_problems(settings) if has_choices else ()
 
 
 def key(section: Section, name: str) -> str:

@@ -8,7 +8,7 @@ from tpustack.spec.builtins import Builtin
 from tpustack.spec.catalog import prices, runtimes
 from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.names import region_of
-from tpustack.spec.settings import Settings
+from tpustack.spec.settings import ON_DEMAND, RESERVED, SPOT, Settings
 
 REHEARSAL_ZONE = "us-central1-b"
 BOOT_DISK_GB = 100
@@ -17,6 +17,11 @@ SYSTEM_GB = 25  # of a boot disk, for the image and the job's environment
 
 def zone_of(settings: Settings) -> str:
     return settings.zone or REHEARSAL_ZONE
+
+
+def provisioning_of(settings: Settings) -> str:
+    """Of one candidate."""
+    return SPOT if settings.spot else RESERVED if settings.reserved else ON_DEMAND
 
 
 def framework_of(settings: Settings) -> str | None:
@@ -28,9 +33,36 @@ def framework_of(settings: Settings) -> str | None:
 
 @dataclass(frozen=True)
 class RunSpec:
-    settings: Settings  # the stack's, with this run's swept values in them
+    settings: Settings  # the stack's, with this run's swept values and its first candidate in them
     values: sweep.Values = field(default_factory=dict)
     stands_for: str | None = None  # the pod that a rehearsal replaced with a smaller one
+    others: tuple[
+        "RunSpec", ...
+    ] = ()  # its other candidates; the runs of a sweep share them, so their params are not its
+
+    @property
+    def candidates(self) -> tuple["RunSpec", ...]:
+        return (self, *self.others)
+
+    def by_accelerator(self) -> list["RunSpec"]:
+        """The first candidate for each accelerator."""
+        found: dict[str, RunSpec] = {}
+        for each in self.candidates:
+            found.setdefault(each.accelerator.name, each)
+        return list(found.values())
+
+    @property
+    def candidate(self) -> str:
+        return f"{self.accelerator.name} {self.provisioning} {self.zone}"
+
+    @property
+    def provisioning(self) -> str:
+        return provisioning_of(self.settings)
+
+    @property
+    def grant(self) -> str:
+        """The name of the line of `trc` that it would draw on."""
+        return f"{self.accelerator.family} {self.provisioning} {self.zone}"
 
     @property
     def accelerator(self) -> Accelerator:
@@ -40,6 +72,10 @@ class RunSpec:
     @property
     def zone(self) -> str:
         return zone_of(self.settings)
+
+    @property
+    def region(self) -> str:
+        return region_of(self.zone)
 
     @property
     def framework(self) -> str | None:
@@ -72,7 +108,7 @@ class RunSpec:
 
     @property
     def list_price(self) -> float:
-        return prices.hourly(self.accelerator, region_of(self.zone), self.settings.machine_type)
+        return prices.hourly(self.accelerator, self.region, self.settings.machine_type)
 
     @property
     def price(self) -> float:

@@ -18,6 +18,45 @@ from tpustack.spec.sweep import MOST_PARALLEL
 _RESOURCE = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _ZONE = values.matching(r"[a-z]+-[a-z]+\d{1,2}-[a-z][a-z0-9]*", "a zone. Write it like us-central1-b")
 
+ANY = "any"
+ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
+MOST_ZONES = 32
+
+
+def _listed(value: object, read: Callable[[object], str]) -> tuple[str, ...]:
+    found: list[str] = []
+    for given in values.words(value):
+        try:
+            found.append(read(given))
+        except ValueError as error:
+            raise ValueError(f"has {given}, which {error}") from None
+        if found.count(found[-1]) > 1:
+            raise ValueError(f"has {found[-1]} twice. Remove one.")
+    return tuple(found)
+
+
+def _zones(value: object) -> tuple[str, ...]:
+    if len(given := values.words(value)) > MOST_ZONES:
+        raise ValueError(f"has {len(given):,} zones, and may have {MOST_ZONES}. Remove some, or write `any`.")
+    zones = _listed(value, lambda each: ANY if str(each).lower() == ANY else _ZONE(each))
+    if ANY in zones[:-1]:
+        raise ValueError("has zones after `any`, which includes them. Put `any` last.")
+    return zones
+
+
+def _provisioning(value: object) -> tuple[str, ...]:
+    def read(given: object) -> str:
+        if fold(str(given)) == "flexstart":
+            raise ValueError(f"is not supported yet. Use {ON_DEMAND}, {SPOT} or {RESERVED}.")
+        return values.one_of(ON_DEMAND, SPOT, RESERVED)(given)
+
+    spelled = [re.sub(r"(?i)\b(on|flex)[ _]?(demand|start)\b", r"\1-\2", values.word(each)) for each in _items(value)]
+    return _listed(spelled, read)
+
+
+def _items(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
 
 def _by(read: Callable[[Any], Any]) -> PlainValidator:
     return PlainValidator(lambda value: read(value))
@@ -189,7 +228,12 @@ class Settings(HasData):
         _by(values.matching(r"[a-z][-a-z0-9]{4,28}[a-z0-9]", "a project id. See `gcloud projects list`")),
     ] = Field(None, alias="gcp:project", description="The Google Cloud project's id. Optional with `target: local`.")
     zone: Annotated[str | None, _by(_ZONE)] = Field(
-        None, alias="gcp:zone", description="The machine's zone. Optional with `target: local`."
+        None,
+        alias="gcp:zone",
+        description="The first zone to try, and the home of the results. Optional with `target: local`.",
+    )
+    zones: Annotated[tuple[str, ...], _by(_zones)] = Field(
+        (), description="[Further zones](capacity.md) to try, in order, or `any`. Other regions require `maxEgress`."
     )
     region: Annotated[str | None, _by(lambda value: values.word(value).lower())] = Field(
         None, alias="gcp:region", description="Optional. It must be the region of the zone."
@@ -197,8 +241,9 @@ class Settings(HasData):
     target: Annotated[str, _by(values.one_of("gcp", "local"))] = Field(
         "gcp", description="`gcp`, or `local` for a rehearsal."
     )
-    accelerator: Annotated[Accelerator | None, _by(accelerators.parse)] = Field(
-        None, description="What to rent: a TPU such as `v5e-16`, a GPU such as `l4` or `a100:4`, or `cpu`."
+    accelerator: Annotated[Accelerator | None, _by(accelerators.parse_choices)] = Field(
+        None,
+        description="A TPU such as `v5e-16`, a GPU such as `l4` or `a100:4`, or `cpu`. Of a list, any one is rented.",
     )
     tf_version: Annotated[str | None, _by(runtimes.parse_tensorflow)] = Field(
         None, description="The TensorFlow version to train with. Without it, built-in workloads use JAX."
@@ -212,8 +257,13 @@ class Settings(HasData):
     boot_disk_gb: Annotated[int | None, Gigabytes] = Field(
         None, description="The boot disk's size for a GPU or CPU machine. The default is 100."
     )
-    spot: Flag = Field(False, description="Rent spot capacity. A preempted run resumes automatically.")
-    reserved: Flag = Field(False, description="Use the project's reservation.")
+    provisioning: Annotated[tuple[str, ...], _by(_provisioning)] = Field(
+        (), description="`on-demand` (the default), `spot` or `reserved`, or a list of them to try in order."
+    )
+    spot: Flag = Field(False, description="The same as `provisioning: spot`. A preempted run resumes automatically.")
+    reserved: Flag = Field(
+        False, description="The same as `provisioning: reserved`. It uses the project's reservation."
+    )
     queued: Flag = Field(False, description="Request a TPU through a queued resource.")
     secure_boot: Flag = Field(False, description="Start the machines with Secure Boot, as some organisations require.")
     workload: Annotated[str | None, _by(values.one_of(*BUILTINS))] = Field(
@@ -260,6 +310,9 @@ class Settings(HasData):
     max_duration: Limit = Field(86400, description="The most machine time for each run, over all its attempts.")
     max_cost: Annotated[float | None, _by(values.budget)] = Field(
         None, description="The budget in USD for the machines of all the stack's runs together."
+    )
+    max_egress: Annotated[float | None, _by(values.dollars)] = Field(
+        None, description="The budget in USD for copies between regions. Without it, runs stay in the home region."
     )
     hourly_price: Annotated[float | None, _by(values.dollars)] = Field(
         None, description="Overrides the list price, in USD per hour for the whole machine."

@@ -11,20 +11,23 @@ from tpustack.spec.run_spec import RunSpec
 
 def cost_line(stack: Experiment) -> str:
     settings = stack.settings
-    names = " or ".join(run.accelerator.name for run in stack.machines)
+    names = " or ".join(dict.fromkeys(run.accelerator.name for run in stack.machines))
+    egress = f" Copies between regions may cost up to ${settings.max_egress:,.2f}" if stack.other_regions else ""
     if settings.trc:
         listed = max(run.list_price for run in stack.machines)
         return (
             f"{names} costs $0.00 an hour inside the TPU Research Cloud grant, and not ${listed:,.2f} "
             f"(on-demand prices of {prices.DATE}). Runs stop before {trc.shown(settings.trc.expires)}. "
-            f"{trc.STILL_BILLED}"
+            f"{trc.STILL_BILLED}{egress and f'{egress}.'}"
         )
     source = "your hourlyPrice" if settings.hourly_price is not None else f"on-demand prices of {prices.DATE}"
-    spot = "; spot usually costs less, but may rise" if settings.spot and settings.hourly_price is None else ""
+    may_be_spot = any(run.settings.spot for run in stack.machines)
+    spot = "; spot usually costs less, but may rise" if may_be_spot and settings.hourly_price is None else ""
     subject = f"{stack.at_once} machine(s) at once ({names}) cost up to" if settings.sweep else f"{names} costs"
+    subject += " up to" if stack.has_choices and not settings.sweep else ""
     return (
         f"{subject} ${stack.hourly_cost:,.2f} an hour, and at most ${stack.worst_case_cost:,.2f} "
-        f"under this stack's limits ({source}{spot})."
+        f"under this stack's limits ({source}{spot}).{egress and f'{egress} of that.'}"
     )
 
 
@@ -39,9 +42,17 @@ def ongoing_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
         yield "disk", f"{disk.size_gb} GB {stack.disk_type}: about ${monthly:,.2f} a month, {until} `destroy`"
     if stack.has_job:
         nat = not (settings.network.existing or settings.network.external_ips)
-        function = prices.SWEEP_SUPERVISOR_MONTH if len(stack.runs) > 1 else prices.SUPERVISOR_MONTH
+        function = (
+            prices.SWEEP_SUPERVISOR_MONTH if len(stack.runs) > 1 or stack.has_choices else prices.SUPERVISOR_MONTH
+        )
         monthly = function + prices.SCHEDULER_JOB_MONTH * (2 * stack.at_once + 1) + (prices.NAT_MONTH if nat else 0)
         yield "idle", f"the supervisor{' and NAT' if nat else ''}: up to about ${monthly:,.2f} a month, until `destroy`"
+    if stack.other_regions:
+        each = f"up to about ${prices.NAT_MONTH:.2f} a month for the NAT address of each one that is in use"
+        yield (
+            "regions",
+            f"{len(stack.other_regions)} more region(s): {'nothing' if settings.network.external_ips else each}",
+        )
 
 
 def ongoing_line(stack: Experiment) -> str:
@@ -53,7 +64,11 @@ def lines(stack: Experiment) -> Iterator[tuple[str, str]]:
     settings = stack.settings
     yield "target", "local (a rehearsal)" if stack.local else f"gcp, project {stack.project}"
     if stack.has_job:
-        yield "machine", "; ".join(map(_machine, stack.machines))
+        if stack.has_choices:
+            yield "machine", f"one of {len(stack.machines)} candidate(s), in this order"
+            yield from ((f"  {number}", _candidate(run)) for number, run in enumerate(stack.machines, 1))
+        else:
+            yield "machine", "; ".join(map(_machine, stack.machines))
         yield "runtime", ", ".join(dict.fromkeys(run.image for run in stack.machines))
         framework = " ".join(filter(None, (stack.framework, settings.tf_version)))
         yield "job", (settings.workload or "your own code") + (f", on {framework}" if framework else "")
@@ -66,6 +81,10 @@ def lines(stack: Experiment) -> Iterator[tuple[str, str]]:
         yield "limits", f"{time}{budget}, {format_duration(settings.max_wait)} of waiting"
         yield "cost", cost_line(stack)
     yield from ongoing_costs(stack)
+
+
+def _candidate(run: RunSpec) -> str:
+    return f"{_machine(run)}, ${run.price:,.2f} an hour"
 
 
 def _machine(run: RunSpec) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tpustack.spec.catalog import accelerators
-from tpustack.spec.catalog.accelerators import TPU
+from tpustack.spec.catalog.accelerators import TPU, Accelerator
 from tpustack.spec.parsing import values
 from tpustack.spec.problems import Problem
 
@@ -108,14 +108,22 @@ def apply(settings: "Settings", chosen: Values) -> "Settings":
     if ACCELERATOR in chosen:
         changes[ACCELERATOR] = accelerator = accelerators.parse(chosen[ACCELERATOR])
         if len({accelerators.parse(each).kind == TPU for each in settings.sweep[ACCELERATOR]}) > 1:
-            tpu = accelerator.kind == TPU
-            changes |= {"machine_type": None, "boot_disk_gb": None} if tpu else {"queued": False, "reserved": False}
+            changes |= changes_for_kind(accelerator)
+            if accelerator.kind != TPU:
+                changes["provisioning"] = tuple(way for way in settings.provisioning if way != "reserved")
     return settings.model_copy(update=changes) if chosen else settings
+
+
+def changes_for_kind(accelerator: Accelerator) -> dict[str, Any]:
+    """What takes away the settings that are meant for the other kind of machine."""
+    if accelerator.kind == TPU:
+        return {"machine_type": None, "boot_disk_gb": None}
+    return {"queued": False, "reserved": False}
 
 
 def unapply(run: "Settings", typed: "Settings") -> "Settings":
     """A run's settings without what `apply` changed: those that all runs of the stack share."""
-    varying = ("params", ACCELERATOR, "machine_type", "boot_disk_gb", "queued", "reserved")
+    varying = ("params", ACCELERATOR, "machine_type", "boot_disk_gb", "queued", "reserved", "provisioning")
     return run.model_copy(update={name: getattr(typed, name) for name in varying}) if typed.sweep else run
 
 

@@ -28,7 +28,7 @@ def chips(settings: Settings) -> int:
     return by_zone.get(settings.zone, 0) if settings.zone else max(by_zone.values(), default=0)
 
 
-def problems(settings: Settings, now: float) -> Iterator[Problem]:
+def problems(settings: Settings, now: float, is_only_candidate: bool = True) -> Iterator[Problem]:
     grant, accelerator = settings.trc, settings.accelerator
     if grant is None or accelerator is None:
         return
@@ -42,7 +42,7 @@ def problems(settings: Settings, now: float) -> Iterator[Problem]:
         when = "has passed" if now >= grant.expires else f"is under {MARGIN_TICKS} minutes away"
         advice = "Nothing is free any more: ask for an extension and change the date, or remove trc to pay."
         yield Problem("trc.expires", shown(grant.expires), f"{when}. {_would_cost(settings)} {advice}")
-    elif accelerator.kind != TPU or accelerator.chips > chips(settings):
+    elif is_only_candidate and (accelerator.kind != TPU or accelerator.chips > chips(settings)):
         advice = f"The nearest free request has {_nearest(settings)}. Or remove trc to pay."
         yield Problem(
             "accelerator", accelerator.name, f"is outside trc: {_why(settings)}. {_would_cost(settings)} {advice}"

@@ -13,9 +13,9 @@ from tpustack.spec.parsing.stackfile import unquoted_numbers
 
 def stack_warnings(stack: Experiment) -> Iterator[str]:
     settings = stack.settings
-    for run in stack.machines:
+    for run in {run.accelerator: run for run in stack.machines}.values():
         accelerator = run.accelerator
-        if accelerator.zones and settings.zone and stack.zone not in accelerator.zones and not settings.trc:
+        if accelerator.zones and settings.zone and run.zone not in accelerator.zones and not settings.trc:
             yield f"Google lists {accelerator.family} in {', '.join(accelerator.zones)}, but not in {stack.zone}."
         tensorflow = settings.tf_version or (runtimes.RECOMMENDED if stack.framework == "tensorflow" else None)
         yield from runtimes.warnings(accelerator, tensorflow, settings.runtime_version)
@@ -23,6 +23,8 @@ def stack_warnings(stack: Experiment) -> Iterator[str]:
             yield "secureBoot stops an unsigned GPU driver from loading. If that happens, change runtimeVersion."
         if run.stands_for:
             yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
+    if settings.max_egress and not stack.other_regions:
+        yield f"maxEgress has no effect here: every candidate is in {stack.region}."
     if stack.control_region in NO_SCHEDULER:
         yield f"supervisorRegion is {stack.control_region}, where Google does not list Cloud Scheduler. `up` may fail."
     if settings.project == "my-project" and not stack.local:

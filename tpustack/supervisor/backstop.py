@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpustack.cloud.api import Api
+from tpustack.machines.fleet import delete_url
 from tpustack.record.plan import Slot
 
 DAY = 86400
@@ -30,6 +31,10 @@ class Backstop:
     fires_at: float | None = None  # None: it is not armed, or could not be read
     repeat: str | None = None  # the second job's schedule; a stack of the first release has no such job
     trouble: str = ""
+    target: str | None = None  # the URL that they delete; empty if they disagree, and None if it is not known
+
+    def points_at(self, slot: Slot) -> bool:
+        return self.target in (None, delete_url(slot))
 
     @property
     def armed_for(self) -> float | None:
@@ -95,7 +100,9 @@ def _backstop(slot: Slot, jobs: dict[str, Any], now: float) -> Backstop:
         if job.get("state") != "ENABLED":
             trouble = f"the Scheduler job {_short(job['name'])} is {job.get('state', 'not enabled')}"
             return Backstop(repeat=repeat and repeat.get("schedule", ""), trouble=trouble)
-    return Backstop(moment(first.get("schedule", ""), now), repeat and repeat.get("schedule", ""))
+    targets = {job.get("httpTarget", {}).get("uri") for job in filter(None, (first, repeat))}
+    target = targets.pop() if len(targets) == 1 else ""
+    return Backstop(moment(first.get("schedule", ""), now), repeat and repeat.get("schedule", ""), target=target)
 
 
 def _short(name: str) -> str:
@@ -103,8 +110,10 @@ def _short(name: str) -> str:
 
 
 def arm(api: Api, slot: Slot, when: float, current: Backstop) -> None:
+    target = {} if current.points_at(slot) else {"httpTarget": {"uri": delete_url(slot)}}
+    mask = "schedule,httpTarget.uri" if target else "schedule"
     wanted = {slot.backstop: schedule(when)}
-    if current.repeat is not None and (current.trouble or current.repeat != repeat_schedule(when)):
+    if current.repeat is not None and (target or current.trouble or current.repeat != repeat_schedule(when)):
         wanted[repeat_job(slot)] = repeat_schedule(when)
     for job, line in wanted.items():
-        api.call("PATCH", "cloudscheduler", f"/v1/{job}", {"updateMask": "schedule"}, {"schedule": line})
+        api.call("PATCH", "cloudscheduler", f"/v1/{job}", {"updateMask": mask}, {"schedule": line, **target})

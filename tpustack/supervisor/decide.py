@@ -5,13 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tpustack.machines.driver import UNKNOWN
+from tpustack.machines.fleet import DRIVERS
 from tpustack.record.attempt import Phase
 from tpustack.record.ledger import ENDED, LIMIT, SUCCEEDED, Ledger, Run
-from tpustack.record.plan import Command, Limits, Request
+from tpustack.record.plan import Command, Limits, Plan, Request
 from tpustack.supervisor import transitions
 from tpustack.supervisor.budget import Budget
+from tpustack.supervisor.candidates import Chooser
+from tpustack.supervisor.egress import Egress
 from tpustack.supervisor.follow import Follower
+from tpustack.supervisor.moves import follow_moves
 from tpustack.supervisor.observe import Observation
+from tpustack.supervisor.placement import Placement
 from tpustack.supervisor.slots import Actions, SlotManager
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.supervisor.verdict import Verdict
@@ -31,41 +36,66 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     now = max(seen.now, before.ticked_at or 0)
     elapsed = now - (before.ticked_at or now)
     ledger = replace(before, runs={run.id: transitions.editable(run) for run in before.runs.values()})
+    ledger.moved, ledger.cooling = dict(before.moved), dict(before.cooling)
     plan = None if ledger.closed else seen.plan
     requests = plan.requests() if plan else {}
     if plan:
         ledger.limits, ledger.plan_generation = plan.limits, seen.plan_generation
+        ledger.services = sorted({*ledger.services, *_services_to_search(plan, ledger)})
+    placement = Placement(ledger, now, timeouts)
+    seen = replace(seen, slots=placement.as_far_as_known(seen.slots))
 
     follower = Follower(ledger, seen, timeouts, now, elapsed)
-    slots = {slot.name: slot for slot in ledger.slots}
+    slots = {slot.name: slot for slot in ledger.placed}
     for run in ledger.runs.values():
         if run.current:
             follower.follow(run, slots[run.current.lease.slot], requests.get(run.id))
         elif run.phase is Phase.COLLECTING:
             follower.collect(run)
 
-    budget = _budget(ledger, requests, now)
+    budget = _budget(ledger, plan, now)
     _admit(ledger, requests, budget)
     if plan or ledger.closed:  # a plan that cannot be read ends nothing
         _dismiss(ledger, requests, now)
     if seen.commands is not None:
         _obey(ledger, seen.commands, now)
+    if ledger.spans_regions and (plan or ledger.closed):
+        follow_moves(ledger, requests, now, elapsed, timeouts)
     if ledger.limits:
         for run in ledger.runs.values():
             _enforce(run, budget)
 
-    manager = SlotManager(ledger, seen.slots, requests, budget, timeouts, elapsed, bool(plan and plan.pulumi_launches))
-    actions = manager.manage()
+    actions = SlotManager(
+        ledger,
+        seen.slots,
+        requests,
+        budget,
+        timeouts,
+        elapsed,
+        pulumi_launches=bool(plan and plan.pulumi_launches),
+        chooser=Chooser(ledger, Egress(ledger, requests), now),
+        placement=placement,
+        actions=Actions(strays=seen.strays or []),
+    ).manage()
     unseen = [view.machine.detail for view in seen.slots.values() if view.machine.state == UNKNOWN]
     ledger.trouble = "; ".join(list(dict.fromkeys(unseen + seen.troubles))[:SHOWN_TROUBLES])
     ledger.ticked_at = now
     return Decision(ledger, actions)
 
 
-def _budget(ledger: Ledger, requests: dict[str, Request], now: float) -> Budget:
-    limits = ledger.limits or _NOTHING_ALLOWED
+def _services_to_search(plan: Plan, ledger: Ledger) -> set[str]:
+    """None if every machine is where its slot was declared."""
+    machines = [machine for request in plan.runs for machine in request.machines]
+    home = ledger.slots[0]
+    if len(machines) == len(plan.runs) and all(each.zone in ("", home.zone) for each in machines):
+        return set()
+    return {DRIVERS[each.kind or home.kind].service for each in machines}
+
+
+def _budget(ledger: Ledger, plan: Plan | None, now: float) -> Budget:
+    limits, requests = ledger.limits or _NOTHING_ALLOWED, plan.runs if plan else []
     leases = [attempt.lease for _, attempt in ledger.holders().values()]
-    prices = [lease.hourly for lease in leases] + [request.machine.hourly for request in requests.values()]
+    prices = [lease.hourly for lease in leases] + [each.hourly for request in requests for each in request.machines]
     at_once = min(len(ledger.slots), limits.max_parallel or len(ledger.slots))
     return Budget(
         limits=limits,
@@ -84,7 +114,7 @@ def _admit(ledger: Ledger, requests: dict[str, Request], budget: Budget) -> None
         run = ledger.runs[run_id]
         if run.resumes_on_up:
             transitions.reopen(run, "resumed by `pulumi up`")
-        elif run.state == LIMIT and not budget.exceeded(run):
+        elif run.state == LIMIT and not run.files.finished and not budget.exceeded(run):
             transitions.reopen(run, "its limit was raised")
 
 
@@ -123,6 +153,8 @@ def _retry(run: Run, command: Command) -> None:
     run.warnings = []
     if command.fresh:
         run.fresh_from, run.metrics, run.not_finite = len(run.attempts) + 1, {}, {}
+        if run.files.finished:
+            run.note_files(finished=False)
     elif command.previous:
         run.previous_from = len(run.attempts) + 1
 
@@ -134,7 +166,7 @@ def _enforce(run: Run, budget: Budget) -> None:
     reached = budget.exceeded(run)
     if held_until is not None and (reached or budget.now >= held_until):
         transitions.end_hold(run)
-    if reached and run.state not in ENDED:
+    if reached and run.state not in ENDED and not run.files.finished:
         reason = f"{reached.sentence} ({reached.setting})"
         if reached.setting == "maxWait" and run.reason:
             reason += f"; {run.reason}"

@@ -34,11 +34,19 @@ def changes(before: Ledger, after: Ledger) -> Iterator[Event]:
         yield event("trouble", after.trouble, "WARNING")
 
 
+def moves(before: Ledger, after: Ledger) -> Iterator[Event]:
+    for run in after.runs.values():
+        files, earlier = run.files, (before.runs.get(run.id) or run).files
+        if (files.bucket, files.egress_cost, files.progress) != (earlier.bucket, earlier.egress_cost, earlier.progress):
+            message = files.progress or f"its files are in gs://{files.bucket or after.bucket}"
+            yield event("copy", f"run {run.id}: {message}", run=run.id, egress_cost=round(files.egress_cost, 4))
+
+
 def _standing(run: Run) -> tuple[Any, ...]:
     if not run.attempts:
         return (run.state,)
     lease = run.attempts[-1].lease
-    return run.state, len(run.attempts), run.phase, lease.phase, lease.hourly
+    return run.state, len(run.attempts), run.phase, lease.phase, lease.hourly, lease.candidate
 
 
 def _of_run(run: Run) -> Event:
@@ -47,4 +55,5 @@ def _of_run(run: Run) -> Event:
         attempt = run.attempts[-1]
         facts |= {"attempt": attempt.number, "phase": attempt.phase.value}
         facts |= {"slot": attempt.lease.slot, "lease": attempt.lease.phase.value, "hourly": attempt.lease.hourly}
+        facts["candidate"] = attempt.lease.candidate
     return event("run", f"run {run.id} is {run.state}", **facts)

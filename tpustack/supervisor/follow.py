@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tpustack.machines.driver import ABSENT, CREATING, IN_QUEUE, UNKNOWN, UP
-from tpustack.record.attempt import NO_QUOTA, Attempt, Phase, Refusal
+from tpustack.record.attempt import NO_QUOTA, TEMPORARY, Attempt, Phase, Refusal
 from tpustack.record.ledger import (
     ENDED,
     FAILED,
@@ -19,9 +19,10 @@ from tpustack.record.ledger import (
     Ledger,
     Run,
 )
-from tpustack.record.plan import Request, Slot
+from tpustack.record.plan import HOME, Request, Slot
 from tpustack.record.reports import NOT_FINITE
 from tpustack.supervisor import billing, transitions, verdict
+from tpustack.supervisor.candidates import Cooler
 from tpustack.supervisor.observe import Observation, Reports, SlotView
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.supervisor.verdict import Verdict
@@ -44,15 +45,23 @@ class Follower:
     now: float
     elapsed: float  # since the last tick
 
+    @property
+    def _cooler(self) -> Cooler:
+        return Cooler(self.ledger, self.now, self.timeouts)
+
     def follow(self, run: Run, slot: Slot, request: Request | None) -> None:
         """For an attempt that may still have a machine."""
         attempt, view = run.attempts[-1], self.seen.slots[slot.name]
         lease, state = attempt.lease, view.machine.state
-        if request and request.machine.hourly > lease.hourly:  # the time since the last tick gets the higher price
-            billing.reprice(lease, request.machine)
+        machine, was_up = request and request.machine_for(lease.candidate), lease.booted_at is not None
+        if machine and machine.hourly > lease.hourly:  # the time since the last tick gets the higher price
+            billing.reprice(lease, machine)
         billing.charge(lease, slot, view, self.now, self.timeouts)
-        if request:
-            billing.reprice(lease, request.machine)
+        if machine:
+            billing.reprice(lease, machine)
+            lease.candidate = lease.candidate or machine.candidate
+        if state == UP and not was_up:
+            self._cooler.granted(lease.candidate)
 
         if state not in (ABSENT, UNKNOWN):
             lease.seen, lease.in_queue = True, state == IN_QUEUE
@@ -61,7 +70,7 @@ class Follower:
         if view.reports:
             self._hear(run, attempt, view.reports)
         if attempt.open:
-            self._judge(run, attempt, view)
+            self._judge(run, attempt, view, request)
         if not attempt.open and state not in (UP, UNKNOWN):
             lease.hold_until = None
         if not attempt.open and state == ABSENT:
@@ -91,19 +100,24 @@ class Follower:
                     run.likely_cause = heartbeat.advice[:WARNING_WIDTH]
         run.warnings = _with_new_warnings(run.warnings, reports)
         # Results that beat the delete make a success of a run that was stopped, unless `retry --fresh` came since.
-        if verdict.succeeded(reports) and run.state != SUCCEEDED and run.fresh_from <= attempt.number:
+        is_news = run.state != SUCCEEDED and not run.files.finished and run.fresh_from <= attempt.number
+        if verdict.succeeded(reports) and is_news:
             run.result, attempt.outcome = reports.result, SUCCEEDED
             self._end(run, verdict.SUCCESS)
 
-    def _judge(self, run: Run, attempt: Attempt, view: SlotView) -> None:
+    def _judge(self, run: Run, attempt: Attempt, view: SlotView, request: Request | None) -> None:
         if self.ledger.limits is None:  # a rebuilt ledger, before it has read a plan
             return
         refusal = view.machine.refusal or attempt.lease.refusal
-        if refusal and self._is_final(run, attempt, refusal):
-            self._end(run, verdict.refused(refusal))
+        choices = request if request and request.others else None
+        may_have_others = request is None and bool(self.ledger.services)  # the plan is gone, or cannot be read
+        if refusal and not may_have_others and self._is_final(run, attempt, refusal, choices):
+            self._end(run, verdict.refused(refusal, len(choices.machines) if choices else 1))
         elif found := verdict.judge(attempt, view, self.ledger.limits, self.now, self.timeouts):
             if attempt.started and not found.bad_host:
                 run.bad_hosts = 0
+            if choices and not refusal and (found.outcome == INTERRUPTED or found.bad_host):
+                self._cooler.lost(attempt.lease)
             if found.outcome == INTERRUPTED or self._may_restart(run, attempt, found, self.ledger.limits.max_restarts):
                 transitions.recover(run, found, self.now)
             else:
@@ -111,8 +125,12 @@ class Follower:
         else:
             self._describe(run, attempt, view)
 
-    def _is_final(self, run: Run, attempt: Attempt, refusal: Refusal) -> bool:
-        if not refusal.permanent or (refusal.cause == NO_QUOTA and self._siblings_hold_quota(attempt)):
+    def _is_final(self, run: Run, attempt: Attempt, refusal: Refusal, choices: Request | None) -> bool:
+        permanent = refusal.permanent and not (refusal.cause == NO_QUOTA and self._siblings_hold_quota(attempt))
+        if choices:
+            cause = "" if refusal.cause in ("", TEMPORARY) else f"{refusal.cause}: "
+            self._cooler.refused(attempt.lease.candidate, cause + refusal.message, permanent)
+        if not permanent or (choices and not self._cooler.all_refuse(choices, since=attempt.lease.opened_at)):
             return False
         run.refusals += 1
         has_had_one = any(each.lease.booted_at and each.lease.epoch == attempt.lease.epoch for each in run.attempts)
@@ -145,7 +163,10 @@ class Follower:
         attempt, limits = run.attempts[-1], self.ledger.limits
         if attempt.open and limits and limits.keep_alive and found.outcome in (SUCCEEDED, FAILED, STALLED):
             attempt.lease.hold_until = self.now + limits.keep_alive
-        transitions.end(run, found, self.now)
+        if found.outcome == SUCCEEDED and run.files.bucket != HOME:
+            transitions.finish_away(run, self.now)
+        else:
+            transitions.end(run, found, self.now)
 
     def _describe(self, run: Run, attempt: Attempt, view: SlotView) -> None:
         if attempt.phase is Phase.WAITING:

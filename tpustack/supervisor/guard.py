@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict
@@ -27,7 +28,7 @@ class LedgerGuard:
     def open(self, seed: LedgerSeed, epoch: str) -> None:
         """Start a ledger with the stack's past runs in it, then wait until the deployed supervisor has worked on it."""
         earlier = self.ledger.get_or_none()
-        if earlier and earlier.holders():  # no Guard closed it, so its machines may still be there
+        if earlier and (earlier.holders() or earlier.stocked):  # no Guard closed it, so its machines may still be there
             self.close(LedgerSeed(earlier.stack, earlier.bucket, earlier.slots), earlier.epoch)
         fresh = self._rebuilt(seed, epoch)
         if earlier := self.ledger.get_or_none():
@@ -50,6 +51,9 @@ class LedgerGuard:
 
         def merge(ledger: Ledger) -> None:
             ledger.slots = list({slot.name: slot for slot in (*ledger.slots, *seed.slots)}.values())
+            for slot in seed.slots:
+                if slot.name in ledger.moved:
+                    ledger.moved[slot.name] = replace(ledger.moved[slot.name], backstop=slot.backstop)
 
         self._change(seed, epoch, merge)
 
@@ -57,18 +61,25 @@ class LedgerGuard:
         """Stop all runs and remove every machine. This ticks for itself, as the deployed supervisor may be broken."""
         ledger = self._change(seed, epoch, lambda ledger: setattr(ledger, "closed", True))
         quiet_at = teardown.last_create_by(ledger, self.timeouts) if ledger else 0
-        slots = teardown.distinct([*seed.slots, *(ledger.slots if ledger else [])])
-        deadline = self.clock() + max(30 * self.timeouts.tick, 30)
+        declared = [*seed.slots, *(ledger.slots if ledger else [])]
+        patience = max(30 * self.timeouts.tick, 30)
+        deadline = max(self.clock(), ledger.copying_until if ledger else 0) + patience
+        copied = ledger.egress_cost if ledger else 0
         self._tick()  # before anything is deleted, so that it is charged for what it was
         while True:
             waited_out = self.clock() >= quiet_at
+            with contextlib.suppress(ApiError):
+                ledger = self.ledger.get_or_none() or ledger
+            slots = teardown.distinct([*declared, *(ledger.placed if ledger else [])])
             left = teardown.delete_all(self.supervisor.fleet, slots)
             at_rest = self._tick()
             if waited_out and at_rest and not left:
                 self._retire()
                 return
+            if ledger and ledger.egress_cost > copied:  # files are on their way home
+                deadline, copied = self.clock() + patience, ledger.egress_cost
             if self.clock() > deadline:
-                raise GuardError(_not_gone(left))
+                raise GuardError(_not_gone(left, ledger))
             self.sleep(2 * self.timeouts.poll)
 
     def _retire(self) -> None:
@@ -94,7 +105,13 @@ class LedgerGuard:
         return False
 
 
-def _not_gone(left: dict[Slot, str]) -> str:
+def _not_gone(left: dict[Slot, str], ledger: Ledger | None) -> str:
+    away = [run for run in ledger.runs.values() if run.files.bucket] if ledger else []
+    if away and not left:
+        return (
+            f"The machines are gone, but the files of run {away[0].id} are still in gs://{away[0].files.bucket}, so "
+            f"the stack stays: {away[0].files.progress or 'the copy has not started'}. Try again later."
+        )
     if not left:
         return "The machines are gone, but the runs' statuses cannot be written. Run `pulumi destroy` again later."
     return (

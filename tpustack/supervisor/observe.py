@@ -9,13 +9,13 @@ from typing import Any
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError
-from tpustack.machines.driver import UNKNOWN, MachineState, Operation
+from tpustack.machines.driver import DELETING, UNKNOWN, MachineState, Operation
 from tpustack.machines.fleet import Fleet
-from tpustack.record.attempt import Attempt, Phase
-from tpustack.record.buckets import Control, Results, RunFolder
+from tpustack.record.attempt import Phase
+from tpustack.record.buckets import Control, Results
 from tpustack.record.codec import Unreadable
-from tpustack.record.ledger import SUCCEEDED, Ledger
-from tpustack.record.plan import Command, Plan
+from tpustack.record.ledger import SUCCEEDED, Ledger, Run
+from tpustack.record.plan import Command, Plan, Slot
 from tpustack.record.reports import Exit, Heartbeat
 from tpustack.supervisor import backstop, deadline
 from tpustack.supervisor.backstop import Backstop
@@ -50,6 +50,7 @@ class Observation:
     commands: dict[str, Command | None] | None = None
     slots: dict[str, SlotView] = field(default_factory=dict)
     last_reports: dict[str, Reports] = field(default_factory=dict)  # by run, of attempts whose machine is gone
+    strays: list[Slot] | None = field(default_factory=list)  # its machines where no slot is; None: unknown
     troubles: list[str] = field(default_factory=list)
 
 
@@ -59,11 +60,11 @@ def observe(api: Api, control: Control, results: Results, ledger: Ledger, clock:
     Operations are read before machines and machines before reports. Then a finished create's machine is seen, and so
     is the last word of a machine that has gone.
     """
-    seen, fleet, holders = Observation(), Fleet(api), ledger.holders()
+    seen, fleet, holders, slots = Observation(), Fleet(api), ledger.holders(), ledger.placed
     within: Callable[[list[Callable[[], Any]]], list[Any]] = partial(deadline.within, STEP_SECONDS, clock)
     creating = {
         slot: lease.operation
-        for slot in ledger.slots
+        for slot in slots
         if slot.name in holders and (lease := holders[slot.name][1].lease).operation and lease.booted_at is None
     }
     orders, backstops, *operations = within(
@@ -73,13 +74,16 @@ def observe(api: Api, control: Control, results: Results, ledger: Ledger, clock:
             *(partial(fleet.operation, slot, name) for slot, name in creating.items()),
         ]
     )
-    (machines,) = within([partial(fleet.observe, ledger.slots)])
+    machines, strays = within([partial(fleet.observe, slots), partial(_strays, fleet, control, ledger)])
+    seen.strays = None if isinstance(strays, ApiError) else strays
+    if seen.strays is None:
+        seen.troubles.append(f"cannot look for machines in other zones: {strays}")
 
     _take_orders(seen, orders, ledger.epoch)
     if isinstance(backstops, ApiError):
         seen.troubles.append(f"cannot read the backstop: {backstops}")
         backstops = {}
-    for slot in ledger.slots:
+    for slot in slots:
         unknown = isinstance(machines, ApiError)
         machine = MachineState(UNKNOWN, f"cannot see the machines: {machines}") if unknown else machines[slot]
         seen.slots[slot.name] = SlotView(machine, backstops.get(slot.name) or Backstop())
@@ -87,7 +91,7 @@ def observe(api: Api, control: Control, results: Results, ledger: Ledger, clock:
         seen.slots[slot.name].operation = Operation(done=False) if isinstance(operation, ApiError) else operation
 
     reporting = [run for run in ledger.runs.values() if run.phase not in (None, Phase.DONE)]
-    found = within([partial(_reports, results.run(run.id), run.attempts[-1]) for run in reporting])
+    found = within([partial(_reports, results, run) for run in reporting])
     for run, reports in zip(reporting, found, strict=True):
         if isinstance(reports, ApiError):
             seen.troubles.append(f"cannot read the hosts' reports: {reports}")
@@ -97,6 +101,18 @@ def observe(api: Api, control: Control, results: Results, ledger: Ledger, clock:
             seen.last_reports[run.id] = reports
     seen.now = clock()
     return seen
+
+
+def _strays(fleet: Fleet, control: Control, ledger: Ledger) -> list[Slot]:
+    """A request whose answer was lost can bring a machine after its slot has moved on."""
+    if not ledger.services:
+        return []
+    inventory = fleet.inventory(ledger.slots[0].project, tuple(ledger.services))
+    for error in inventory.refused.values():
+        raise error
+    known = {slot.identity for slot in ledger.placed}
+    own = [each for each in inventory.machines if each.control == control.store.bucket]
+    return [each.slot for each in own if each.slot.identity not in known and each.machine.state != DELETING]
 
 
 _Orders = tuple[dict[str, Command | None], Plan | Unreadable | None, int]
@@ -122,8 +138,9 @@ def _take_orders(seen: Observation, orders: _Orders | ApiError, epoch: str) -> N
         seen.plan, seen.plan_generation = plan, generation
 
 
-def _reports(folder: RunFolder, attempt: Attempt) -> Reports:
-    workers = [folder.worker(attempt.number, index) for index in range(attempt.hosts)]
+def _reports(results: Results, run: Run) -> Reports:
+    attempt, folder = run.attempts[-1], results.files_of(run)
+    workers = [results.run(run.id).worker(attempt.number, index) for index in range(attempt.hosts)]
     exits = parallel.each(lambda worker: worker.exit.get_or_none(), workers)
     saved = False
     if all(exit and exit.outcome == SUCCEEDED for exit in exits):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.plan import LedgerSeed
@@ -18,21 +20,25 @@ def from_results(seed: LedgerSeed, epoch: str, results: Results, now: float) -> 
         if (known and _age(run) > _age(known)) or (not known and (run.id in folders or run.current)):
             runs[run.id] = run
     ledger = Ledger(seed.stack, epoch, seed.bucket, seed.slots, runs)
+    ledger.stocked = {bucket: "" for run in runs.values() for bucket in run.files.copies}
     settle_leases(ledger, now)
     return ledger
 
 
 def settle_leases(ledger: Ledger, now: float) -> None:
     """End the attempts of an earlier Guard, which deleted their machines. Their reports are read once more."""
-    slots = {slot.name for slot in ledger.slots}
+    slots = {slot.name: slot for slot in ledger.slots}
     held: set[str] = set()
     for run in sorted(ledger.runs.values(), key=lambda run: -run.current.lease.opened_at if run.current else 0):
         attempt = run.current
         if attempt is None:
             continue
         lease = attempt.lease
-        if lease.epoch == ledger.epoch and lease.slot in slots - held:
+        if lease.epoch == ledger.epoch and lease.slot in slots.keys() - held:
             held.add(lease.slot)
+            slot = slots[lease.slot]
+            if (placed := replace(slot, zone=lease.zone or slot.zone, kind=lease.kind or slot.kind)) != slot:
+                ledger.moved[slot.name] = placed
             continue
         if run.state not in ENDED:
             transitions.end(run, transitions.BY_STACK, now)
@@ -41,5 +47,5 @@ def settle_leases(ledger: Ledger, now: float) -> None:
         attempt.reports_unread = True
 
 
-def _age(run: Run) -> tuple[int, int, float]:
-    return len(run.attempts), run.endings, run.seconds
+def _age(run: Run) -> tuple[int, int, float, float, float]:
+    return len(run.attempts), run.endings, run.seconds, run.waited, run.files.egress_cost

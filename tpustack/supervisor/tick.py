@@ -1,4 +1,4 @@
-"""One tick: observe, swap the ledger, act with the deletes first, and only then publish.
+"""One tick: observe, swap the ledger, act with the deletes first, publish, and use the rest of the time for copies.
 
 Ticks may overlap or die at any point. One that loses the swap does nothing, and every action is safe to repeat.
 """
@@ -21,6 +21,7 @@ from tpustack.record.plan import Request, Slot
 from tpustack.supervisor import backstop, events, rebuild
 from tpustack.supervisor.decide import decide
 from tpustack.supervisor.events import Event
+from tpustack.supervisor.mover import Chores, Mover
 from tpustack.supervisor.observe import Observation, observe
 from tpustack.supervisor.publish import Publication
 from tpustack.supervisor.slots import Actions
@@ -96,10 +97,25 @@ class Supervisor:
         published = ledger.retired or self._publish(ledger, generation)
         for name in seen.commands or {}:
             self.control.store.delete(name)
+        has_chores = self._move_files(ledger, seen)
 
-        empty = all(view.machine.state == ABSENT for view in seen.slots.values())
+        empty = all(view.machine.state == ABSENT for view in seen.slots.values()) and seen.strays == []
         busy = any(run.current or (seen.plan and run.state not in ENDED) for run in ledger.runs.values())
-        return published and empty and not busy
+        return published and empty and not busy and not has_chores
+
+    def _move_files(self, ledger: Ledger, seen: Observation) -> bool:
+        """Returns whether there was anything to do."""
+        if not ledger.spans_regions or not (seen.plan or ledger.closed):
+            return False
+        requests = seen.plan.requests() if seen.plan else {}
+        chores = Chores.of(ledger, requests)
+        if chores and Mover(self.control, self.results(ledger.bucket), ledger, requests, self.clock).work(chores):
+            after, generation = self.control.ledger.read_or_none()
+            if after:
+                for event in events.moves(ledger, after):
+                    self.log(event)
+                self._publish(after, generation)  # a machine is waiting for this
+        return bool(chores)
 
     def _read_ledger(self) -> tuple[Ledger | None, int]:
         """One that is lost or damaged is rebuilt, so that its runs stay under their limits."""
@@ -124,12 +140,18 @@ class Supervisor:
             slot, request = order
             return request.id, self._create(slot, request) if in_time() else None
 
-        delete_errors = parallel.each(self._delete, actions.delete)
+        deletes = {slot.name: slot for slot in actions.delete}
+        deletes |= {f"{slot.name} in {slot.zone}": slot for slot in actions.strays}
+        delete_errors = parallel.each(self._delete, deletes.values())
+        arming_errors = parallel.each(arm, actions.arm)
+        unarmed = actions.moved & {
+            slot.name for (slot, _), error in zip(actions.arm, arming_errors, strict=True) if error
+        }
         return Answers(
             at=decided_at,
-            delete_errors={slot.name: error for slot, error in zip(actions.delete, delete_errors, strict=True)},
-            arming_trouble=max(parallel.each(arm, actions.arm), default=""),
-            creates=dict(parallel.each(create, actions.create)),
+            delete_errors=dict(zip(deletes, delete_errors, strict=True)),
+            arming_trouble=max(arming_errors, default=""),
+            creates=dict(parallel.each(create, [each for each in actions.create if each[0].name not in unarmed])),
         )
 
     def _delete(self, slot: Slot) -> str:

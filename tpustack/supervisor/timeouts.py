@@ -47,6 +47,26 @@ class Timeouts:
         return max(10 * self.tick, 20)
 
     @property
+    def queue(self) -> float:
+        """For a queued request to be filled, before another candidate is tried."""
+        return max(15 * self.tick, 10)
+
+    @property
+    def cooling(self) -> float:
+        """For a candidate without capacity, before it comes first again."""
+        return max(5 * self.tick, 10)
+
+    @property
+    def long_cooling(self) -> float:
+        """The same for one that refuses for a lasting reason, or keeps preempting."""
+        return max(30 * self.tick, 60)
+
+    @property
+    def short_life(self) -> float:
+        """A machine that is lost sooner has done little more than install the job."""
+        return max(15 * self.tick, 20)
+
+    @property
     def margin(self) -> float:
         """The supervisor's head start on the backstop."""
         return 3 * self.tick

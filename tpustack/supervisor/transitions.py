@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 
 from tpustack.record.attempt import Attempt
-from tpustack.record.ledger import FAILED, LIMIT, RECOVERING, STALLED, STOPPED, WAITING, Run
-from tpustack.supervisor.verdict import Verdict
+from tpustack.record.ledger import ENDED, FAILED, LIMIT, RECOVERING, RUNNING, STALLED, STOPPED, WAITING, Run
+from tpustack.supervisor.verdict import SUCCESS, Verdict
 
 BY_USER = Verdict(STOPPED, "`tpustack stop` was run", "Resume from the last checkpoint with `tpustack retry`.")
 BY_STACK = Verdict(STOPPED, "the stack was destroyed or changed", "`pulumi up` with this run's settings resumes it.")
@@ -41,6 +41,20 @@ def end(run: Run, verdict: Verdict, now: float, limit: str = "") -> None:
     run.limit = limit
     run.endings += 1
     run.resumes_on_up = verdict is BY_STACK
+
+
+def finish_away(run: Run, now: float) -> None:
+    """The job has succeeded in another region. The run succeeds once its results are at home."""
+    if run.attempts[-1].open:
+        close(run.attempts[-1], SUCCESS, now)
+    run.note_files(finished=True, quotes={})
+    if run.state not in ENDED:
+        bring_home(run)
+
+
+def bring_home(run: Run) -> None:
+    run.state, run.reason = RUNNING, "the job has finished, and its results are being copied home"
+    run.advice, run.tail, run.limit = "", [], ""
 
 
 def reopen(run: Run, reason: str) -> None:

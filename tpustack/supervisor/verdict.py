@@ -33,12 +33,13 @@ def succeeded(reports: Reports | None) -> bool:
     return reports is not None and reports.results_saved
 
 
-def refused(refusal: Refusal) -> Verdict:
+def refused(refusal: Refusal, candidates: int) -> Verdict:
     advice = (
         "Fix that in the project and run `tpustack retry`. Or choose another zone or accelerator, "
         "run `pulumi up`, and then `tpustack retry`."
     )
-    return Verdict(FAILED, f"Google Cloud refused the machine: {refusal.message}", advice)
+    what = "the machine" if candidates == 1 else f"all {candidates} candidates, the last with"
+    return Verdict(FAILED, f"Google Cloud refused {what}: {refusal.message}", advice)
 
 
 def judge(attempt: Attempt, view: SlotView, limits: Limits, now: float, timeouts: Timeouts) -> Verdict | None:

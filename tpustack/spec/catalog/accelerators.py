@@ -7,13 +7,14 @@ GPU machine types: Compute Engine's accelerator-optimized-machines page (2026-11
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tpustack.spec.parsing.values import word
 from tpustack.spec.problems import suggest
 
 TPU, GPU, CPU = "tpu", "gpu", "cpu"
 BALANCED = ("pd-balanced",)
+MOST_CHOICES = 16
 
 
 def _doubling(first: int, last: int) -> tuple[int, ...]:
@@ -83,10 +84,30 @@ class Accelerator:
     devices: int  # over all hosts
     zones: tuple[str, ...]  # empty where we keep no list
     disk_types: tuple[str, ...]
+    fallbacks: tuple["Accelerator", ...] = field(default=(), compare=False, repr=False)  # the rest of its list
 
 
 def parse(value: object) -> Accelerator:
     return _parse(word(value))
+
+
+def parse_choices(value: object) -> Accelerator:
+    """One, or a list: the first, with the others as its fallbacks."""
+    names = value if isinstance(value, list) else re.split(r"[,;]", word(value))
+    if len(names) == 1:
+        return parse(names[0])
+    if not 0 < len(names) <= MOST_CHOICES:
+        raise ValueError(f"has {len(names)} entries. List from 1 to {MOST_CHOICES}.")
+    found: list[Accelerator] = []
+    for name in names:
+        try:
+            each = parse(name)
+        except ValueError as error:
+            raise ValueError(f"has {name}, which {error}") from None
+        if each in found:
+            raise ValueError(f"has {each.name} twice. Remove one.")
+        found.append(each)
+    return replace(found[0], fallbacks=tuple(found[1:]))
 
 
 @functools.lru_cache(maxsize=256)

@@ -27,7 +27,8 @@ DISK_GB_MONTH = {"pd-balanced": 0.10, "pd-ssd": 0.17, "hyperdisk-balanced": 0.08
 STORAGE_GB_MONTH = 0.02
 # docs/lifecycle.md has the parts of these.
 SUPERVISOR_MONTH, SWEEP_SUPERVISOR_MONTH, SCHEDULER_JOB_MONTH, NAT_MONTH = 1.00, 3.00, 0.10, 3.65
-EGRESS_GB_WITHIN, EGRESS_GB_BETWEEN = 0.02, 0.12  # within a continent, and at most between two
+# Between regions: within North America or Europe, to or from South America, and at most on any other route.
+EGRESS_GB_WITHIN, EGRESS_GB_SOUTH_AMERICA, EGRESS_GB_BETWEEN = 0.02, 0.14, 0.12
 
 
 def hourly(accelerator: Accelerator, region: str, machine_type: str | None) -> float:
@@ -49,4 +50,7 @@ def egress_per_gb(location: str, region: str) -> float:
     """For reading a bucket in `location`, a region or a multi-region such as `eu`, from `region`."""
     source, target = (re.sub(r"\d+$", "", each.lower().split("-")[0]) for each in (location, region))
     continent = {"eu": "europe", "eur": "europe", "nam": "us", "northamerica": "us"}
-    return EGRESS_GB_WITHIN if continent.get(source, source) == continent.get(target, target) else EGRESS_GB_BETWEEN
+    ends = {continent.get(source, source), continent.get(target, target)}
+    if "southamerica" in ends:
+        return EGRESS_GB_SOUTH_AMERICA
+    return EGRESS_GB_WITHIN if ends in ({"us"}, {"europe"}) else EGRESS_GB_BETWEEN
