@@ -22,6 +22,7 @@ BENCHMARKS = {  # the quick ones first: its environment, and whether it reads re
     "lost_work": (PRODUCT, False),
     "supervisor": (PRODUCT, False),
     "sweep": (PRODUCT, False),
+    "capacity": (PRODUCT, False),
     "checkpoints": (JOBS, False),
     "records": (JOBS, True),
     "formats": (JOBS, True),
