@@ -59,6 +59,17 @@ def test_a_write_to_checkpoint_url_is_progress(deployed):
     deployed.submit(workdir="src", run="python job.py", stallTimeout="12s").ends("succeeded")
 
 
+def test_a_hung_orbax_save_stalls_with_advice_though_a_finished_host_waits_for_the_same_large_file(deployed):
+    # Orbax leaves a folder with this name while it hangs.
+    run = """cd "$MODEL_DIR"; head -c 2000000 /dev/zero > weights
+        if [ "$WORKER_ID" = 0 ]; then mkdir 20.orbax-checkpoint-tmp; sleep 600; fi
+        sleep 4"""
+    deployed.submit(run=run, stallTimeout="12s", **POD).ends("stalled")
+    printed = " ".join(deployed.cli("status").out.split())
+    assert "Give Orbax the gs:// folder in CHECKPOINT_URL" in printed
+    assert "raise `stallTimeout`" not in printed
+
+
 def test_the_compilation_cache_comes_back_after_a_preemption_and_is_not_a_result(deployed):
     run = """cache="$JAX_COMPILATION_CACHE_DIR"
         if [ "$ATTEMPT" = 2 ]; then cat "$cache/jit_step-cache"; exit 0; fi

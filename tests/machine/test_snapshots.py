@@ -156,6 +156,27 @@ def test_a_folder_that_is_rotated_faster_than_it_uploads_never_comes_back_in_par
     assert attempt(2).files == {f"{step}/shard{number}": b"%d" % step for number in range(20)}
 
 
+def orbax_step(step):
+    names = ("_CHECKPOINT_METADATA", "default/manifest.ocdbt", f"default/d/{'abc'[step] * 32}")
+    return {f"ckpt/{step}/{name}": b"%d" % step for name in names}
+
+
+@pytest.mark.parametrize("was_saved", [True, False])
+@pytest.mark.parametrize("deleted", ["_CHECKPOINT_METADATA", "default/d/*", "**/*"])
+def test_an_old_folder_that_is_caught_while_it_is_deleted_is_whole_or_absent(attempt, was_saved, deleted):
+    first = attempt(1).write(orbax_step(1))
+    if was_saved:
+        first.save()
+    first.write(orbax_step(2))
+    time.sleep(0.02)
+    for path in filter(os.path.isfile, list((first.folder / "ckpt/1").glob(deleted))):
+        path.unlink()
+    first.save()
+    second = attempt(2)
+    kept = orbax_step(1) if (second.folder / "ckpt/1").exists() else {}
+    assert second.files == kept | orbax_step(2)
+
+
 def test_a_folder_with_fewer_files_than_the_one_before_waits_with_its_link_but_not_for_ever(attempt):
     first = attempt(1, patience=4).write({"step_1/model": "1", "step_1/optimizer": "1"})
     (first.folder / "latest").symlink_to("step_1")

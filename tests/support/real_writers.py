@@ -57,7 +57,9 @@ def with_numpy(numpy):
 
 def with_safetensors(safetensors):
     saved, parts = numbered("step_*"), ("model.safetensors", "optimizer.safetensors")
-    (start,) = {step_of(safetensors.load_file(saved[-1] / part)) for part in parts} if saved else {0}
+    start = 0
+    for folder in saved:
+        (start,) = {step_of(safetensors.load_file(folder / part)) for part in parts}
     for step in steps_after(start):
         Path(f"step_{step}").mkdir()
         for part in parts:
@@ -82,7 +84,9 @@ def with_keras(keras):
 def with_orbax(ocp):
     manager = ocp.CheckpointManager(Path("ckpt").absolute(), options=ocp.CheckpointManagerOptions(max_to_keep=2))
     start = manager.latest_step() or 0
-    assert not start or step_of(manager.restore(start, args=ocp.args.StandardRestore(arrays(0)))) == start
+    for step in manager.all_steps():
+        assert Path(f"ckpt/{step}/_CHECKPOINT_METADATA").exists()
+        assert step_of(manager.restore(step, args=ocp.args.StandardRestore(arrays(0)))) == step
     for step in steps_after(start):
         manager.save(step, args=ocp.args.StandardSave(arrays(step)))
 

@@ -22,7 +22,7 @@ from tpustack.cloud.transfer import Damaged
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import Run
 from tpustack.record.plan import Request
-from tpustack.record.reports import FINISHING
+from tpustack.record.reports import FINISHING, WORKING
 
 SHUTDOWN_WAIT = 8  # seconds that worker 0 waits for the other hosts' last saves
 
@@ -45,7 +45,7 @@ class JobFiles:
             patience=self.host.patience,
         )
         self.watch = JobWatch()
-        self.saver = Saver(setup, self.watch, Notes(self.log.say, self.log.warn), shell.pause)
+        self.saver = Saver(setup, self.watch, Notes(self.log.say, self.log.warn), shell.pause, self._waiting)
         self.cache = CompileCache(self.run, self.host.compile_cache, self.watch)
         self.failure: Failure | None = None  # why the saving thread stopped the job
         self._saving, self._job_over = threading.Lock(), threading.Event()
@@ -77,16 +77,11 @@ class JobFiles:
         return code
 
     def upload_results(self) -> None:
-        working = self.reporter.phase
         with self._saving:
             self.reporter.beat()  # worker 0 may show this host's last metrics
             self.reporter.step("uploading the results", FINISHING)
             self.saver.upload_results()
-            if self.host.worker == 0 and self.saver.setup.hosts > 1:
-                self.reporter.doing, self.reporter.phase = "waiting for the other hosts to finish", working
-                self.log.touch()
-                self.saver.wait_for_others(self._after_merge)
-                self.reporter.doing, self.reporter.phase = "uploading the results", FINISHING
+            self.saver.wait_for_others(self._after_merge)
             self.saver.complete()
 
     def save_last(self) -> None:
@@ -100,6 +95,14 @@ class JobFiles:
         seconds = SHUTDOWN_WAIT if shutting_down.is_set() else self.host.patience
         with self._saving:
             self._guarded(lambda: self.saver.merge_late_changes(time.time() + seconds))
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """An upload counts as progress for stallTimeout, but a wait must not, as the other host may hang."""
+        self.log.touch()
+        self.reporter.doing, self.reporter.phase = "waiting for the other hosts to finish", WORKING
+        yield  # after an exception the phase stays, so that the attempt makes its last save
+        self.reporter.doing, self.reporter.phase = "uploading the results", FINISHING
 
     def _keep_saving(self) -> None:
         """All hosts look at the same times by the clock, so that they see the same checkpoints."""

@@ -9,7 +9,7 @@ import re
 from typing import Sequence
 
 from tpustack.record.layout import parents, without_clashes
-from tpustack.record.snapshots import FOLDER, LINK, HostChanges, Saved, Tree
+from tpustack.record.snapshots import FILE, FOLDER, LINK, HostChanges, Saved, Tree
 
 _NUMBER = re.compile(r"\d+")
 
@@ -63,6 +63,8 @@ class _Folders:
 
     def __init__(self, tree: Tree) -> None:
         self.tree, self._paths = tree, sorted(tree)
+        self._numbered = [path for path, each in tree.items() if each.kind == FOLDER and _is_numbered(path)]
+        self._numbered.sort(key=lambda path: (series(path), _in_order(path)))
 
     def within(self, folder: str) -> list[str]:
         start = bisect.bisect_left(self._paths, folder + "/")
@@ -76,6 +78,22 @@ class _Folders:
 
     def has_log(self, folder: str) -> bool:
         return any(self.tree[path].grows for path in self.within(folder))
+
+    def being_removed(self, among: set[str]) -> set[str]:
+        """Folders that lack a file of the next in their series, and have lost something since that one was written."""
+        return {
+            folder
+            for folder, following in zip(self._numbered, self._numbered[1:])
+            if folder in among
+            and series(folder) == series(following)
+            and self._last_change(folder, FOLDER) > self._last_change(folder, FILE)
+            and self._last_change(folder, FOLDER) >= self._last_change(following, FILE)
+            and self.shape(following) - self.shape(folder)
+            and not self.has_log(folder)
+        }
+
+    def _last_change(self, folder: str, kind: str) -> int:
+        return max((each.modified or 0 for each in self.part(folder).values() if each.kind == kind), default=0)
 
 
 class Gate:
@@ -126,8 +144,9 @@ class Gate:
         earlier = sorted((path for path, each in old.tree.items() if each.kind == FOLDER), key=_in_order)
         newest = {series(path): (old, path) for path in earlier if _is_numbered(path)}
         outer = {parent for unit in units for parent in parents(unit)}
-        held = set()
-        for unit in sorted(units, key=_in_order):
+        emptied = {folder for folder in _shrunk_folders(old, new) if not new.shape(folder)}
+        held = {path for path in new.being_removed(units | emptied) if self._waits("deleting", path, self.patience)}
+        for unit in sorted(units - held, key=_in_order):
             source, sibling = newest.get(series(unit), (None, ""))
             shape, expected = new.shape(unit), source.shape(sibling) if source else collections.Counter()
             may_be_partial = unit not in renamed and not (source and shape == expected) and not new.has_log(unit)
@@ -145,15 +164,18 @@ class Gate:
 
     def _half_deleted_folders(self, old: _Folders, new: _Folders) -> list[str]:
         """A numbered folder that has only lost files is being removed, so it stays as it was until it is gone."""
-        gone = [path for path, each in old.tree.items() if each.is_file and path not in new.tree]
-        shrunk = {folder for path in gone for folder in parents(path) if _is_numbered(folder) and folder in new.tree}
         found = []
-        for folder in shrunk:
+        for folder in _shrunk_folders(old, new):
             left = [path for path in new.within(folder) if new.tree[path].is_file]
             only_lost = all(old.tree.get(path) == new.tree[path] and not new.tree[path].grows for path in left)
             if left and only_lost and self._waits("deleting", folder, self.patience):
                 found.append(folder)
         return found
+
+
+def _shrunk_folders(old: _Folders, new: _Folders) -> set[str]:
+    gone = [path for path, each in old.tree.items() if each.is_file and path not in new.tree]
+    return {folder for path in gone for folder in parents(path) if _is_numbered(folder) and folder in new.tree}
 
 
 def _unit(new: list[str]) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Callable
+from typing import Callable, ContextManager
 
 from tpustack.agent.host import Failure
 from tpustack.agent.saving import merge
@@ -38,10 +39,20 @@ class Setup:
 
 
 class Saver:
-    """One thread at a time may call it. `pause` sleeps, and raises when the attempt is over."""
+    """One thread at a time may call it.
 
-    def __init__(self, setup: Setup, watch: JobWatch, notes: Notes, pause: Callable[[float], None]) -> None:
-        self.setup, self.run, self.notes, self.pause = setup, setup.run, notes, pause
+    `pause` sleeps, and raises when the attempt is over. `waiting` surrounds each wait for the job of another host.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        watch: JobWatch,
+        notes: Notes,
+        pause: Callable[[float], None],
+        waiting: Callable[[], ContextManager[None]] = contextlib.nullcontext,
+    ) -> None:
+        self.setup, self.run, self.notes, self.pause, self.waiting = setup, setup.run, notes, pause, waiting
         self.rest = max(setup.interval / 4, 0.5)
         prefix = f"{self.run.blobs}{setup.attempt}-{setup.worker}-"
         self.uploader = Uploader(self.run, prefix, setup.folder, watch, setup.patience)
@@ -108,12 +119,15 @@ class Saver:
         self._upload(DONE)
 
     def wait_for_others(self, after_merge: Callable[[], None]) -> None:
-        while True:
-            are_done = self._others_are(DONE)
-            after_merge()
-            if are_done:
-                return
-            self.pause(self.rest)
+        if self.setup.worker or self.setup.hosts == 1:
+            return
+        with self.waiting():
+            while True:
+                are_done = self._others_are(DONE)
+                after_merge()
+                if are_done:
+                    return
+                self.pause(self.rest)
 
     def complete(self) -> None:
         """Make `model/` complete, after which the run has succeeded."""
@@ -189,16 +203,18 @@ class Saver:
             self._publish(replace(self.changes, claimed=large))
             time.sleep(min(self.rest, 1) if self.setup.worker else 0)
         self._claimed = set(large)
-        while True:
-            lower = self._reports.read(range(self.setup.worker)).values() if self.setup.worker else []
-            owners = [(path, host) for host in lower for path in large if self._size_on(host, path)]
-            # A host that is still running may yet delete its copy.
-            if state != DONE or all(host.state == DONE for _, host in owners):
-                break
-            self.pause(self.rest)
-        if state == DONE:
+        owners = self._lower_owners(large)
+        if state == DONE and owners:
+            with self.waiting():
+                while any(host.state != DONE for _, host in owners):  # a running host may yet delete its copy
+                    self.pause(self.rest)
+                    owners = self._lower_owners(large)
             self.notes.overruled(sorted({path for path, host in owners if self._size_on(host, path) != large[path]}))
         return {path for path, _ in owners}
+
+    def _lower_owners(self, large: dict[str, int]) -> list[tuple[str, HostChanges]]:
+        lower = self._reports.read(range(self.setup.worker)).values() if self.setup.worker else []
+        return [(path, host) for host in lower for path in large if self._size_on(host, path)]
 
     def _publish(self, changes: HostChanges) -> None:
         if self.setup.hosts > 1 and replace(changes, number=0) != replace(self.changes, number=0):

@@ -97,8 +97,23 @@ class Scan:
         if stat.S_ISREG(status.st_mode):
             self.found[path] = Found.of(status)
         elif stat.S_ISDIR(status.st_mode):
-            self.found[path] = Found.of(status, FOLDER)
-            self._walk(location, path + "/", limit, followed)
+            self._add_folder(location, path, status, limit, followed)
+
+    def _add_folder(
+        self, location: str, path: str, status: os.stat_result, limit: int, followed: tuple[str, ...]
+    ) -> None:
+        """Its time is read again after its files, so that it shows a deletion that began in between."""
+        count = len(self.found)
+        self.found[path] = Found.of(status, FOLDER)
+        self._walk(location, path + "/", limit, followed)
+        try:
+            self.found[path] = Found.of(os.lstat(location), FOLDER)
+        except (FileNotFoundError, NotADirectoryError):
+            self._keep_first(count)
+
+    def _keep_first(self, count: int) -> None:
+        while len(self.found) > count:
+            self.found.popitem()
 
     def _add_link(self, location: str, path: str, status: os.stat_result, followed: tuple[str, ...]) -> None:
         target, real = os.readlink(location), os.path.realpath(location)
@@ -113,8 +128,7 @@ class Scan:
                 self._add(real, path, count + MOST_OUTSIDE, (*followed, real))
                 return
             except _TooMany:
-                while len(self.found) > count:
-                    self.found.popitem()
+                self._keep_first(count)
                 self.problems[path] = f"it is a link to over {MOST_OUTSIDE:,} files, so only the link is saved"
         self.found[path] = Found.of(status, LINK, target)
 
