@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 from huggingface_hub import snapshot_download
 
-from benchmarks.figures import in_turns, report
-from benchmarks.workload_runs import SHARED, run
+from benchmarks.figures import report
+from benchmarks.workload_runs import SHARED, cpu_seconds_in_turns, run, use_one_core
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH, RATE, WARMUP, DECAY = 16, 1e-4, 0.1, 0.01
@@ -114,7 +114,8 @@ def accuracy(work: Path, rows: int, seeds: Sequence[int]) -> None:
 
 
 def speed(work: Path, rows: int, seeds: Sequence[int]) -> None:
-    """Both sides train one epoch of the same few rows at a time, after an epoch that compiles and warms up."""
+    """CPU seconds on one core (Linux) for an epoch of the same rows, in turns, after an epoch that compiles."""
+    use_one_core()
     sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
     from workloads.trainer import devices
     from workloads.trainer.job import Job
@@ -137,8 +138,8 @@ def speed(work: Path, rows: int, seeds: Sequence[int]) -> None:
             sums = stepper.train(stacked, np.float32([RATE]), number, 1, False)
         float(sums["loss"])
 
-    seconds = in_turns({"ours": ours, "Trainer": baseline(data, seeds[0])[0].train}, 3)
-    rates = ", ".join(f"{name} {task.total_steps * BATCH / time:.1f}" for name, time in seconds.items())
+    seconds = cpu_seconds_in_turns({"ours": ours, "Trainer": baseline(data, seeds[0])[0].train}, 2)
+    rates = ", ".join(f"{name} {SPEED_ROWS / each:.1f}" for name, each in seconds.items())
     report(f"fine-tuning, examples/s: {rates}; ratio", seconds["Trainer"] / seconds["ours"], least=1.2)
 
 

@@ -1,4 +1,4 @@
-"""MNIST's figures, on the full set and one CPU device. Name the parts to run, or none for all:
+"""MNIST's figures, on the full set and one core. Name the parts to run, or none for all:
 
 .venv/jobs/bin/python -m benchmarks.mnist [mlp] [step] [cnn]
 """
@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.figures import in_turns, report
-from benchmarks.workload_runs import SHARED
+from benchmarks.figures import report
+from benchmarks.workload_runs import SHARED, cpu_seconds_in_turns, use_one_core
 from workloads.checks import Hardware
 from workloads.mnist import data, training
 from workloads.mnist.params import parse
@@ -63,7 +63,7 @@ def step() -> None:
         "ours": lambda: float(stepper.train(batches, rates, 0, count, False)["loss"]),
         "bare": lambda: jax.block_until_ready(loop(weights, batches["image"], batches["label"])),
     }
-    seconds = in_turns(contenders, 25)
+    seconds = cpu_seconds_in_turns(contenders, 11)
     times = ", ".join(f"{name} {1000 * each / count:.3f} ms" for name, each in seconds.items())
     report(f"mlp step relative to a bare JAX loop ({times})", seconds["ours"] / seconds["bare"], most=1.1)
 
@@ -73,5 +73,6 @@ def cnn() -> None:
 
 
 if __name__ == "__main__":
+    use_one_core()
     for name in sys.argv[1:] or ("mlp", "step", "cnn"):
         {"mlp": mlp, "step": step, "cnn": cnn}[name]()

@@ -2,8 +2,11 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,3 +29,21 @@ def run(workload: str, params: dict[str, Any], data: Path, model: Path) -> dict[
         sys.exit(f"{workload} failed")
     result = json.loads((model / "result.json").read_text())
     return {**result, "cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_mb": usage.ru_maxrss / 1024}
+
+
+def use_one_core() -> None:
+    """Call before a framework starts its threads (Linux). CPU seconds then depend little on other load."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def cpu_seconds_in_turns(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """The median for each, after a round that compiles and warms up."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, contender in contenders.items():
+            started = time.process_time()
+            contender()
+            seconds[name].append(time.process_time() - started)
+            print(f"{name}: {seconds[name][-1]:.2f} s", file=sys.stderr)
+    return {name: statistics.median(each[1:]) for name, each in seconds.items()}
