@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+pytestmark = pytest.mark.slow
 FINETUNE = {"run": None, "workload": "electra", "params": {"task": "finetune", "from_scratch": True}}
 ROWS = "text,label\n" + "dull film,neg\ngood film,pos\n" * 10_001
 

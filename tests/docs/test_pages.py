@@ -80,6 +80,11 @@ def test_its_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
+@every_page
+def test_it_has_no_leftovers_of_a_merge(page):
+    assert not re.search(r"(?m)^(<{7}|>{7}) ", PAGES[page].read_text())
+
+
 def test_the_readme_links_to_every_page():
     linked = re.findall(r"\]\(docs/([^)#]+)", PAGES["README.md"].read_text())
     assert set(PAGES) - set(linked) == {"README.md"}

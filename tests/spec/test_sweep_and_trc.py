@@ -119,13 +119,8 @@ def test_inside_the_grant_chips_are_free_and_counted(read):
     assert (inside.hourly_cost, inside.worst_case_cost, inside.at_once) == (0, 0, 4)
     assert "not $12.88" in summary.cost_line(inside)
     assert "NAT" in summary.cost_line(inside)
-<<<<<<< HEAD
     plan = prepare(inside, None, print).plan(inside, "epoch", [], Timeouts(60), False)
-    assert plan.limits.chips == {"v4": 16}
-=======
-    plan = prepare(inside, None, print).plan(inside, "epoch", Timeouts(60), False)
     assert plan.limits.chips == {"v4 spot us-central2-b": 16}
->>>>>>> ca14b91 (wip)
     assert plan.limits.ends_at == values.moment("2099-01-30 23:45")
     assert {(each.machine.hourly, each.machine.chips) for each in plan.requests().values()} == {(0, 4)}
 

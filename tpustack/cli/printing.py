@@ -77,7 +77,7 @@ def print_runs_table(stack: Experiment, views: list[RunView], metrics: list[str]
 
 def print_candidates(candidates: list[tuple[str, str]]) -> None:
     if candidates:
-        print("Candidates:", *(f"  {_printable(line)}" for line in aligned(candidates)), sep="\n")
+        print("Candidates:", *(f"  {plain_line(line)}" for line in aligned(candidates)), sep="\n")
 
 
 def _where(view: RunView) -> str:

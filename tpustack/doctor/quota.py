@@ -176,10 +176,11 @@ def _compute(project: Project, inventory: Inventory) -> Iterator[Room | Finding]
     for (region, metric), wanted in needs.items():
         key = (None if metric in _GLOBAL else region, metric)
         totals[key] = totals[key] + wanted if metric == "ROUTERS" else max(totals[key], wanted)
-    wheres = {region: f"{path}/regions/{region}" for region in (stack.region, *stack.other_regions)}
+    wheres: dict[str | None, str] = {None: path}
+    wheres |= {region: f"{path}/regions/{region}" for region in (stack.region, *stack.other_regions)}
     listed = {
         scope: {each["metric"]: each for each in api.call("GET", "compute", where).get("quotas", [])}
-        for scope, where in {None: path, **wheres}.items()
+        for scope, where in wheres.items()
     }
     for (scope, metric), wanted in totals.items():
         quotas = listed[scope]

@@ -1,4 +1,4 @@
-"""DeployedStack functions: each is a process, started at its first call."""
+"""Deployed functions: each is a process, started at its first call."""
 
 import io
 import json
