@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -136,3 +137,9 @@ def test_a_script_with_windows_line_ends_is_refused_where_it_is_surely_started(r
     said = json.dumps([answer["problems"], answer.get("warnings")])
     assert ("refused" if not answer["ok"] else "warned" if "CRLF" in said else "passed") == verdict
     assert ("go.sh" in said or "tool.py" in said) == (verdict != "passed")
+
+
+def test_check_starts_without_importing_the_other_commands():
+    program = "import sys; from tpustack.cli.main import make_app; make_app('check'); print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert imported & {"tpustack.cli.check", "tpustack.cli.review", "requests", "pulumi"} == {"tpustack.cli.check"}

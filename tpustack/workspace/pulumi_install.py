@@ -1,6 +1,5 @@
 """Finding a Pulumi CLI, or installing the pinned one into the cache."""
 
-import asyncio
 import fcntl
 import platform
 import shutil
@@ -31,6 +30,8 @@ def _install(prefix: Path) -> None:
     shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted installation left
     try:
         if on_conda_forge:
+            import asyncio  # slow to import, and needed only once
+
             asyncio.run(_from_conda_forge(prefix))
         else:
             _from_release(prefix)
