@@ -102,6 +102,15 @@ def test_only_an_old_jax_sends_the_machine_to_googles_libtpu_page(check):
         assert bool(frameworks.recipe(check.launch().requests[0].job, "tpu").pages) == is_old
 
 
+def test_another_package_has_its_say_on_libtpu(check, index):
+    index.publish("libtpu", "0.0.42.1")
+    index.publish("needs_a_libtpu", "1.0", "libtpu<0.0.42.1")
+    index.publish("needs_a_new_libtpu", "1.0", "libtpu>=0.0.55")
+    assert check({"requirements.txt": "jax\nneeds-a-libtpu"})["packages"]["libtpu"] == "0.0.42"
+    refused = check({"requirements.txt": "jax==0.10.2\nneeds-a-new-libtpu"})
+    assert not refused["ok"] and "libtpu>=0.0.55" in refused["text"]
+
+
 def test_an_index_without_libtpu_gives_a_warning_and_not_an_older_jax(check, index):
     shutil.rmtree(index.folder / "libtpu")
     answer = check({"requirements.txt": "jax"})

@@ -57,12 +57,15 @@ class Resolver(contextlib.ExitStack):
         super().__init__()
         self._project, self._git_tag = project, git_tag
 
-    def resolve(self, job: Job, recipe: Recipe, wanted: Environment, preferred: dict[str, str]) -> Solution:
+    def resolve(
+        self, job: Job, recipe: Recipe, wanted: Environment, preferred: dict[str, str], offline: bool = False
+    ) -> Solution:
         """Raises Conflict or NoAnswer."""
         output = self._scratch / "versions.txt"
         output.write_text("\n".join(install.pins(preferred)))  # uv keeps what is in its output file, where it can
         command = [uv.find_uv_bin(), "pip", "compile", "--color=never", "--no-header", "--no-annotate"]
         command += ["--no-strip-extras", "--python-platform", PLATFORM, "--python-version", newest_patch(recipe.python)]
+        command += ["--offline"] if offline else []
         if recipe.python.split(".")[:2] == list(map(str, sys.version_info[:2])) or not self._project.needs_all_files:
             command += ["--python", sys.executable]  # only a build needs the job's own Python
         command += [*install.compilable(install.arguments(job, recipe, wanted, self._scratch)), "-o", str(output)]

@@ -1,5 +1,6 @@
 """From a project and a job to the job's Python, framework and versions."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -92,9 +93,15 @@ class Solver:
         return resolver.resolve(job, recipe, self._wanted, preferred)
 
     def _add_libtpu(self, resolver: Resolver, job: Job, solution: Solution, warnings: list[str]) -> Solution:
+        """Only the framework and libtpu are looked up again. The rest is checked against them from uv's cache."""
         recipe = frameworks.recipe(job, "tpu")
         recipe.constraints += install.pins(solution.versions)
+        others = sorted(name for name in solution.names if not framework_choice.among([name]))
+        alone = replace(recipe, excluded=[*recipe.excluded, *others])
         try:
+            resolver.resolve(job, alone, self._wanted, self._lock.versions)
+            with contextlib.suppress(Conflict, NoAnswer):  # another package may ask for another libtpu
+                return resolver.resolve(job, recipe, self._wanted, self._lock.versions, offline=True)
             return resolver.resolve(job, recipe, self._wanted, self._lock.versions)
         except (Conflict, NoAnswer) as error:
             if isinstance(error, Conflict) and "libtpu was not found" not in str(error):
