@@ -87,7 +87,9 @@ def test_rehearse_takes_a_real_stack_through_every_fault_and_leaves_no_trace(dep
     project.write("real", run="false", rehearsal=instead, **real, **existing)
     before = (project.root / "Pulumi.real.yaml").read_text()
     faults = [f"--fault={fault}" for fault in ("no-capacity@2s", "preempt@3s", "reboot@3s", "lose-host@3s")]
-    (run,) = json.loads(project.run("tpustack", "rehearse", "real", *faults, "--json", "--out", "out").out)["runs"]
+    rehearsal = project.run("tpustack", "rehearse", "real", *faults, "--json", "--out", "out", "--follow")
+    (run,) = json.loads(rehearsal.out)["runs"]
+    assert rehearsal.err.splitlines().count("upstream") >= 2  # a host that is lost may not have sent its log
     assert (run["state"], run["attempts"]) == ("succeeded", 4)
     assert run["result"]["resumed_at"] >= 2
     assert (project.root / "out/starts.log").read_text().startswith("from 0\n")

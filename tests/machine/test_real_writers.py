@@ -1,4 +1,4 @@
-"""Checkpoints of real libraries survive kills. benchmarks/checkpoint_kills.py does the same 200 times."""
+"""Checkpoints of real libraries survive kills. benchmarks/checkpoint_kills.py does the same 40 times for each."""
 
 import random
 import sys

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.support.saving import SavingHost
 
 JOBS_PYTHON = Path(__file__).resolve().parents[2] / ".venv/jobs/bin/python"
-WRITERS = ("torch", "keras", "numpy", "safetensors", "orbax")
+WRITERS = ("torch", "keras", "numpy", "safetensors", "orbax", "trainer")
 WAYS = ("preemption", "crash", "lost host")
 ONLY_CPU = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -50,7 +50,7 @@ def kill_repeatedly(store, root, writer, count, choose):
 
 
 def _kill(host, group, way, choose, server, is_first):
-    while is_first and not any(path.startswith(("ckpt", "step_")) for path in host.shown):
+    while is_first and not any(path.startswith(("ckpt", "step_", "checkpoint-")) for path in host.shown):
         host.saver.save()
     over = threading.Event()
 

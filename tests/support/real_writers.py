@@ -91,12 +91,41 @@ def with_orbax(ocp):
         manager.save(step, args=ocp.args.StandardSave(arrays(step)))
 
 
+def with_trainer(library):
+    """As the Checkpoints guide says. The Trainer would resume without its optimizer in silence, so that is checked."""
+    import torch
+    import transformers
+
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return {"loss": super().forward(x).square().mean()}
+
+    class Pace(transformers.TrainerCallback):
+        def on_train_begin(self, args, state, control, optimizer, **more):
+            assert {int(each["step"]) for each in optimizer.state.values()} == {state.global_step} - {0}
+            assert not last or Path(last, "rng_state.pth").exists()
+            self.steps = steps_after(state.global_step)
+
+        def on_step_begin(self, *arguments, **more):
+            next(self.steps)
+
+    torch.set_num_threads(1)
+    last = transformers.trainer_utils.get_last_checkpoint(".")
+    arguments = transformers.TrainingArguments(
+        ".", max_steps=10**6, save_steps=1, save_total_limit=2, disable_tqdm=True, report_to="none", use_cpu=True
+    )
+    trainer = library.Trainer(Model(700, 700), arguments, train_dataset=[{"x": torch.ones(700)}], callbacks=[Pace()])
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.train(resume_from_checkpoint=last)
+
+
 WRITERS = {
     "torch": ("torch", with_torch),
     "numpy": ("numpy", with_numpy),
     "safetensors": ("safetensors.numpy", with_safetensors),
     "keras": ("keras", with_keras),
     "orbax": ("orbax.checkpoint", with_orbax),
+    "trainer": ("transformers.trainer", with_trainer),
 }
 
 
@@ -108,6 +137,8 @@ def main(name):
         model = library.Sequential([library.layers.Dense(1)])
         model.compile("adam", "mse")
         model.fit(np.ones((1, 1)), np.ones((1, 1)), verbose=0)
+    if name == "trainer":  # as does PyTorch's first optimizer
+        importlib.import_module("torch._dynamo")
     for request in map(json.loads, sys.stdin):
         if child := os.fork():
             os.waitpid(child, 0)
