@@ -9,11 +9,12 @@ import threading
 import time
 import traceback
 import uuid
+from dataclasses import replace
 from typing import Callable
 
-from tpustack.agent import contract, environment, frameworks, readiness, staging
+from tpustack.agent import caches, cleaning, contract, environment, frameworks, readiness, staging
 from tpustack.agent.bad_host import BadHost, copy_libtpu_log
-from tpustack.agent.host import Failure, Host, under_root
+from tpustack.agent.host import POLL_SECONDS, Failure, Host, under_root
 from tpustack.agent.log import Log
 from tpustack.agent.patient_api import PatientApi
 from tpustack.agent.reporter import Reporter
@@ -30,6 +31,7 @@ from tpustack.record.plan import Request
 from tpustack.record.reports import CANCELLED, FINISHING, READY, WORKING, Claim, Exit
 
 DO_NOT_RETRY = 65  # EX_DATAERR
+EARLY_BEATS = (1, 3)  # seconds after the job's start, so that its first lines show at once
 
 
 class HostAttempt:
@@ -63,7 +65,7 @@ class HostAttempt:
         if not self._claim():
             return
         _repeat(self.reporter.beat, self.host.beat)
-        _repeat(self._heed_status, self.host.beat)
+        _repeat(self._heed_status, POLL_SECONDS)
         outcome, reason, retryable = self._work()
         tail = self.log.tail()
         if outcome == FAILED and self.reporter.started and not self.bad_host:
@@ -71,9 +73,12 @@ class HostAttempt:
         self.log.say(reason or "the job succeeded, and this host is done")
         self.reporter.beat()
         ended_at = self.reporter.failed_at or time.time()
-        self.own.exit.put(Exit(ended_at, outcome, reason, retryable, tail, self.log.warnings, self.bad_host))
-        if outcome != SUCCEEDED and self.reporter.started:
+        merges = outcome != SUCCEEDED and self.reporter.started and self.hosts > 1 and self.host.worker == 0
+        report = Exit(ended_at, outcome, reason, retryable, tail, self.log.warnings, self.bad_host, idle=not merges)
+        self.own.exit.put(report)
+        if merges:
             self.files.merge_late_changes(self.shutting_down)
+            self.own.exit.put(replace(report, idle=True))
 
     def _claim(self) -> bool:
         """False if this host has been part of this attempt before: the job is gone, so the attempt is over."""
@@ -123,6 +128,7 @@ class HostAttempt:
         if silent is not None:
             return INTERRUPTED, f"lost contact with worker {silent}", True
         full = self.host.storage.exists() and shutil.disk_usage(self.host.storage).free < 10 << 20
+        self.bad_host |= full and self.attempt.lease.reused  # the caches of earlier runs may have filled it
         return (
             FAILED,
             str(failure) + ("; the disk is full, so add or enlarge `disk`" if full else ""),
@@ -134,6 +140,9 @@ class HostAttempt:
         boot_error = under_root("/opt/tpustack/boot-error")
         if boot_error.exists():
             raise Failure(boot_error.read_text().strip())
+        if self.attempt.lease.reused:
+            step("cleaning the machine after its last run")
+            cleaning.clean(self.host)
         self.host.work.mkdir(parents=True, exist_ok=True)
         if self.attempt.awaits_copy:
             self._await_copy()
@@ -147,24 +156,36 @@ class HostAttempt:
         self.files.restore(self._progress("restoring"))
         step("copying the data")
         inputs = [staging.in_bucket(each, self.attempt.lease.bucket) for each in job.inputs]
-        staging.stage_data(self.api, inputs, self.host, self._progress("copying the data"))
+        if present := staging.stage_data(self.api, inputs, self.host, self._progress("copying the data")):
+            self.log.say(f"{present:,} file(s) of the data were already on this machine")
+        _repeat(caches.drop_inputs_if_full, self.host.beat)
         if self.kind == "gpu":
             self._await_driver()
+        self._install()
+        if self.hosts > 1:
+            step("waiting for the other hosts", READY)
+            self.reporter.meet(shell.pause)
+
+    def _install(self) -> None:
+        """What fails on a reused machine, perhaps because of an earlier run, is tried again on a new one."""
+        step, job, shell = self.reporter.step, self.job, self.shell
         if job.apt:
             step("installing apt packages")
-            environment.install_apt(shell, job.apt)
+            try:
+                environment.install_apt(shell, job.apt)
+            except Failure as failure:
+                raise BadHost(str(failure)) if self.attempt.lease.reused else failure from None
         step("building the Python environment")
         contract.save(shell.env, job.secrets)  # so that `exec` can look into a failed install
         built = environment.build(shell, job, self.kind)
-        shell.env.update({**frameworks.variables(job, self.kind, self.hosts, self.host.slot, built), **job.env})
+        shell.env.update({**frameworks.variables(job, self.kind, self.hosts, self.host.slot, built.folder), **job.env})
         contract.save(shell.env, job.secrets)
         if job.setup:
             step("running setup")
             if code := shell.run(_bash(job.setup), leave_children=True):
-                raise Failure(f"setup {ending(code)}")
-        if self.hosts > 1:
-            step("waiting for the other hosts", READY)
-            self.reporter.meet(shell.pause)
+                raise (BadHost if built.is_kept else Failure)(f"setup {ending(code)}")
+        if built.seal:
+            built.seal.make()
 
     def _await_copy(self) -> None:
         """The supervisor ends the attempt if the copy fails. Without it, the job would start from older files."""
@@ -176,7 +197,7 @@ class HostAttempt:
                 if any(each.number == self.number and not each.awaits_copy for each in attempts):
                     return
             self.log.touch()
-            self.shell.pause(self.host.beat)
+            self.shell.pause(POLL_SECONDS)
 
     def _await_driver(self) -> None:
         self.reporter.step("waiting for the GPU driver")
@@ -197,6 +218,8 @@ class HostAttempt:
                 raise BadHost(f"{self.job.framework} cannot use the {self.kind.upper()}, and the job was not started")
         self.reporter.step("running the job", WORKING)
         _clear_tpu_lock()
+        for seconds in (each for each in EARLY_BEATS if each < self.host.beat):
+            threading.Timer(seconds, self.reporter.beat).start()
         code = self.files.run_job(_bash(self.job.run))
         if self._preempted():  # a job that saves and exits with 0 on a shutdown signal has not finished
             raise Stopped

@@ -12,7 +12,7 @@ TAIL_BYTES = 4000
 
 
 class BadHost(Failure):
-    """The host's devices do not work. The supervisor tries another machine, without counting against maxRestarts."""
+    """The host does not work. The supervisor tries another machine, without counting against maxRestarts."""
 
 
 def copy_libtpu_log(log: Log) -> None:

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 from tpustack.agent.host import Failure, Host, home
+from tpustack.agent.processes import HOST_MARKER
 from tpustack.cloud.api import Api, ApiError
 from tpustack.record.buckets import RunFolder
 from tpustack.record.plan import Request
@@ -27,6 +28,7 @@ def variables(request: Request, attempt: int, results_bucket: str, run: RunFolde
     return {
         **os.environ,
         "HOME": str(home()),
+        HOST_MARKER: str(home()),
         "USER": USER,
         "LOGNAME": USER,
         "SHELL": "/bin/bash",

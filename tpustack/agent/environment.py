@@ -10,10 +10,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-from tpustack.agent import frameworks, install
+from tpustack.agent import caches, frameworks, install
 from tpustack.agent.frameworks import Recipe
 from tpustack.agent.host import home
+from tpustack.agent.seal import Seal
 from tpustack.agent.shell import Shell
 from tpustack.record.environment import Environment
 from tpustack.record.plan import Job
@@ -25,19 +27,30 @@ _PYTHON_CHOICES = {"UV_PYTHON_INSTALL_DIR", "UV_PYTHON_PREFERENCE", "UV_PYTHON_D
 APT = ["sudo", "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-y", "-o", "DPkg::Lock::Timeout=900"]
 
 
+class Built(NamedTuple):
+    folder: Path
+    seal: Seal | None  # for an environment of the job's own, which is to be sealed after `setup`
+    is_kept: bool  # it is the last run's
+
+
 def install_apt(shell: Shell, packages: list[str]) -> None:
+    note = home() / caches.APT_NOTE
+    installed = note.read_text().split() if note.exists() else []
+    if set(packages) <= set(installed):
+        return
     for _ in range(5):  # the lock on the package lists is not covered by the time-out
         if not shell.run([*APT, "update"]):
             break
         shell.pause(10)
     shell.require("apt-get install", [*APT, "install", "--no-install-recommends", "--", *packages])
+    note.write_text(" ".join([*installed, *packages]))
 
 
 def find_uv(shell: Shell) -> str:
-    present = shutil.which("uv", path=shell.env["PATH"])
-    if present and subprocess.run([present, "--version"], capture_output=True, text=True).stdout.split()[1:2] == [UV]:
-        return present
     pip, target = [sys.executable, "-m", "pip"], home() / "uv"
+    for present in filter(None, (shutil.which("uv", path=path) for path in (shell.env["PATH"], str(target / "bin")))):
+        if subprocess.run([present, "--version"], capture_output=True, text=True).stdout.split()[1:2] == [UV]:
+            return present
     if subprocess.run([*pip, "--version"], capture_output=True).returncode:
         install_apt(shell, ["python3-pip"])
     shell.require("installing uv", [*pip, "install", "-q", "--only-binary=:all:", "--target", str(target), f"uv=={UV}"])
@@ -58,7 +71,7 @@ def wanted(job: Job, work: Path) -> Environment:
     return Environment(arguments=arguments, requirements=["pip"])
 
 
-def build(shell: Shell, job: Job, kind: str) -> Path:
+def build(shell: Shell, job: Job, kind: str) -> Built:
     """Creates the environment, and activates it in `shell`."""
     for name in (".bashrc", ".profile"):  # installers append to them, and scripts source them
         (home() / name).touch()
@@ -67,9 +80,17 @@ def build(shell: Shell, job: Job, kind: str) -> Path:
     target = _folder(job, recipe, project, shell.cwd)
     target.parent.mkdir(parents=True, exist_ok=True)
     python, complete = target / "bin" / "python", target / "complete"
+    seal = Seal(target, job, recipe, project, shell.cwd) if target == home() / "venv" else None
     with target.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (complete.exists() and python.exists()):
+        is_kept = complete.exists() and python.exists() and (seal is None or seal.take())
+        if is_kept:
+            shell.log.say("the environment is already on this machine")
+            steps = install.steps(uv, job, recipe, project, target, shell.cwd) if seal or project.tools else ()
+            for step in steps:
+                if not step.only_packages or _may_be_stale(target, project):
+                    _take(shell, step)
+        else:
             shutil.rmtree(target, ignore_errors=True)
             if (project.git_tag or project.commits) and not shutil.which("git", path=shell.env["PATH"]):
                 install_apt(shell, ["git"])
@@ -81,7 +102,14 @@ def build(shell: Shell, job: Job, kind: str) -> Path:
     shell.env.update(VIRTUAL_ENV=str(target), PATH=f"{python.parent}:{Path(uv).parent}:{shell.env['PATH']}")
     if project.uv_project:  # `uv run` would build a second environment, without the accelerator's packages
         shell.env.update(UV_PROJECT_ENVIRONMENT=str(target), UV_NO_SYNC="1")
-    return target
+    return Built(target, seal, is_kept)
+
+
+def _may_be_stale(target: Path, project: Environment) -> bool:
+    """Whether its requirements may have changed unseen: they were not resolved, or some are folders of the code."""
+    sources = [path.read_text("utf-8") for path in target.glob("lib/*/site-packages/*.dist-info/direct_url.json")]
+    from_folders = sum('"file:' in each for each in sources)
+    return from_folders > project.editable or bool(project.arguments and not project.resolved)
 
 
 def _folder(job: Job, recipe: Recipe, project: Environment, work: Path) -> Path:

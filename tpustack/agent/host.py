@@ -10,6 +10,8 @@ from pathlib import Path
 from tpustack.cloud import metadata
 from tpustack.record.plan import CONTROL_KEY, SLOT_KEY
 
+POLL_SECONDS = 1.0  # between two looks at what the supervisor has decided, or at another host
+
 
 class Failure(Exception):
     """The attempt cannot continue. The message becomes the run's reason."""
@@ -79,6 +81,10 @@ class Host:
         """The persistent disk if there is a writable one, so that copied data outlives a preemption."""
         disk = under_root("/mnt/disks/persist")
         return disk / "tpustack" / self.slot if os.access(disk, os.W_OK) else home()
+
+    @property
+    def has_disk(self) -> bool:
+        return self.storage != home()
 
     @property
     def data(self) -> Path:

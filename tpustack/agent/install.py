@@ -17,6 +17,7 @@ class Step(NamedTuple):
     what: str
     command: list[str]
     if_failed: str = ""  # what to say before going on; empty if a failure ends the attempt
+    only_packages: bool = False  # it changes nothing outside the environment
 
 
 def listed(option: str, path: Path, lines: Iterable[str]) -> list[str]:
@@ -55,9 +56,10 @@ def steps(uv: str, job: Job, recipe: Recipe, project: Environment, target: Path,
     pinned = listed("--constraints", versions, pins(project.versions))
     if pinned and not frameworks.is_like_a_machine():
         # uv keeps the versions in its output file wherever this platform has them.
-        yield Step("choosing versions", [uv, "pip", "compile", "-q", *python, *compilable(asked), "-o", str(versions)])
+        command = [uv, "pip", "compile", "-q", *python, *compilable(asked), "-o", str(versions)]
+        yield Step("choosing versions", command, only_packages=True)
         pinned = ["-r", str(versions)]
-    yield Step("installing the requirements", [uv, "pip", "install", *python, *asked, *pinned])
+    yield Step("installing the requirements", [uv, "pip", "install", *python, *asked, *pinned], only_packages=True)
     if project.editable:
         command = [uv, "pip", "install", *python, "--no-deps", "-e", "."]
         yield Step("installing the project as a package", command, _NOT_INSTALLED)

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from tpustack.agent.host import Host
+from tpustack.agent.host import POLL_SECONDS, Host
 from tpustack.agent.log import Log
 from tpustack.cloud.api import ApiError
 from tpustack.record.buckets import WorkerFolder
@@ -60,9 +60,10 @@ class Reporter:
 
     def meet(self, pause: Callable[[float], None]) -> None:
         """Wait until every host is ready. jax.distributed waits only five minutes, and installs can differ by more."""
+        self.beat()
         for worker in self._others().values():
             while not (beat := _heartbeat(worker)) or beat.phase == PREPARING:
-                pause(self.host.beat / 2)
+                pause(POLL_SECONDS / 2)
 
     def blame(self, pause: Callable[[float], None]) -> tuple[int | None, bool]:
         """After a failure here: the host that went silent, if any, and whether another failed first."""

@@ -12,10 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Callable, NamedTuple
 
+from tpustack.agent import caches
 from tpustack.agent.host import Failure, Host, home
+from tpustack.agent.input_cache import InputCache
 from tpustack.cloud import transfer
 from tpustack.cloud.api import Api, send
-from tpustack.cloud.storage import Store, split_url
+from tpustack.cloud.storage import Store, Stored, split_url
 from tpustack.record.places import copied_input
 from tpustack.record.plan import HOME, Input
 
@@ -65,20 +67,33 @@ def in_bucket(source: Input, bucket: str) -> Input:
     return replace(source, url=f"gs://{bucket}/{copied_input(*split_url(source.url))}")
 
 
-def stage_data(api: Api, inputs: list[Input], host: Host, report: Callable[[int, int], None]) -> None:
-    """Copy inputs to DATA_DIR. What an earlier attempt left on a persistent disk is kept, if it is the same data."""
+def stage_data(api: Api, inputs: list[Input], host: Host, report: Callable[[int, int], None]) -> int:
+    """Copy inputs to DATA_DIR, and return how many files were already on this host.
+
+    What an earlier attempt left on a persistent disk is kept, if it is the same data.
+    """
     downloads = [each for source in inputs if not source.stream for each in _downloads(api, source, host.data)]
     key = hashlib.sha256(repr([(str(each.target), each.identity) for each in downloads]).encode()).hexdigest()
-    marker = host.storage / "data.key"
+    marker, cache = host.storage / "data.key", InputCache(host)
     if not marker.exists() or marker.read_text() != key:
-        shutil.rmtree(host.data, ignore_errors=True)
+        cache.take_back()
     host.data.mkdir(parents=True, exist_ok=True)
     marker.write_text(key)
-    fetch_all([each for each in downloads if not each.target.exists()], host.data, report)
+    absent = [each for each in downloads if not each.target.exists()]
+    missing = [each for each in absent if not cache.put_at(each.target, each.identity)]
+    if host.has_disk:  # it is the user's, and outlives the machine
+        cache.clear()
+    try:
+        fetch_all(missing, host.data, report)
+    finally:
+        cache.note({each.target: each.identity for each in absent})
+    return len(downloads) - len(missing)
 
 
 def fetch_all(downloads: list[Download], folder: Path, report: Callable[[int, int], None]) -> None:
-    total, free = sum(each.size or 0 for each in downloads), shutil.disk_usage(folder).free
+    total = sum(each.size or 0 for each in downloads)
+    caches.make_room(folder, total)
+    free = shutil.disk_usage(folder).free
     if total and total + SPARE_BYTES > free:
         raise Failure(
             f"{total / 1e9:.1f} GB will not fit the {free / 1e9:.1f} GB that are free for {folder.name}/; "
@@ -112,11 +127,13 @@ def _downloads(api: Api, source: Input, data: Path) -> list[Download]:
         raise Failure(f"there is nothing at {source.url}", retryable=False)
     targets = {transfer.inside(folder, path): item for path, item in files.items()}
     return [
-        Download(
-            target, item.size, f"{item.size} {item.md5}", functools.partial(transfer.download, store, item, target)
-        )
+        Download(target, item.size, _identity(item), functools.partial(transfer.download, store, item, target))
         for target, item in targets.items()
     ]
+
+
+def _identity(item: Stored) -> str:
+    return f"{item.size} {item.md5 or f'{item.name} {item.generation}'}"
 
 
 def _get(url: str, headers: dict[str, str]) -> object:

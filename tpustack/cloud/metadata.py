@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
+import urllib.parse
 
 from tpustack.cloud.api import Api, ApiError, read, send
 
@@ -36,6 +37,11 @@ class AttachedAccount:
             token = json.loads(answer)
             self._token, self._expires = token["access_token"], time.time() + token["expires_in"]
         return {"Authorization": f"Bearer {self._token}"}
+
+
+def identity_token(audience: str) -> str | None:
+    """Proves to a Cloud Run service which service account is calling."""
+    return value(f"service-accounts/default/identity?{urllib.parse.urlencode({'audience': audience})}")
 
 
 def attached_api(tries: int) -> Api:

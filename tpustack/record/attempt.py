@@ -28,12 +28,15 @@ class LeasePhase(enum.Enum):
     REQUESTED = "requested"  # the machine has not been up yet
     BILLING = "billing"
     STOPPED = "stopped"  # it is lost or being deleted, and no longer billed
-    RELEASED = "released"  # it is known to be gone
+    RELEASED = "released"  # it is known to be gone, or another attempt has it
 
 
 @dataclass
 class Lease:
-    """One machine's life, from its request to its deletion. It is billed from `unbilled_to` to `billed_to`."""
+    """One attempt's time with a machine, from the request to the deletion, or from one hand-over to the next.
+
+    It is billed from `unbilled_to` to `billed_to`.
+    """
 
     slot: str
     epoch: str
@@ -48,6 +51,8 @@ class Lease:
     kind: str = ""
     bucket: str = ""
     chosen_at: float = 0.0
+    shape: str = ""
+    script: str = ""
 
     # The last request
     by_pulumi: bool = False
@@ -63,6 +68,12 @@ class Lease:
     billed_to: float | None = None
     repriced: float = 0.0  # USD: what the time before a change of price cost more, or less, than at `hourly`
     stopped: bool = False
+
+    # Hand-overs
+    reused: bool = False  # the machine came from another attempt
+    reusable: bool = False
+    offered_at: float | None = None  # since when a run has waited for this attempt's hosts to finish
+    handed_over: bool = False
 
     # The end
     hold_until: float | None = None  # keepAlive
@@ -116,6 +127,7 @@ class Phase(enum.Enum):
     PREPARING = "preparing"  # the hosts boot, install and check their devices
     WORKING = "working"  # the job has started
     HOLDING = "holding"  # it has ended, and keepAlive holds the machine
+    OFFERED = "offered"  # it has ended, and another run gets the machine once the hosts have saved their files
     RELEASING = "releasing"  # it has ended, and the machine is to be deleted
     COLLECTING = "collecting"  # the machine is gone, but its hosts' last reports could not be read yet
     DONE = "done"
@@ -139,6 +151,8 @@ class Attempt:
             if self.lease.booted_at is None:
                 return Phase.WAITING
             return Phase.WORKING if self.started else Phase.PREPARING
+        if not self.lease.released and self.lease.offered_at is not None:
+            return Phase.OFFERED
         if not self.lease.released:
             return Phase.RELEASING if self.lease.hold_until is None else Phase.HOLDING
         return Phase.COLLECTING if self.reports_unread else Phase.DONE
@@ -149,7 +163,7 @@ class Attempt:
 
     @property
     def wants_machine(self) -> bool:
-        return self.open or self.phase is Phase.HOLDING
+        return self.open or self.phase in (Phase.HOLDING, Phase.OFFERED)
 
     @property
     def hosts(self) -> int:

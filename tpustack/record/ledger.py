@@ -39,6 +39,9 @@ class Run:
     not_finite: dict[str, str] = field(default_factory=dict)  # the metrics that JSON cannot hold as numbers
     result: str | None = None  # the text of result.json, if the run has succeeded and it is short
     tracked_files: RunFiles | None = None  # None unless the run may change its region
+    stage: str = ""
+    awaited_stage: str = ""  # the earlier stage that has to succeed first
+    held_up: bool = False  # that stage has ended badly, so nothing happens until the user acts
 
     @property
     def files(self) -> RunFiles:
@@ -148,5 +151,6 @@ class Status:
 
     @property
     def settled(self) -> bool:
-        """The run has ended, and its machine is gone or held on purpose."""
-        return self.state in ENDED and self.history.phase is not Phase.RELEASING
+        """The run has ended or is held up, and its machine is gone or held on purpose."""
+        is_over = self.state in ENDED or self.history.held_up
+        return is_over and self.history.phase not in (Phase.RELEASING, Phase.OFFERED)

@@ -13,6 +13,16 @@ HOME = ""  # stands for the results bucket, where the bucket of another region c
 
 
 @dataclass(frozen=True)
+class StageLimits:
+    """The limits that a stage may set for its own runs."""
+
+    max_duration: float
+    max_wait: float
+    max_restarts: int
+    stall_timeout: float | None
+
+
+@dataclass(frozen=True)
 class Limits:
     """Times are seconds and money is USD. None means no limit."""
 
@@ -28,6 +38,11 @@ class Limits:
     ends_at: float | None = None  # shortly before that grant expires
     max_egress: float | None = None  # None: runs stay in the home region
     egress_prices: dict[str, dict[str, float]] = field(default_factory=dict)  # for a GiB, from one bucket to another
+    reuse_machines: bool = False
+    stages: dict[str, StageLimits] = field(default_factory=dict)
+
+    def of_stage(self, stage: str) -> Limits:
+        return replace(self, **vars(self.stages[stage])) if stage in self.stages else self
 
 
 @dataclass(frozen=True)
@@ -60,6 +75,8 @@ class Machine:
     zone: str = ""  # empty: that of its slot
     provisioning: str = ""
     bucket: str = HOME  # where its hosts read and write bulk data
+    shape: str = ""  # a digest of what is rented, and where
+    script: str = ""  # a digest of the startup script, which names the agent
 
     @property
     def candidate(self) -> str:
@@ -105,6 +122,8 @@ class Request:
     others: list[Machine] = field(default_factory=list)  # the candidates after `machine`, in order
     jobs: dict[str, Job] = field(default_factory=dict)  # for their other accelerators, without `params`
     input_bytes: int = 0  # the code and the data that another region needs
+    stage: str = ""
+    after: list[str] = field(default_factory=list)  # the runs of the earlier stages
 
     @property
     def machines(self) -> list[Machine]:
@@ -149,6 +168,7 @@ class Plan:
     pulumi_launches: bool  # whether a run's first machine is Pulumi's to create
     variants: list[Variant] = field(default_factory=list)  # if there are any, `runs` are only their patterns
     seed: LedgerSeed | None = None
+    supervisor_url: str = ""  # a host calls it when it is done, and need not wait for the next tick
 
     @classmethod
     def of(cls, epoch: str, limits: Limits, requests: list[Request], pulumi_launches: bool) -> Plan:
@@ -193,6 +213,11 @@ class Index:
     swept: list[str] = field(default_factory=list)  # the names in `sweep`
     values: list[list[Any]] = field(default_factory=list)  # theirs, for each run
     control: str = ""  # the control bucket, which the stack file no longer tells once its region was edited
+    stages: list[str] = field(default_factory=list)  # each run's, if the stack has stages
+
+    def runs_of(self, stage: str) -> list[str]:
+        """A stack without stages has one, whose name is empty."""
+        return [run for run, own in zip(self.runs, self.stages or [""] * len(self.runs)) if own == stage]
 
     def values_by_run(self) -> dict[str, dict[str, Any]]:
         return {run: dict(zip(self.swept, values)) for run, values in zip(self.runs, self.values)}

@@ -41,3 +41,4 @@ class Exit:
     tail: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     bad_host: bool = False  # the host's devices or metadata failed, and not the job
+    idle: bool = False  # the host has nothing more to write, and can take another attempt

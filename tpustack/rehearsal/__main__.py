@@ -13,7 +13,7 @@ from tpustack.rehearsal.cloud import Cloud
 from tpustack.rehearsal.web import Server
 from tpustack.workspace import rehearsal_process
 
-TICK_SECONDS = 1.0
+TICK_SECONDS = float(os.environ.get("TPUSTACK_REHEARSAL_TICK", "1"))
 
 
 def main(folder: Path) -> None:

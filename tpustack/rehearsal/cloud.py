@@ -32,6 +32,7 @@ _NO_CHANGE = ("/read", ":addVersion", ":testIamPermissions", ":getIamPolicy")  #
 class Caller:
     account: str
     host: Host | None = None
+    audience: str | None = None  # of an identity token, which only that Cloud Run service accepts
 
 
 @dataclass
@@ -75,6 +76,8 @@ class Cloud:
         if caller is None:
             raise HttpError(401, "This rehearsal serves only the user who started it.")
         request.principal = caller.account
+        if caller.audience:
+            return self.scheduler.call_function(request, caller.audience)
         request.region = region_of(caller.host.machine.zone) if caller.host else None
         answer = self.route(request)
         if request.method != "GET" and caller.account == OWNER and not request.path.endswith(_NO_CHANGE):
@@ -144,6 +147,8 @@ class Cloud:
             raise HttpError(403, "Missing Metadata-Flavor:Google header.")
         if re.fullmatch("service-accounts/[^/]+/token", path):
             return {"access_token": request.token, "expires_in": 3599, "token_type": "Bearer"}
+        if re.fullmatch("service-accounts/[^/]+/identity", path):
+            return self._enrol(Caller(caller.account, audience=request.query["audience"]))
         if re.fullmatch("service-accounts/[^/]+/", path):
             return {"email": caller.account, "scopes": []}
         if not caller.host or (value := caller.host.metadata(path)) is None:

@@ -17,6 +17,8 @@ from tpustack.cloud.api import ApiError, send
 from tpustack.rehearsal.buckets import Buckets
 from tpustack.rehearsal.web import HttpError
 
+QUEUE_SECONDS = 10  # that Cloud Run lets a request wait for an instance
+
 
 @dataclass
 class _Running:
@@ -24,6 +26,7 @@ class _Running:
     process: subprocess.Popen[str]
     url: str
     secret: str
+    instances: threading.Semaphore  # each serves one request at a time
 
 
 class Functions:
@@ -41,11 +44,15 @@ class Functions:
             if running is None or running.inputs != inputs or running.process.poll() is not None:
                 self._stop(name)
                 running = self._running[name] = self._start(name, inputs)
+        if not running.instances.acquire(timeout=QUEUE_SECONDS):
+            raise HttpError(429, "The request was aborted because there was no available instance.")
         try:
             with send("POST", running.url, {"Authorization": running.secret}, b"") as answer:
                 return json.load(answer)
         except ApiError as error:
             raise HttpError(500, f"the function failed: {error}") from None
+        finally:
+            running.instances.release()
 
     def _start(self, name: str, inputs: dict[str, Any]) -> _Running:
         build, service = inputs["buildConfig"], inputs["serviceConfig"]
@@ -63,7 +70,8 @@ class Functions:
         process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         assert process.stdin and process.stdout
         print(secret := secrets.token_hex(16), file=process.stdin, flush=True)
-        return _Running(inputs, process, f"http://127.0.0.1:{process.stdout.readline().strip() or 9}/", secret)
+        url = f"http://127.0.0.1:{process.stdout.readline().strip() or 9}/"
+        return _Running(inputs, process, url, secret, threading.Semaphore(int(service.get("maxInstanceCount", 100))))
 
     def _stop(self, name: str) -> None:
         if running := self._running.pop(name, None):

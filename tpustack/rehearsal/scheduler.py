@@ -94,7 +94,14 @@ class Scheduler:
 
     def _run(self, request: Request, id: str) -> dict[str, Any]:
         self.store.require(request, "cloudscheduler.jobs.run")
-        return self._deliver(self.store.inputs(kinds.JOB, id))
+        inputs = self.store.inputs(kinds.JOB, id)
+        if inputs["schedule"] != EVERY_MINUTE:
+            return self._deliver(inputs)
+        if inputs.get("paused"):
+            raise HttpError(400, "Job.state must be ENABLED for RunJob.")
+        with self.lock:
+            self._start(inputs, self._jobs.setdefault(id, _JobState(rested_at=0)))
+        return _shown(id, inputs)
 
     def advance(self) -> None:
         now = time.time()
@@ -106,8 +113,12 @@ class Scheduler:
                 due = now // 60 > state.checked_at // 60 and is_due(schedule, now)
                 state.checked_at = now
             if due and not job["inputs"].get("paused") and state.running < MOST_AT_ONCE:
-                state.fired_at, state.running = now, state.running + 1
-                threading.Thread(target=self._fire, args=(job["inputs"], state), daemon=True).start()
+                state.fired_at = now
+                self._start(job["inputs"], state)
+
+    def _start(self, inputs: dict[str, Any], state: _JobState) -> None:
+        state.running += 1
+        threading.Thread(target=self._fire, args=(inputs, state), daemon=True).start()
 
     def at_rest(self) -> bool:
         jobs = {id: job["inputs"] for id, job in self.store.of(kinds.JOB).items()}
@@ -132,11 +143,14 @@ class Scheduler:
         request = Request.to(target["httpMethod"], target["uri"], principal=_account(inputs))
         if "oauthToken" in target:
             return self.send(request)
+        return self.call_function(request, target["oidcToken"].get("audience"))
+
+    def call_function(self, request: Request, url: str | None) -> dict[str, Any]:
         for function in self.store.of(kinds.FUNCTION).values():
-            if target["oidcToken"].get("audience") == function["outputs"]["serviceConfig"]["uri"] and not self.broken:
+            if url == function["outputs"]["serviceConfig"]["uri"] and not self.broken:
                 self.store.require(request, "run.routes.invoke", function["inputs"]["name"])
                 return self.functions.call(function["inputs"])
-        raise HttpError(404, f"nothing answers at {target['uri']}")
+        raise HttpError(404, f"nothing answers at {url}")
 
 
 def _shown(id: str, inputs: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 FORMATTED = b"ext4"
-IGNORED = ("apt", "apt-get", "chown", "poweroff", "reboot", "resize2fs", "shutdown", "useradd")
+IGNORED = ("apt", "apt-get", "chown", "poweroff", "reboot", "resize2fs", "shutdown", "umount", "useradd")
 COMMANDS = (*IGNORED, "blkid", "id", "mkfs.ext4", "mount", "mountpoint", "sudo", "systemctl")
 
 

@@ -35,7 +35,7 @@ class Budget:
         return self.limits.max_cost - self.limits.reserve - self.spent
 
     def exceeded(self, run: Run) -> Reached | None:
-        limits = self.limits
+        limits = self.limits.of_stage(run.stage)
         if limits.ends_at is not None and self.now >= limits.ends_at:
             advice = "If it was extended, change `trc.expires`. To pay instead, remove `trc`. Then run `pulumi up`."
             return Reached("trc.expires", "the TPU Research Cloud grant is about to expire", advice)
@@ -50,7 +50,7 @@ class Budget:
     def seconds_left(self, run: Run) -> float:
         """How long a run's machine may still be up, even if all the others are up too."""
         in_doubt = run.current.lease.seconds_in_doubt if run.current else 0
-        left = min(self.limits.max_duration - run.seconds - in_doubt, backstop.FURTHEST)
+        left = min(self.limits.of_stage(run.stage).max_duration - run.seconds - in_doubt, backstop.FURTHEST)
         if self.hourly > 0:
             left = min(left, (self.dollars_left - self.in_doubt) * 3600 / self.hourly)
         if self.limits.ends_at is not None:

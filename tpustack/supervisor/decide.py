@@ -18,6 +18,7 @@ from tpustack.supervisor.moves import follow_moves
 from tpustack.supervisor.observe import Observation
 from tpustack.supervisor.placement import Placement
 from tpustack.supervisor.slots import Actions, SlotManager
+from tpustack.supervisor.stages import follow_stages
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.supervisor.verdict import Verdict
 
@@ -64,6 +65,7 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     if ledger.limits:
         for run in ledger.runs.values():
             _enforce(run, budget)
+    follow_stages(ledger, requests)
 
     actions = SlotManager(
         ledger,
@@ -86,8 +88,8 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
 def _services_to_search(plan: Plan, ledger: Ledger) -> set[str]:
     """None if every machine is where its slot was declared."""
     machines = [machine for request in plan.runs for machine in request.machines]
-    home = ledger.slots[0]
-    if len(machines) == len(plan.runs) and all(each.zone in ("", home.zone) for each in machines):
+    home, kinds = ledger.slots[0], {None, *(slot.kind for slot in ledger.slots)}
+    if len(machines) == len(plan.runs) and all(each.zone in ("", home.zone) and each.kind in kinds for each in machines):
         return set()
     return {DRIVERS[each.kind or home.kind].service for each in machines}
 
@@ -108,9 +110,9 @@ def _budget(ledger: Ledger, plan: Plan | None, now: float) -> Budget:
 
 def _admit(ledger: Ledger, requests: dict[str, Request], budget: Budget) -> None:
     """Start the runs that the plan names."""
-    for run_id in requests:
+    for run_id, request in requests.items():
         if run_id not in ledger.runs:
-            ledger.runs[run_id] = Run(run_id)
+            ledger.runs[run_id] = Run(run_id, stage=request.stage)
         run = ledger.runs[run_id]
         if run.resumes_on_up:
             transitions.reopen(run, "resumed by `pulumi up`")
@@ -142,6 +144,8 @@ def _obey(ledger: Ledger, commands: dict[str, Command | None], now: float) -> No
 def _stop(run: Run, now: float) -> None:
     """A run that is at a limit is stopped too while it has a machine, as a refund could otherwise reopen it."""
     transitions.end_hold(run)
+    if run.current:
+        run.current.lease.reusable = False
     if run.state not in ENDED or run.resumes_on_up or (run.state == LIMIT and run.phase not in (None, Phase.DONE)):
         transitions.end(run, transitions.BY_USER, now)
 

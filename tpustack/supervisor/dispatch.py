@@ -11,11 +11,11 @@ from tpustack.supervisor.observe import SlotView
 
 
 def dispatch(
-    ledger: Ledger, requests: dict[str, Request], views: dict[str, SlotView], chooser: Chooser
+    ledger: Ledger, requests: dict[str, Request], views: dict[str, SlotView], chooser: Chooser, promised: set[str]
 ) -> dict[str, tuple[Run, Machine]]:
     """By slot. One whose last machine is still going gets a run too, so that its backstop is ready in time.
 
-    A machine counts against the limits until it is gone.
+    A machine counts against the limits until it is gone. The `promised` runs wait for another run's machine.
     """
     limits, holders = ledger.limits, ledger.holders()
     if limits is None:
@@ -24,13 +24,14 @@ def dispatch(
     free = {
         slot.name: slot for slot in ledger.slots if slot.name not in holders or not holders[slot.name][1].wants_machine
     }
+    kinds = {slot.kind for slot in ledger.slots}  # a slot changes its kind only for one that no slot has
     chosen: dict[str, tuple[Run, Machine]] = {}
     hopeless: set[tuple[object, ...]] = set()  # choices that have failed, and would fail again for a similar run
 
     def give(slot: Slot, run: Run) -> bool:
         nonlocal room
         request, going = requests[run.id], holders[slot.name][1].lease if slot.name in holders else None
-        if request.machine.kind not in (None, slot.kind) or room < (0 if going else 1):
+        if request.machine.kind in kinds - {slot.kind} or room < (0 if going else 1):
             return False
         choice = (request.machine.candidate, request.machine.chips, going and going.slot, run.tracked_files and run.id)
         machine = None if choice in hopeless else chooser.best(run, request, going)
@@ -42,7 +43,7 @@ def dispatch(
         chosen[free.pop(slot.name).name] = run, machine
         return True
 
-    queue = [ledger.runs[run_id] for run_id in requests if _can_start(ledger, requests[run_id])]
+    queue = [ledger.runs[each.id] for each in requests.values() if each.id not in promised and can_start(ledger, each)]
     # A run that has lost its machine goes first, and back to its slot, whose backstop is already set for it.
     for run in queue:
         if run.attempts and run.attempts[-1].lease.slot in free:
@@ -62,9 +63,9 @@ def dispatch(
     return chosen
 
 
-def _can_start(ledger: Ledger, request: Request) -> bool:
+def can_start(ledger: Ledger, request: Request) -> bool:
     run = ledger.runs[request.id]
-    if run.state in ENDED or run.phase is Phase.COLLECTING or run.files.finished:
+    if run.state in ENDED or run.phase is Phase.COLLECTING or run.files.finished or run.awaited_stage:
         return False
     return not awaited_run(ledger, request)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpustack.machines.driver import ABSENT, CREATING, IN_QUEUE, UNKNOWN, UP
 from tpustack.record.attempt import NO_QUOTA, TEMPORARY, Attempt, Phase, Refusal
@@ -108,17 +108,22 @@ class Follower:
     def _judge(self, run: Run, attempt: Attempt, view: SlotView, request: Request | None) -> None:
         if self.ledger.limits is None:  # a rebuilt ledger, before it has read a plan
             return
-        refusal = view.machine.refusal or attempt.lease.refusal
+        limits, lease = self.ledger.limits.of_stage(run.stage), attempt.lease
+        refusal = view.machine.refusal or lease.refusal
         choices = request if request and request.others else None
         may_have_others = request is None and bool(self.ledger.services)  # the plan is gone, or cannot be read
-        if refusal and not may_have_others and self._is_final(run, attempt, refusal, choices):
+        if request and lease.shape and all(each.shape not in ("", lease.shape) for each in request.machines):
+            transitions.recover(run, Verdict(INTERRUPTED, "the stack file now asks for another machine"), self.now)
+        elif refusal and not may_have_others and self._is_final(run, attempt, refusal, choices):
             self._end(run, verdict.refused(refusal, len(choices.machines) if choices else 1))
-        elif found := verdict.judge(attempt, view, self.ledger.limits, self.now, self.timeouts):
+        elif found := verdict.judge(attempt, view, limits, self.now, self.timeouts):
+            if found.bad_host and lease.reused:  # an earlier run may have spoiled it
+                found = replace(found, outcome=INTERRUPTED)
             if attempt.started and not found.bad_host:
                 run.bad_hosts = 0
-            if choices and not refusal and (found.outcome == INTERRUPTED or found.bad_host):
-                self._cooler.lost(attempt.lease)
-            if found.outcome == INTERRUPTED or self._may_restart(run, attempt, found, self.ledger.limits.max_restarts):
+            if choices and not refusal and not lease.reused and (found.outcome == INTERRUPTED or found.bad_host):
+                self._cooler.lost(lease)
+            if found.outcome == INTERRUPTED or self._may_restart(run, attempt, found, limits.max_restarts):
                 transitions.recover(run, found, self.now)
             else:
                 self._end(run, found)
@@ -161,6 +166,7 @@ class Follower:
 
     def _end(self, run: Run, found: Verdict) -> None:
         attempt, limits = run.attempts[-1], self.ledger.limits
+        attempt.lease.reusable &= not found.bad_host
         if attempt.open and limits and limits.keep_alive and found.outcome in (SUCCEEDED, FAILED, STALLED):
             attempt.lease.hold_until = self.now + limits.keep_alive
         if found.outcome == SUCCEEDED and run.files.bucket != HOME:

@@ -23,7 +23,7 @@ def follow_moves(ledger: Ledger, requests: dict[str, Request], now: float, elaps
             _follow_way_home(run, egress, now)
         elif attempt and attempt.open and attempt.awaits_copy:
             _follow_copy(run, egress, cooler, now, timeouts)
-        elif not attempt and run.state not in ENDED and run.id in requests:
+        elif not attempt and run.state not in ENDED and run.id in requests and not run.awaited_stage:
             _explain_wait(ledger, requests[run.id], egress, elapsed)
 
 

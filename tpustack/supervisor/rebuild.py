@@ -43,7 +43,7 @@ def settle_leases(ledger: Ledger, now: float) -> None:
         if run.state not in ENDED:
             transitions.end(run, transitions.BY_STACK, now)
         attempt.ended_at = attempt.ended_at or now
-        lease.released, lease.hold_until = True, None
+        lease.released, lease.hold_until, lease.offered_at = True, None, None
         attempt.reports_unread = True
 
 

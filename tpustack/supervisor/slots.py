@@ -13,6 +13,7 @@ from tpustack.supervisor import backstop
 from tpustack.supervisor.budget import Budget
 from tpustack.supervisor.candidates import Chooser, Cooler
 from tpustack.supervisor.dispatch import dispatch
+from tpustack.supervisor.handover import Handovers
 from tpustack.supervisor.observe import SlotView
 from tpustack.supervisor.placement import Placement
 from tpustack.supervisor.timeouts import Timeouts
@@ -47,11 +48,15 @@ class SlotManager:
         return self.budget.now
 
     def manage(self) -> Actions:
-        holders, next_runs = self.ledger.holders(), dispatch(self.ledger, self.requests, self.views, self.chooser)
+        handovers = Handovers(self.ledger, self.requests, self.budget, self.chooser, self.timeouts)
+        handovers.make(self.views)
+        promised = {run.id for run in handovers.promised.values()}
+        holders = self.ledger.holders()
+        next_runs = dispatch(self.ledger, self.requests, self.views, self.chooser, promised)
         for slot in self.ledger.placed:
             run, attempt = holders.get(slot.name, (None, None))
             if run and attempt and attempt.wants_machine:
-                self._keep(slot, run, attempt)
+                self._keep(slot, run, attempt, handovers.promised.get(slot.name))
                 continue
             lease = attempt.lease if attempt else None
             self._empty(slot, lease)
@@ -63,8 +68,10 @@ class SlotManager:
                 self._rest(slot, lease)
         return self.actions
 
-    def _keep(self, slot: Slot, run: Run, attempt: Attempt) -> None:
+    def _keep(self, slot: Slot, run: Run, attempt: Attempt, successor: Run | None) -> None:
         left, lease = self.budget.seconds_left(run), attempt.lease
+        if successor:
+            left = min(left, self.budget.seconds_left(successor))
         if lease.hold_until is not None:
             left = min(left, lease.hold_until - self.now)
         request = self.requests.get(run.id) if attempt.open else None
@@ -175,6 +182,7 @@ class SlotManager:
         if lease.candidate != machine.candidate or lease.is_answered:
             lease.candidate, lease.chosen_at = machine.candidate, self.now
         lease.kind, lease.bucket = slot.kind, machine.bucket
+        lease.shape, lease.script, lease.reusable = machine.shape, machine.script, True
         lease.hourly, lease.grant, lease.chips = machine.hourly, machine.grant, machine.chips
         attempt.heard = [None for _ in range(machine.hosts)]
         attempt.awaits_copy = bool(machine.bucket or run.files.bucket)
@@ -189,6 +197,6 @@ class SlotManager:
     def _create(self, slot: Slot, attempt: Attempt, request: Request) -> None:
         lease = attempt.lease
         lease.requested_at = self.now
-        lease.by_pulumi = lease.seen = lease.in_queue = False
+        lease.by_pulumi = lease.seen = lease.in_queue = lease.reused = False
         lease.operation = lease.refusal = None
         self.actions.create.append((slot, request))

@@ -100,7 +100,8 @@ class Supervisor:
         has_chores = self._move_files(ledger, seen)
 
         empty = all(view.machine.state == ABSENT for view in seen.slots.values()) and seen.strays == []
-        busy = any(run.current or (seen.plan and run.state not in ENDED) for run in ledger.runs.values())
+        runs = ledger.runs.values()
+        busy = any(run.current or (seen.plan and run.state not in ENDED and not run.held_up) for run in runs)
         return published and empty and not busy and not has_chores
 
     def _move_files(self, ledger: Ledger, seen: Observation) -> bool:

@@ -22,6 +22,11 @@ class Timeouts:
         return max(3 * self.tick, 20)
 
     @property
+    def offer(self) -> float:
+        """For a run's hosts to save their files, while the next run waits for the machine."""
+        return max(3 * self.tick, 30)
+
+    @property
     def boot(self) -> float:
         """For a host's first heartbeat."""
         return max(15 * self.tick, 20)

@@ -29,6 +29,7 @@ def close(attempt: Attempt, verdict: Verdict, now: float) -> None:
 def recover(run: Run, verdict: Verdict, now: float) -> None:
     """End the attempt, and keep the run for another."""
     close(run.attempts[-1], verdict, now)
+    run.attempts[-1].lease.reusable = False
     run.state, run.reason, run.tail = RECOVERING, verdict.reason, verdict.tail
 
 
