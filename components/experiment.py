@@ -1,6 +1,7 @@
 """Wires the components together for one stack file, in the order that makes `destroy` safe."""
 
 import asyncio
+from dataclasses import replace
 
 import pulumi
 import pulumi_gcp as gcp
@@ -15,7 +16,7 @@ from tpustack.components.identity import Identity
 from tpustack.components.network import Network
 from tpustack.components.project import NewProject, Project
 from tpustack.components.supervisor import Supervisor
-from tpustack.deploy import machine, notices, permissions
+from tpustack.deploy import machine, notices, permissions, reuse
 from tpustack.deploy.preflight import run_preflight
 from tpustack.deploy.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import Launch, limits_of, prepare
@@ -155,6 +156,8 @@ class Experiment(pulumi.ComponentResource):
         limits = limits_of(stack, self._connection.timeouts)
         for warning in run_ending_warnings(launch, limits, slots, self._found, self._results):
             pulumi.log.warn(notices.tagged(notices.ENDS_RUN, warning))
+        if outlook := reuse.outlook(stack, launch.requests, self._found):
+            pulumi.log.info(notices.tagged(notices.NOTE, outlook.sentence))
         control = self._disposable_bucket("control", region, stack.control)
         regional = {each: stack.bucket_for(each) for each in stack.other_regions}
         storage = [
@@ -170,7 +173,7 @@ class Experiment(pulumi.ComponentResource):
             results_bucket=stack.bucket,
             control_bucket=stack.control,
             input_buckets=sorted({each.grant_on for each in launch.inputs if each.grant_on}),
-            secrets=sorted({version.partition("/versions/")[0] for version in stack.secrets.values()}),
+            secrets=sorted({each.partition("/versions/")[0] for part in stack.parts for each in part.secrets.values()}),
             machine_permissions=permissions.of_supervisor(kinds, [*self._earlier_slots, *moved]),
             job_sees_tpus=any(
                 request.job.framework == "tensorflow" and any(each.hosts > 1 for each in request.machines)
@@ -192,7 +195,8 @@ class Experiment(pulumi.ComponentResource):
             slots=slots,
             backstop_account=accounts.backstop_email,
             runs=len(launch.requests),
-            has_choices=stack.has_choices,
+            has_choices=stack.has_choices or bool(stack.stages),
+            job_account=accounts.job_email,
             opts=self._after(*settled),
         )
         guard = Guard(
@@ -206,8 +210,9 @@ class Experiment(pulumi.ComponentResource):
             candidates=machine.candidate_shapes(stack, launch.requests),
             opts=self._after(supervisor, accounts, control, *storage, *network),
         )
-        plan = self._commit(launch, guard, self._upload(launch, accounts))
-        FirstMachine(stack, self._connection, launch, self._found.ledger, self).follow(plan)
+        plan = self._commit(launch, guard, self._upload(launch, accounts), supervisor.url)
+        first_machine = FirstMachine(stack, self._connection, launch, self._found.ledger, self)
+        first_machine.follow(plan, is_kept=bool(outlook and outlook.is_kept))
 
     def _disposable_bucket(self, label: str, region: str, name: str) -> Bucket:
         stack = self._stack
@@ -229,15 +234,17 @@ class Experiment(pulumi.ComponentResource):
         async def send(_: object) -> None:
             if not pulumi.runtime.is_dry_run():
                 await asyncio.to_thread(upload, launch, self._connection, self._stack.bucket, log_progress)
-                if self._stack.settings.sweep:
+                if self._stack.settings.sweep or self._stack.stages:
                     await asyncio.to_thread(record_requests, launch, self._connection, self._stack.bucket)
 
         return after.urn.apply(send)
 
-    def _commit(self, launch: Launch, guard: Guard, uploaded: pulumi.Output[None]) -> pulumi.Resource:
+    def _commit(
+        self, launch: Launch, guard: Guard, uploaded: pulumi.Output[None], supervisor_url: pulumi.Output[str]
+    ) -> pulumi.Resource:
         stack, (first, *_) = self._stack, launch.requests
         records: list[tuple[str, str, object]] = [("index", buckets.index_name(stack.names.base), launch.index(stack))]
-        if not stack.settings.sweep:
+        if not (stack.settings.sweep or stack.stages):
             records.append(("request", buckets.request_name(first.id), first.without_others()))
 
         def once_uploaded(text: str) -> pulumi.Output[str]:
@@ -256,15 +263,15 @@ class Experiment(pulumi.ComponentResource):
             for label, name, record in records
         ]
 
-        def content(epoch: str) -> str:
+        def content(epoch: str, url: str) -> str:
             plan = launch.plan(stack, epoch, self._slots, self._connection.timeouts, launched_by_pulumi(stack))
-            return codec.dump(plan).decode()
+            return codec.dump(replace(plan, supervisor_url=url)).decode()
 
         return gcp.storage.BucketObject(
             "plan",
             bucket=stack.control,
             name=buckets.PLAN,
-            content=pulumi.Output.all(guard.id, uploaded).apply(lambda ready: content(ready[0])),
+            content=pulumi.Output.all(guard.id, supervisor_url, uploaded).apply(lambda ready: content(*ready[:2])),
             content_type="application/json",
             opts=pulumi.ResourceOptions(parent=self, depends_on=kept, delete_before_replace=True),
         )

@@ -15,13 +15,16 @@ from tpustack.machines.instance import Instance
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, LIMIT, RUNNING, SUCCEEDED, Ledger, Run
 from tpustack.runs import table
-from tpustack.runs.views import Narrator, RunReader, RunView
+from tpustack.runs.views import Narrator, RunReader, RunView, current_stage
+from tpustack.runs.waking import wake_supervisor
 from tpustack.spec.experiment import Experiment
 from tpustack.workspace.connection import Connection
 
+MOST_WAKINGS = 3  # one to read the plan, one to use the backstop that it armed, and one in case a tick was under way
+
 
 def launched_by_pulumi(stack: Experiment) -> bool:
-    return not (stack.settings.queued or stack.settings.sweep or stack.has_choices)
+    return not (stack.settings.queued or stack.settings.sweep or stack.has_choices or stack.stages)
 
 
 class FirstMachine:
@@ -35,9 +38,11 @@ class FirstMachine:
         self.results = Results(connection.store(stack.bucket))
         self.reader = RunReader(self.results, stack.names.base, launch.index(stack))
         self.subject = f"The sweep of {len(self.ids):,} runs" if len(self.ids) > 1 else f"Run {self.ids[0]}"
+        self.subject = f"The chain of {len(stack.stages)} stages" if len(stack.stages) > 1 else self.subject
         self.gives_advice = not stack.rehearsal_mode  # after `tpustack rehearse`, no stack is left to act on
 
-    def follow(self, plan: pulumi.Resource) -> None:
+    def follow(self, plan: pulumi.Resource, is_kept: bool) -> None:
+        """`is_kept` says that the run is expected to get a machine that is already up."""
         if self.ledger:
             past = [self.ledger.runs.get(run_id) or Run(run_id) for run_id in self.ids]
         else:  # after `destroy`
@@ -46,11 +51,17 @@ class FirstMachine:
             url = self.results.run(self.ids[0]).url if len(past) == 1 else self.results.runs_url
             message = f"{self.subject} has already succeeded, so nothing is rented. Results: {url}"
             pulumi.log.info(notices.tagged(notices.NOTE, message))
+        elif self.stack.stages:
+            if over := dict.fromkeys(
+                run.stage for run in past if run.state == SUCCEEDED and run.stage != past[-1].stage
+            ):
+                message = f"These stages have already succeeded, and do not run again: {', '.join(over)}."
+                pulumi.log.info(notices.tagged(notices.NOTE, message))
         elif len(past) > 1 and self.ledger:
             new = sum(run_id not in self.ledger.runs for run_id in self.ids)
             pulumi.log.info(f"{new:,} of the sweep's {len(past):,} runs are new.")
         if pulumi.runtime.is_dry_run():
-            if launched_by_pulumi(self.stack):
+            if launched_by_pulumi(self.stack) and not is_kept:
                 self._declare_machine(past[0], plan)
         elif not done:
             self.finished: pulumi.Output[None] = plan.urn.apply(lambda _: self._launch(plan, past))
@@ -71,18 +82,22 @@ class FirstMachine:
         """Wait until the supervisor has read this plan, armed a backstop and opened an attempt, or will not."""
         generation, timeouts = self.control.plan.read()[1], self.connection.timeouts
         deadline = time.time() + timeouts.boot + timeouts.handover
+        woken_after: set[float | None] = set()
         while True:
             ledger = self.control.ledger.get_or_none()
             if ledger and ledger.plan_generation == generation:
                 runs = [ledger.runs[run_id] for run_id in self.ids]
-                if any(run.attempts for run in runs) or all(run.state in ENDED for run in runs):
+                if any(run.attempts for run in runs) or all(run.state in ENDED or run.held_up for run in runs):
                     return runs
+            if ledger and ledger.ticked_at not in woken_after and len(woken_after) < MOST_WAKINGS:
+                woken_after.add(ledger.ticked_at)
+                wake_supervisor(self.stack, self.connection)
             if time.time() > deadline:
                 why = (
                     ledger and (ledger.arming_trouble or ledger.trouble)
                 ) or "it has stopped ticking, or the last machine is still being deleted"
                 raise pulumi.RunError(f"The supervisor has not started the run: {why}. See `tpustack status`.")
-            await asyncio.sleep(timeouts.poll)
+            await asyncio.sleep(min(timeouts.poll, 1))
 
     def _declare_machine(self, run: Run, plan: pulumi.Resource) -> pulumi.Output[str] | None:
         """Only while the first attempt is still Pulumi's. Any later machine is the supervisor's to make."""
@@ -106,6 +121,7 @@ class FirstMachine:
 
     async def _wait(self, succeeded_before: int) -> None:
         narrator, wait_for = Narrator(log_progress, self.connection.timeouts), self.stack.wait_for
+        has_woken = False
         while True:
             views, ledger = self.reader.views(self.ids), self.control.ledger.get_or_none()
             states = [view.status.state for view in views]
@@ -121,9 +137,13 @@ class FirstMachine:
                 started = RUNNING in states or states.count(SUCCEEDED) > succeeded_before
                 if set(states) - ENDED and (wait_for == "created" or (wait_for == "started" and started)):
                     return
-            await asyncio.sleep(self.connection.timeouts.poll)
+                if not has_woken and any(view.has_just_started for view in views):
+                    has_woken = True
+                    wake_supervisor(self.stack, self.connection)
+            await asyncio.sleep(min(self.connection.timeouts.poll, 2 if len(views) == 1 else 5))
 
     def _ending(self, views: list[RunView]) -> str:
+        views = current_stage(views)
         if len(views) == 1:
             summary, advice = views[0].ending(), views[0].status.advice
         else:

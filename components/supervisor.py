@@ -13,7 +13,10 @@ from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
 
 
 class Supervisor(pulumi.ComponentResource):
-    """`region` must have Cloud Scheduler. `account`, `builder` and `backstop_account` are an Identity's."""
+    """`region` must have Cloud Scheduler. `account`, `builder` and `backstop_account` are an Identity's.
+
+    The `job_account` may ask for a tick, so that a machine is handed over as soon as its hosts are done.
+    """
 
     url: pulumi.Output[str]
 
@@ -31,6 +34,7 @@ class Supervisor(pulumi.ComponentResource):
         backstop_account: pulumi.Input[str] | None = None,
         runs: int = 1,
         has_choices: bool = False,
+        job_account: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("tpustack:index:Supervisor", name, None, opts)
@@ -67,15 +71,19 @@ class Supervisor(pulumi.ComponentResource):
             },
             opts=child,
         )
-        invoker = gcp.cloudrun.IamMember(
-            f"{name}-invoker",
-            project=project,
-            location=region,
-            service=function.name,
-            role="roles/run.invoker",
-            member=pulumi.Output.concat("serviceAccount:", account),
-            opts=child,
-        )
+        callers = {"invoker": account} | ({"job-invoker": job_account} if job_account else {})
+        invokers = [
+            gcp.cloudrun.IamMember(
+                f"{name}-{label}",
+                project=project,
+                location=region,
+                service=function.name,
+                role="roles/run.invoker",
+                member=pulumi.Output.concat("serviceAccount:", caller),
+                opts=child,
+            )
+            for label, caller in callers.items()
+        ]
         self.url = function.service_config.apply(lambda config: str(config and config.uri))
         gcp.cloudscheduler.Job(
             f"{name}-tick",
@@ -91,7 +99,7 @@ class Supervisor(pulumi.ComponentResource):
                 "http_method": "POST",
                 "oidc_token": {"service_account_email": account, "audience": self.url},
             },
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[invoker]),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=invokers),
         )
         for index, slot in enumerate(slots):
             for job in (slot.backstop, backstop.repeat_job(slot)):

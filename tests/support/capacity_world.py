@@ -87,8 +87,9 @@ class TrainingHosts(Hosts):
         world.steps[self.run_id] = world.work
         world.finished.setdefault(self.run_id, world.now)
         for index in range(self.count):
-            self.folder.worker(self.attempt, index).exit.put(Exit(world.now, SUCCEEDED))
+            self.folder.worker(self.attempt, index).exit.put(Exit(world.now, SUCCEEDED, idle=True))
         self.ended_at = world.now
+        self._turn_idle()
 
 
 class CapacityWorld(World):
@@ -133,7 +134,8 @@ class CapacityWorld(World):
         else:
             body["metadata"] = {CONTROL_KEY: "control"}
         name, hosts = ("l4", 1) if kind == INSTANCE else ("v4-8", self.hosts)
-        return Machine(name, hosts, self.hourly, body, kind, f"{way} {zone}", 4, zone, way, bucket_of(zone))
+        machine = Machine(name, hosts, self.hourly, body, kind, f"{way} {zone}", 4, zone, way, bucket_of(zone))
+        return dataclasses.replace(machine, shape=f"{kind} {way} {zone}")
 
     def refuse(self, *zones, error="no-capacity"):
         self.cloud.conditions.refusals.update(dict.fromkeys(zones, error))

@@ -9,6 +9,7 @@ import re
 from unittest import mock
 
 from tests.support.simulation import History
+from tests.support.stage_simulation import StageHistory
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import permissions
 from tpustack.machines import fleet, refusals
@@ -16,7 +17,19 @@ from tpustack.record import buckets
 from tpustack.record.attempt import Lease
 from tpustack.record.plan import Slot
 from tpustack.runs.stopping import Outcome, Stopper
-from tpustack.supervisor import backstop, billing, budget, follow, guard, rebuild, slots, tick, verdict
+from tpustack.supervisor import (
+    backstop,
+    billing,
+    budget,
+    follow,
+    guard,
+    handover,
+    rebuild,
+    slots,
+    stages,
+    tick,
+    verdict,
+)
 
 
 def then(owner, name, afterwards):
@@ -127,6 +140,23 @@ MUTATIONS = {
 }
 
 
+def hand_over_and_keep_counting(handovers, attempt, run, machine, real=handover.Handovers._hand_over):
+    since = attempt.lease.unbilled_to
+    real(handovers, attempt, run, machine)
+    run.attempts[-1].lease.unbilled_to = since
+
+
+OF_STAGES = {
+    "a machine's earlier time is counted again": (
+        "counted twice",
+        [(handover.Handovers, "_hand_over", hand_over_and_keep_counting)],
+    ),
+    "any machine fits": ("did not fit", [(handover, "fitting", lambda request, lease: request.machine)]),
+    "stages do not wait": ("started before the stage", [(stages, "unfinished_stages", lambda ledger, request: [])]),
+}
+MUTATIONS |= OF_STAGES
+
+
 def first_to_notice(name, seeds):
     """The first of these histories that breaks the expected promise, or None."""
     pattern, changes = MUTATIONS[name]
@@ -135,7 +165,7 @@ def first_to_notice(name, seeds):
             patches.enter_context(mock.patch.object(owner, attribute, replacement))
         for seed in seeds:
             try:
-                History(seed).play()
+                (StageHistory if name in OF_STAGES else History)(seed).play()
             except Exception as error:
                 if re.search(pattern, str(error)):
                     return seed

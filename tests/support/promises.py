@@ -121,7 +121,7 @@ class Promises:
         """One bad machine may be the cloud's fault. Two in one run, or the job's own failure, need not be."""
         machines = [each for each in self.world.all_hosts if each.run_id in (status.id, None)]
         failed = [each for each in machines if each.ended_at and each.script.does in ("fail", "refuse", "lose-results")]
-        bad = [each for each in machines if each.script.does == "bad-host" or each.run_id is None]
+        bad = [each for each in machines if (each.script.does == "bad-host" and not each.reused) or each.run_id is None]
         assert failed or len(bad) > 1, f"the cloud's fault ended a run: {status.reason}"
 
     # Between events
@@ -173,7 +173,8 @@ class Promises:
             )  # its bucket was down at `destroy`; the next `up` reads it
             if status.id in world.finished.keys() - self.without_results and not (self.started_afresh or unread):
                 assert status.state == SUCCEEDED, f"a finished job ended as {status.state}"
-        counted, leases = sum(each.cost for each in statuses), sum(each.attempts for each in statuses)
+        counted = sum(each.cost for each in statuses)
+        leases = sum(not attempt.lease.reused for each in statuses for attempt in each.history.attempts)
         seconds_off = abs(counted - world.bill) * 3600 / self.highest_price
         self.ticks_off = max(seconds_off - self.unknowable, 0) / TICK / max(leases, world.boots, 1)
         assert self.ticks_off <= TICKS_PER_LEASE, f"counted ${counted:.2f} where ${world.bill:.2f} was billed"

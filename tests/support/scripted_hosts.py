@@ -5,7 +5,7 @@ import dataclasses
 from tpustack.record.attempt import Phase
 from tpustack.record.ledger import FAILED, INTERRUPTED, SUCCEEDED
 from tpustack.record.plan import SLOT_KEY
-from tpustack.record.reports import PREPARING, WORKING, Exit, Heartbeat
+from tpustack.record.reports import CANCELLED, PREPARING, WORKING, Exit, Heartbeat
 from tpustack.record.snapshots import Snapshots
 
 
@@ -19,19 +19,23 @@ class Script:
     host: int = -1  # the one that does it
     boot: float = 40
     waits_until_ready: bool = True  # the first release's agent does not
+    saves: float = 0  # for this long after the supervisor has ended the attempt
 
 
 class Hosts:
-    """Those of one machine."""
+    """Those of one machine, during one attempt."""
 
-    def __init__(self, world, machine, script):
-        self.world, self.machine, self.script = world, machine, script
+    def __init__(self, world, machine, script, reused=False):
+        self.world, self.machine, self.script, self.reused = world, machine, script, reused
+        self.told_at, self.is_idle = None, False
         self.on_at, self.ready_at, self.off_at = world.now, machine.due, None
         self.billed = 0.0
         self.run_id = self.attempt = self.found_at = self.started_at = self.ended_at = self.beat_at = None
 
     def work(self):
         world = self.world
+        if self.run_id and world.limits.reuse_machines and self._heed_the_end():
+            return
         if world.now - self.on_at < self.script.boot or self.ended_at or not self._find_attempt():
             return
         if self.started_at is None and self._must_wait():
@@ -41,6 +45,29 @@ class Hosts:
             self._exit(FAILED, self.script.does, bad_host=self.script.does == "bad-host")
         else:
             self._run_job()
+
+    def _heed_the_end(self):
+        """Returns whether the attempt is over. The next one on this machine gets hosts of its own."""
+        world, status = self.world, None if self.told_at else self.folder.status.get_or_none()
+        if status and any(each.number == self.attempt and not each.open for each in status.history.attempts):
+            self.told_at = world.now
+        if self.told_at and not self.is_idle and world.now - self.told_at >= self.script.saves:
+            for worker in (self.folder.worker(self.attempt, index) for index in range(self.count)):
+                last = worker.exit.get_or_none() or Exit(world.now, CANCELLED)
+                worker.exit.put(dataclasses.replace(last, idle=True))
+            self._turn_idle()
+        held = self.is_idle and world.ledger and world.ledger.holder(self.machine.metadata.get(SLOT_KEY, "slot"))
+        if (
+            held
+            and held[1].open
+            and held[1].lease.reused
+            and (held[0].id, held[1].number) != (self.run_id, self.attempt)
+        ):
+            world.serve_again(self)
+        return self.is_idle or self.told_at
+
+    def _turn_idle(self):
+        self.is_idle, self.world.is_woken = True, self.world.hosts_wake
 
     def _find_attempt(self):
         ledger = None if self.run_id else self.world.ledger
@@ -69,8 +96,9 @@ class Hosts:
                 self.folder.snapshots.put(Snapshots(self.attempt, final=True))
                 world.finished.setdefault(self.run_id, world.now)
             for index in range(self.count):
-                self.folder.worker(self.attempt, index).exit.put(Exit(world.now, SUCCEEDED))
+                self.folder.worker(self.attempt, index).exit.put(Exit(world.now, SUCCEEDED, idle=True))
             self.ended_at = world.now
+            self._turn_idle()
         elif due and does in ("fail", "refuse", "reboot"):
             self._exit(INTERRUPTED if does == "reboot" else FAILED, does, retryable=does != "refuse")
 

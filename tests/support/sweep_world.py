@@ -32,7 +32,9 @@ class SweepWorld(World):
             kind, chips = self.kinds[number % len(self.kinds)], self.sizes[number % len(self.sizes)]
             body = body_for(kind) | {"labels": {"tpustack": "stack", "chips": str(chips)}}
             job = Job("true", None, "tpu", 4, params={"seed": number})
-            return Request(f"run-{number}", job, Machine("v4", 1, HOURLY, body, kind, "v4", chips))
+            return Request(
+                f"run-{number}", job, Machine("v4", 1, HOURLY, body, kind, "v4", chips, shape=f"{kind} {chips}")
+            )
 
         return [request(number) for number in range(self.runs)]
 
@@ -77,6 +79,7 @@ def play(seed):
         choose.choice([(4,), (4, 8, 16)]),
         max_cost=choose.choice([None, 15, 30]),
         chips=choose.choice([{}, {"v4": 16}]),
+        reuse_machines=bool(seed % 2),
     )
     world.scripts = [
         Script(choose.choice(["succeed", "succeed", "fail"]), choose.choice([0, 200, 500])) for _ in range(20)

@@ -119,6 +119,9 @@ class Line(Api):
 
     def _scheduler(self, name, body):
         jobs = self.world.scheduler
+        if name.endswith(":run"):
+            self.world.is_woken = self.world.hosts_wake
+            return {}
         if body is None:
             return {"jobs": [{"name": each, "httpTarget": {"uri": job.url}, **vars(job)} for each, job in jobs.items()]}
         if name not in jobs:
@@ -154,6 +157,7 @@ class World:
         self.after_tick, self.after_billing = lambda *tick: None, lambda seconds: None
         self.powered, self.all_hosts, self.starts, self.finished = {}, [], [], {}
         self.billed = self.bill = 0.0  # seconds, and USD
+        self.hosts_wake = self.is_woken = False  # whether hosts ask for a tick when they are done
         self.backstop_refused_at, self._read = None, (0, None)
 
     @property
@@ -177,6 +181,10 @@ class World:
     def candidates(self):
         return []
 
+    @property
+    def slots_move(self):
+        return bool(self.request.others or self.request.stage)
+
     # What a user does
 
     def up(self, killed_after=None, **limits):
@@ -197,7 +205,7 @@ class World:
         jobs = {name: fleet.delete_url(s) for s in seed.slots for name in (s.backstop, backstop.repeat_job(s))}
         for name, url in jobs.items():
             job = self.scheduler.setdefault(name, SchedulerJob(url))
-            job.url = job.url if self.request.others else url
+            job.url = job.url if self.slots_move else url
         yield
         shapes = {*(slot.identity for slot in seed.slots), *self.candidates}
         if self.guarded and not self._guarded_shapes <= shapes:
@@ -232,7 +240,7 @@ class World:
         """`tpustack stop`, and what it says."""
         names = types.SimpleNamespace(base="stack")
         stack = types.SimpleNamespace(bucket="results", control="control", names=names, project="p")
-        stack.listed_zones = [self.zone]
+        stack.listed_zones, stack.control_region = [self.zone], "hub"
         store = functools.partial(MemoryStore, self.line)
         connection = types.SimpleNamespace(api=self.line, store=store, timeouts=Timeouts(TICK))
         stopper = Stopper(stack, connection, lambda message: None, lambda: self.now, self.wait)
@@ -269,11 +277,12 @@ class World:
                 if hosts.machine.state == "READY":
                     self._bill(hosts, self.now - last)
             self.cloud.advance()
-            for hosts in self.powered.values():
+            for hosts in list(self.powered.values()):
                 hosts.work()
             if self.now // 60 > last // 60:
                 self._fire_backstops()
-            if (self.now - 30) // TICK > (last - 30) // TICK and self.alive and ticking:
+            if (self.is_woken or (self.now - 30) // TICK > (last - 30) // TICK) and self.alive and ticking:
+                self.is_woken = False
                 started, first_call = self.now, len(self.calls)
                 self.after_tick(self.tick(), started, self.calls[first_call:])
 
@@ -340,7 +349,7 @@ class World:
 
     @property
     def boots(self):
-        return len(self.all_hosts)
+        return sum(not hosts.reused for hosts in self.all_hosts)
 
     def times_of(self, method):
         return [at for at, verb, service, _, _ in self.calls if verb == method and service != "cloudscheduler"]
@@ -351,6 +360,13 @@ class World:
         script = self.scripts.pop(0) if self.scripts else self.default_script
         self.powered[machine.path] = self.hosts_class(self, machine, script)
         self.all_hosts.append(self.powered[machine.path])
+
+    def serve_again(self, last):
+        script = dataclasses.replace(self.scripts.pop(0) if self.scripts else self.default_script, boot=0)
+        hosts = self.powered[last.machine.path] = self.hosts_class(self, last.machine, script, reused=True)
+        last.off_at = self.now
+        self.all_hosts.append(hosts)
+        hosts.work()
 
     def off(self, machine, preempted=False):
         if hosts := self.powered.pop(machine.path, None):

@@ -11,8 +11,9 @@ from tpustack.deploy.code_listing import Listing
 from tpustack.deploy.data_report import read_data
 from tpustack.deploy.requests import Launch, prepare
 from tpustack.formatting import plain_line
-from tpustack.record.plan import Job
-from tpustack.spec import summary
+from tpustack.record.plan import Job, Request
+from tpustack.spec import stages, summary
+from tpustack.spec.experiment import Experiment
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import values
 from tpustack.spec.parsing.stackfile import stack_names
@@ -60,7 +61,7 @@ def check(
     try:
         experiment = load(stack_or_example(file or stack))
         launch = prepare(experiment, None, say) if experiment.has_job else None
-        understood, data_warnings = read_data(experiment, launch)
+        understood, data_warnings = _read_data(experiment, launch)
     except Problems as refused:
         if not as_json:
             raise
@@ -77,9 +78,12 @@ def check(
         shown |= {"worstCaseCost": experiment.worst_case_cost, "summary": lines, "read": understood}
         shown["candidates"] = [_candidate(run) for run in experiment.machines]
         shown["environment"] = _environment(launch.requests[0].job) if launch else None
+        if launch and launch.stages:
+            shown["stages"] = [_stage(part.requests[0]) for part in launch.stages]
         if files:
-            shown["files"] = [file.name for file in launch.code.listing.files] if launch else []
-            shown["leftOut"] = dict(sorted(launch.code.listing.left_out.items())) if launch else {}
+            listing = _listing(launch)
+            shown["files"] = [file.name for file in listing.files]
+            shown["leftOut"] = dict(sorted(listing.left_out.items()))
         if compiles:
             shown["compiled"] = [report.as_json() for report in outcome.reports]
         print(json.dumps(shown, indent=2))
@@ -92,16 +96,48 @@ def check(
     if others and not (file or stack):
         say(f"That is the selected stack. To check another, name it: {', '.join(others[:10])}.")
     if files and launch:
-        _show_files(launch.code.listing)
+        _show_files(_listing(launch))
     for section in sections(outcome.reports):
         _show(*section)
     if outcome.problems:
         raise Problems(name, outcome.problems)
 
 
+def _read_data(experiment: Experiment, launch: Launch | None) -> tuple[list[str], list[str]]:
+    if not (launch and experiment.stages):
+        return read_data(experiment, launch) if launch else ([], [])
+    understood: list[str] = []
+    warnings: list[str] = []
+    for stage, part in zip(experiment.stages, launch.stages, strict=True):
+        try:
+            notes, warned = read_data(stage, part) if stage.local_inputs or part.code.folder else ([], [])
+        except Problems as refused:
+            problems = stages.placed({stage.stage: refused.problems}, experiment.settings)
+            raise Problems(experiment.file.path.name, problems) from None
+        understood += (f"{stage.stage}: {note}" for note in notes)
+        warnings += (f"Stage {stage.stage}: {warning}" for warning in warned)
+    return understood, warnings
+
+
 def _candidate(run: RunSpec) -> dict[str, Any]:
     name = run.stands_for or run.accelerator.name
-    return {"zone": run.zone, "accelerator": name, "provisioning": run.provisioning, "hourlyCost": run.price}
+    shown = {"zone": run.zone, "accelerator": name, "provisioning": run.provisioning, "hourlyCost": run.price}
+    return shown | ({"stage": run.stage} if run.stage else {})
+
+
+def _stage(request: Request) -> dict[str, Any]:
+    return {"name": request.stage, "environment": _environment(request.job)}
+
+
+def _listing(launch: Launch | None) -> Listing:
+    """The files of all stages."""
+    listings = [part.code.listing for part in launch.parts] if launch else []
+    files = {file.name: file for listing in listings for file in listing.files}
+    return Listing(
+        files=list(files.values()),
+        left_out={name: why for listing in listings for name, why in listing.left_out.items() if name not in files},
+        empty_folders=list(dict.fromkeys(name for listing in listings for name in listing.empty_folders)),
+    )
 
 
 def _seconds(time_limit: str | None, compiles: bool) -> float | None:
@@ -116,10 +152,12 @@ def _seconds(time_limit: str | None, compiles: bool) -> float | None:
 
 
 def _uploads(launch: Launch) -> dict[str, str]:
-    found, files = {}, launch.code.listing.files
-    if launch.code.own:
+    found, files = {}, _listing(launch).files
+    if any(part.code.own for part in launch.parts):
         found["code"] = f"{len(files):,} file(s), {format_size(sum(file.size for file in files))}"
-    found["installs"] = _installs(launch.requests[0].job)
+    installs = {part.requests[0].stage: _installs(part.requests[0].job) for part in launch.parts}
+    by_stage = "; ".join(f"{stage}: {line}" for stage, line in installs.items())
+    found["installs"] = by_stage if len(set(installs.values())) > 1 else next(iter(installs.values()))
     if pieces := [piece for each in launch.inputs for piece in each.pieces]:
         found["data"] = (
             f"{len(pieces):,} file(s) from this computer, {format_size(sum(piece.size for piece in pieces))}"

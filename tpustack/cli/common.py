@@ -23,7 +23,11 @@ StackOption = Annotated[
 ]
 RunOption = Annotated[
     str | None,
-    typer.Option("--run", help="A run's id, or swept values like `seed=1,rate=0.1`; by default the current runs."),
+    typer.Option(
+        "--run",
+        "--stage",
+        help="A run's id, a stage, or swept values like `seed=1,rate=0.1`; by default the current runs.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 FileArgument = Annotated[str | None, typer.Argument(help="A stack, a stack file's path, or an example's name.")]
@@ -64,4 +68,5 @@ def find_deployed(name: str | None) -> DeployedStack:
 
 
 def exit_for(views: list[RunView]) -> typer.Exit:
-    return typer.Exit(RUN_FAILED if any(view.status.state in ENDED - {SUCCEEDED} for view in views) else 0)
+    has_failed = any(view.status.state in ENDED - {SUCCEEDED} or view.status.history.held_up for view in views)
+    return typer.Exit(RUN_FAILED if has_failed else 0)

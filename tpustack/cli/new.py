@@ -7,9 +7,11 @@ import typer
 
 from tpustack.cli.common import examples
 from tpustack.spec import sources
+from tpustack.spec.loading import as_far_as_valid
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.parsing.validation import validate
 from tpustack.spec.problems import BadInput, suggest
+from tpustack.spec.settings import Settings
 from tpustack.workspace.pulumi_cli import Pulumi
 
 
@@ -37,11 +39,10 @@ def new(
 
 def _copy_files(example: Path, root: Path) -> list[str]:
     """The code and data beside an example that it names."""
-    settings, _, _ = validate(stackfile.read_file(example, example.parent).config)
-    urls = [each.url for each in (*settings.data.values(), *settings.rehearsal.data.values())]
+    file = stackfile.read_file(example, example.parent)
+    parts = as_far_as_valid(file, validate(file.config)[0]).parts
     copied = []
-    local = (url for url in urls if sources.scheme_of(url) == sources.LOCAL)
-    for name in filter(None, (settings.workdir, settings.git.url if settings.git else None, *local)):
+    for name in filter(None, (name for part in parts for name in _local_paths(part.settings))):
         source, target = example.parent / name, root / name
         if source.exists() and not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -51,3 +52,9 @@ def _copy_files(example: Path, root: Path) -> list[str]:
                 shutil.copy(source, target)
             copied.append(name)
     return copied
+
+
+def _local_paths(settings: Settings) -> list[str | None]:
+    urls = [each.url for each in (*settings.data.values(), *settings.rehearsal.data.values())]
+    local = (url for url in urls if sources.scheme_of(url) == sources.LOCAL)
+    return [settings.workdir, settings.git.url if settings.git else None, *local]

@@ -14,7 +14,6 @@ from tpustack.record.ledger import INTERRUPTED
 from tpustack.runs import table
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import NOT_CURVES, RunView
-from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput, suggest
 from tpustack.workspace.progress import format_size
 
@@ -41,10 +40,11 @@ def plot(
         say(f"Drawing the first {MOST_RUNS} runs of `tpustack status`. Choose others with --run NAME=VALUE.")
         views = views[:MOST_RUNS]
     found = parallel.each(lambda view: _curves(deployed, view, MOST_BYTES // len(views)), views)
-    runs = {sweep.label(view.values) or view.status.id: own for view, own in zip(views, found, strict=True) if own}
+    runs = {view.label: own for view, own in zip(views, found, strict=True) if own}
     if not runs:
         own_code = ' A job appends lines like {"step": 1, "loss": 2.3} to metrics.jsonl.'
-        hint = " Try again once `tpustack status` shows a step." if deployed.stack.settings.workload else own_code
+        is_builtin = all(part.settings.workload for part in deployed.stack.parts)
+        hint = " Try again once `tpustack status` shows a step." if is_builtin else own_code
         raise BadInput(f"There are no metrics yet.{hint}")
     if len(runs) < len(views):
         say(f"{len(views) - len(runs)} run(s) that started have no metrics, and are not drawn.")

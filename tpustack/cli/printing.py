@@ -10,7 +10,7 @@ from tpustack.record.attempt import Phase
 from tpustack.record.buckets import model_url
 from tpustack.record.ledger import ENDED
 from tpustack.runs import table
-from tpustack.runs.views import RunView, tally
+from tpustack.runs.views import RunView, by_stage, current_stage, tally
 from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
 
@@ -19,6 +19,7 @@ _MACHINE_WORDS = {
     Phase.PREPARING: "up",
     Phase.WORKING: "up",
     Phase.HOLDING: "held by keepAlive",
+    Phase.OFFERED: "being handed to the next run",
     Phase.RELEASING: "being deleted",
 }
 
@@ -39,6 +40,9 @@ def print_json(views: list[RunView]) -> None:
 
 def print_status(stack: Experiment, views: list[RunView], advice: str | None = None) -> None:
     """`advice` replaces the runs' own, and their address, once their bucket is gone."""
+    if len(by_stage(views)) > 1:
+        _print_stages(stack, views)
+        views = current_stage(views)
     if len(views) > 1 and any(view.values for view in views):
         print_runs_table(stack, table.ordered(views), table.columns(views, []), advice)
         return
@@ -46,6 +50,7 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
         status, attempts = view.status, view.status.history.attempts
         usage = f"{format_duration(status.machine_seconds)} over {status.attempts} attempt(s)"
         rows = [
+            ("stage", view.stage),
             ("values", sweep.label(view.values)),
             ("state", view.line() if not view.progress() or status.state != "running" else status.state),
             ("progress", view.progress()),
@@ -63,6 +68,19 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
         for label, text in rows:
             if text:
                 print(f"  {label:<10} {plain_line(text)}")
+
+
+def _print_stages(stack: Experiment, views: list[RunView]) -> None:
+    rows = [["stage", "run", "state", "where", "time", "cost"]]
+    for stage, own in by_stage(views).items():
+        statuses, lease = [view.status for view in own], own[0].last_lease
+        run, state = tally(own).split(": ") if len(own) > 1 else (statuses[0].id, statuses[0].state)
+        state = "held up" if all(status.history.held_up for status in statuses) else state
+        seconds, cost = sum(each.machine_seconds for each in statuses), sum(each.cost for each in statuses)
+        where = lease.candidate if lease and len(own) == 1 else ""
+        rows.append([stage or "(none)", run, state, where, format_duration(seconds), f"${cost:,.2f}"])
+    total = f"In all, {_cost(stack, sum(view.status.cost for view in views))}."
+    print("", *aligned([list(map(plain_line, row)) for row in rows]), total, sep="\n")
 
 
 def print_runs_table(stack: Experiment, views: list[RunView], metrics: list[str], advice: str | None = None) -> None:
@@ -85,7 +103,8 @@ def _where(view: RunView) -> str:
     if lease is None or not lease.zone:
         return ""
     accelerator, provisioning, zone = lease.candidate.split(" ")
-    return f"{'last on ' if lease.released else ''}{accelerator} ({provisioning}) in {zone}"
+    kept = ", on a machine that was already up" if lease.reused else ""
+    return f"{'last on ' if lease.released else ''}{accelerator} ({provisioning}) in {zone}{kept}"
 
 
 def _egress(stack: Experiment, dollars: float) -> str:
@@ -99,7 +118,9 @@ def _cost(stack: Experiment, dollars: float) -> str:
 def _machine(view: RunView) -> str:
     attempt = view.status.history.current
     if attempt is None:
-        return "deleted" if view.status.state in ENDED and view.status.attempts else "none"
+        if view.status.state not in ENDED or not view.status.attempts:
+            return "none"
+        return "handed to the next run" if view.status.history.attempts[-1].lease.handed_over else "deleted"
     return "not deleted" if attempt.lease.delete_error else _MACHINE_WORDS[attempt.phase]
 
 

@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import RunOption, StackOption, find_deployed, say
-from tpustack.runs.download import is_empty, pull_run, write_run_list
-from tpustack.runs.views import RunView, tally
+from tpustack.runs.download import is_empty, places, pull_run, write_run_list
+from tpustack.runs.views import tally
 from tpustack.spec.problems import BadInput
 
 
@@ -18,21 +18,19 @@ def pull(
         bool, typer.Option("--checkpoints", help="Also fetch `CHECKPOINT_URL`, into DIR/checkpoints.")
     ] = False,
 ) -> None:
-    """Fetch a run's `MODEL_DIR`, or a sweep's into a folder each. What is already there is not fetched again."""
+    """Fetch a run's `MODEL_DIR`, or those of stages or a sweep into a folder each. Nothing is fetched twice."""
     deployed = find_deployed(stack)
     views = deployed.views(deployed.run_ids(run))
-    started = [view for view in views if view.status.attempts]
-    fresh = is_empty(folder)
-
-    def fetch(view: RunView, target: Path) -> int:
-        return pull_run(deployed.files(view), view.status.id, target, say, force, checkpoints)
-
-    if len(views) == 1:
-        count = fetch(views[0], folder)
-    else:
-        count = sum(fetch(view, folder / view.status.id) for view in started)
-        if count:
-            write_run_list(views, folder, force or fresh, say)
+    targets = places(views, folder)
+    swept = [(view, target.parent) for view, target in targets if target != folder and target.name == view.status.id]
+    is_fresh = bool(swept) and is_empty(swept[0][1])
+    count = sum(
+        pull_run(deployed.files(view), view.status.id, target, say, force, checkpoints)
+        for view, target in targets
+        if view.status.attempts or len(views) == 1
+    )
+    if count and swept and swept[0][1].exists():
+        write_run_list([view for view, _ in swept], swept[0][1], force or is_fresh, say)
     if not count:
         state = f"Run {views[0].status.id} is {views[0].status.state}" if len(views) == 1 else tally(views)
         raise BadInput(f"{state}, and there is nothing to pull.")

@@ -15,7 +15,7 @@ from tpustack.cli.up import up_and_wait
 from tpustack.record.ledger import SUCCEEDED
 from tpustack.rehearsal import faults, seed_resources
 from tpustack.runs.client import DeployedStack
-from tpustack.runs.download import pull_run
+from tpustack.runs.download import places, pull_run
 from tpustack.runs.logs import LogReader, following
 from tpustack.runs.views import RunView
 from tpustack.spec.loading import load
@@ -73,11 +73,11 @@ def rehearse(
         with following(deployed, output.buffer) if follow else contextlib.nullcontext():
             views = up_and_wait(pulumi, deployed, "rehearsal")
         if missed := len(wanted) - cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"]:
-            longer = ", or --full" if experiment.quick and experiment.settings.workload else ""
+            longer = ", or --full" if experiment.quick and any(run.builtin for run in experiment.runs) else ""
             cure = "Let the job run on after a save" if wanted[-1].at_checkpoint else "Give an earlier time"
             say(f"{missed} fault(s) did not happen, because the job ended first. {cure}{longer}.")
-        for view in views if out else []:
-            _save(deployed, view, Path(out or "", view.status.id if len(views) > 1 else ""))
+        for view, folder in places(views, out) if out else []:
+            _save(deployed, view, folder)
     if as_json:
         print_json(views)
     else:
@@ -88,7 +88,7 @@ def rehearse(
 def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:
     folder = deployed.results.run(view.status.id)
     pull_run(deployed.files(view), view.status.id, out, say, checkpoints=True)
-    out.mkdir(exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
     (out / "rehearsal.log").unlink(missing_ok=True)  # the job may have left a link with this name
     with (out / "rehearsal.log").open("wb") as log:
         for attempt in view.status.history.attempts:

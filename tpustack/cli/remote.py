@@ -19,7 +19,8 @@ PORTS = ("8888", "9012")
 Command = Annotated[list[str] | None, typer.Argument(metavar="-- CMD")]
 
 
-def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Access, int]:
+def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Access, int, str]:
+    """Also returns the number of hosts, and the stage that has the machine."""
     ledger, ids = deployed.control.ledger.get(), deployed.run_ids(run) if run else None
     up = {
         slot: held
@@ -40,12 +41,12 @@ def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Acces
         raise BadInput(f"{len(up)} runs have a running machine. Name one, as in --run {first.id}.")
     if worker >= (hosts := attempt.hosts):
         raise BadInput(f"--worker {worker} is not a host of this machine. Use 0 to {hosts - 1}.")
-    return (LocalAccess(deployed.connection, slot) if deployed.stack.local else Iap(slot)), hosts
+    return (LocalAccess(deployed.connection, slot) if deployed.stack.local else Iap(slot)), hosts, first.stage
 
 
 def ssh(command: Command = None, stack: StackOption = None, run: RunOption = None, worker: WorkerOption = 0) -> None:
     """Open a shell on the machine, through IAP, as the job's user and with the job's variables."""
-    access, _ = _reach(find_deployed(stack), run, worker)
+    access, _, _ = _reach(find_deployed(stack), run, worker)
     remote = as_job("exec", "bash", *(["-c", " ".join(command)] if command else []))
     raise typer.Exit(access.run(worker, only_once(remote) if command else remote, terminal=not command).returncode)
 
@@ -60,9 +61,9 @@ def exec(
     if not command:
         raise BadInput("Give a command, as in `tpustack exec -- python train.py`.")
     deployed = find_deployed(stack)
-    access, hosts = _reach(deployed, run, worker or 0)
+    access, hosts, stage = _reach(deployed, run, worker or 0)
     try:
-        edits = code.gather(load(deployed.stack.file), say)
+        edits = code.gather(load(deployed.stack.file).part(stage), say)
     except InvalidSetting as invalid:
         raise BadInput(str(invalid)) from None
     remote = as_job("exec", *(["bash", "-c", *command] if len(command) == 1 else command))
@@ -89,8 +90,8 @@ def tunnel(
     """Forward ports of the machine's loopback to yours, through IAP: JupyterLab and TensorBoard by default."""
     pairs = [_ports(text) for text in ports or PORTS]
     deployed = find_deployed(stack)
-    access, _ = _reach(deployed, run, worker)
-    if deployed.stack.settings.workload == "notebook":
+    access, _, stage = _reach(deployed, run, worker)
+    if deployed.stack.part(stage).settings.workload == "notebook":
         found = access.run(worker, notebook_address(), stdout=subprocess.PIPE)
         if found.returncode:
             raise BadInput("JupyterLab is not up yet. See `tpustack status`.")

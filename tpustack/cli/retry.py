@@ -8,6 +8,7 @@ from tpustack.record.ledger import ENDED, FAILED, STALLED, SUCCEEDED, Run
 from tpustack.record.plan import Command
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import RunView, tally
+from tpustack.runs.waking import wake_supervisor
 from tpustack.spec.problems import BadInput
 from tpustack.supervisor.budget import Budget
 
@@ -46,7 +47,7 @@ def retry(
 
 
 def _subject(ids: list[str]) -> str:
-    return f"Run {ids[0]}" if len(ids) == 1 else "The sweep"
+    return f"Run {ids[0]}" if len(ids) == 1 else "The stack"
 
 
 def _states(views: list[RunView]) -> str:
@@ -56,6 +57,8 @@ def _states(views: list[RunView]) -> str:
 def _obstacle(run: Run, budget: Budget) -> str | None:
     if run.state == SUCCEEDED:
         return f"Run {run.id} has succeeded, which is final. Change a parameter, such as a seed, for a new run."
+    if run.held_up:
+        return f"Run {run.id} waits for the stage {run.awaited_stage}. Retry that stage, and this one follows."
     if run.state not in ENDED:
         return f"Run {run.id} is still {run.state}. To restart it, run `tpustack stop` first."
     if (reached := budget.exceeded(run)) and reached.setting != "maxWait":
@@ -67,9 +70,10 @@ def _send(deployed: DeployedStack, runs: list[Run], fresh: bool, previous: bool)
     first, others = runs[0], {run.id: run.endings for run in runs[1:]}
     command = Command("retry", first.id, time.time(), first.endings, fresh, others, previous)
     timeouts, name = deployed.connection.timeouts, deployed.control.send(command)
-    say("Waiting for the supervisor's next tick...")
+    wake_supervisor(deployed.stack, deployed.connection)
+    say("Waiting for the supervisor...")
     deadline = time.time() + timeouts.silence
     while deployed.control.store.stat(name):
         if time.time() > deadline:
             raise BadInput("The supervisor does not answer. Run `pulumi up --refresh`, which restores it.")
-        time.sleep(timeouts.poll)
+        time.sleep(min(timeouts.poll, 1))

@@ -12,7 +12,6 @@ from tpustack.cli.common import RunOption, StackOption, find_deployed, say
 from tpustack.cloud import parallel
 from tpustack.runs.download import download, outdated
 from tpustack.runs.views import RunView
-from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput
 from tpustack.workspace import folders
 
@@ -30,7 +29,10 @@ def tensorboard(
     copy = folders.private(deployed.stack.file.root) / "tensorboard" / name
 
     def fetch(view: RunView) -> int:
-        folder, own = deployed.files(view), re.sub(r"[^\w.=,-]+", "", sweep.label(view.values))[:200]
+        folder, own = (
+            deployed.files(view),
+            re.sub(r"[^\w.=,-]+", "", view.label if view.stage or view.values else "")[:200],
+        )
         events = {name: item for name, item in folder.store.tree(folder.model).items() if "tfevents" in name}
         download(folder.store, outdated(events, copy / f"{own} {view.status.id[-10:]}" if own else copy))
         return len(events)

@@ -19,7 +19,7 @@ def up_and_wait(pulumi: Pulumi, deployed: DeployedStack, stack: str) -> list[Run
     if (
         failed
         and not exit_for(views).exit_code
-        and all(view.status.history.attempts[0].lease.by_pulumi for view in views)
+        and all(view.status.history.attempts[0].lease.by_pulumi for view in views[:1])
     ):
         raise typer.Exit(BAD_INPUT)
     return views

@@ -149,7 +149,8 @@ def sections(reports: list[Report]) -> Iterator[tuple[str, list[tuple[str, str]]
 
 
 def title(run: RunSpec) -> str:
-    return run.accelerator.name + (f" with {values}" if (values := _values(run)) else "")
+    stage = f" for the stage {run.stage}" if run.stage else ""
+    return run.accelerator.name + stage + (f" with {values}" if (values := _values(run)) else "")
 
 
 def _values(run: RunSpec) -> str:

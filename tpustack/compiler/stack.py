@@ -8,6 +8,7 @@ from tpustack.compiler import search
 from tpustack.compiler.case import Case, Measure, obstacle
 from tpustack.compiler.process import OutOfTime
 from tpustack.compiler.report import Report, title
+from tpustack.deploy.code import Code
 from tpustack.deploy.requests import Launch
 from tpustack.formatting import format_duration
 from tpustack.record.plan import Request
@@ -40,12 +41,12 @@ def compile_stack(
     assert launch
     outcome, seconds = Outcome(), time_limit or TIME_LIMIT
     reasons: dict[str, str] = {}
-    for run, request in _on_each_accelerator(experiment, launch):
-        if why := obstacle(run, request.job, launch.code):
+    for run, request, code in _on_each_accelerator(experiment, launch):
+        if why := obstacle(run, request.job, code):
             reasons[title(run)] = why
             continue
         try:
-            with Case(run, request.job, launch.code, experiment.local_inputs, seconds, say) as case:
+            with Case(run, request.job, code, experiment.part(run.stage).local_inputs, seconds, say) as case:
                 if measure := case.measure():
                     if measure.by_arrays and not time_limit:  # a quick verdict is not to wait for a slow search
                         case.seconds_left = QUICK_SEARCH_SECONDS
@@ -72,17 +73,19 @@ def compile_stack(
     return outcome
 
 
-def _on_each_accelerator(experiment: Experiment, launch: Launch) -> Iterator[tuple[RunSpec, Request]]:
+def _on_each_accelerator(experiment: Experiment, launch: Launch) -> Iterator[tuple[RunSpec, Request, Code]]:
+    codes = {part.requests[0].stage: part.code for part in launch.parts}
     for run, request in zip(experiment.runs, launch.requests, strict=True):
         for each in run.by_accelerator():
             settings = each.settings.model_copy(update={"params": run.settings.params})
-            yield replace(each, settings=settings, values=run.values), request.on(request.machine_for(each.candidate))
+            on_it = request.on(request.machine_for(each.candidate))
+            yield replace(each, settings=settings, values=run.values), on_it, codes[run.stage]
 
 
 def _highest_cost(reports: list[Report]) -> float:
     """With each run on its most expensive accelerator."""
     by_price = sorted(reports, key=lambda report: report.cost or 0)
-    return sum({sweep.label(report.run.values): report.cost or 0 for report in by_price}.values())
+    return sum({(report.run.stage, sweep.label(report.run.values)): report.cost or 0 for report in by_price}.values())
 
 
 def _no_verdict(name: str, seconds: float) -> Problem:

@@ -101,7 +101,7 @@ def _executable(file: File) -> bool:
 
 
 def _list(folder: Path, experiment: Experiment, key: str, shown: object, as_released: bool = False) -> Listing:
-    apart = dict.fromkeys(experiment.local_inputs.values(), "it is given as `data`")
+    apart = dict.fromkeys([*experiment.local_inputs.values(), *experiment.data_of_stages], "it is given as `data`")
     apart[experiment.file.path] = code_listing.STACK_FILE
     listing = code_listing.list_code(folder, apart, fresh_clone=key == "git", as_released=as_released)
     files, total = listing.files, sum(file.size for file in listing.files)

@@ -3,14 +3,14 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import IO
 
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import split_url
 from tpustack.deploy import file_tree, missing_data, notices
-from tpustack.record.buckets import DATA, Results
+from tpustack.record.buckets import DATA, Results, RunFolder, model_url
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.record.plan import Input
 from tpustack.spec import sources
@@ -55,14 +55,17 @@ class Resolver:
     """Without a connection, only what needs no cloud account is looked at. For a lenient experiment, an input that
     cannot be read here is assumed to be what the stack last ran with, and the result is only fit for a preview."""
 
-    def __init__(self, experiment: Experiment, connection: Connection | None, say: Say) -> None:
-        self.experiment, self.connection, self.say = experiment, connection, say
+    def __init__(
+        self, experiment: Experiment, connection: Connection | None, say: Say, earlier: Mapping[str, str] | None = None
+    ) -> None:
+        """`earlier` has the run of each earlier stage."""
+        self.experiment, self.connection, self.say, self.earlier = experiment, connection, say, earlier or {}
 
     def resolve(self, name: str, data: Data) -> Resolved:
         """Raises InvalidSetting."""
         scheme = sources.scheme_of(data.url)
         readers = {"gs": self._bucket, "stack": self._stack, "s3": self._s3, "hf": self._hub, "https": self._web}
-        read = readers.get(scheme, self._local)
+        read = self._stage if scheme == "stage" else readers.get(scheme, self._local)
         try:
             return read(name, data)
         except ValueError as error:
@@ -88,14 +91,9 @@ class Resolver:
 
     def _last_upload(self, name: str) -> str | None:
         """Where the current run has this input, if it was uploaded. The folder is named by its identity."""
-        if self.connection is None:
-            return None
-        results, uploads = (
-            Results(self.connection.store(self.experiment.bucket)),
-            f"gs://{self.experiment.bucket}/{DATA}",
-        )
-        index = results.index(self.experiment.names.base).get_or_none()
-        request = results.run(index.runs[0]).request.get_or_none() if index and index.runs else None
+        uploads = f"gs://{self.experiment.bucket}/{DATA}"
+        last = self._last_run()
+        request = last.request.get_or_none() if last else None
         inputs = request.job.inputs if request else []
         return next((each.url for each in inputs if each.name == name and each.url.startswith(uploads)), None)
 
@@ -170,10 +168,26 @@ class Resolver:
         return self._uploaded(name, data, found.folder, pieces)
 
     def _has_started(self) -> bool:
-        assert self.connection
+        return bool((last := self._last_run()) and last.status.get_or_none())
+
+    def _last_run(self) -> RunFolder | None:
+        """The first of the runs that the last `up` deployed for this stack or stage."""
+        if self.connection is None:
+            return None
         results = Results(self.connection.store(self.experiment.bucket))
         index = results.index(self.experiment.names.base).get_or_none()
-        return bool(index and results.run(index.runs[0]).status.get_or_none())
+        return next(map(results.run, index.runs_of(self.experiment.stage) if index else []), None)
+
+    def _stage(self, name: str, data: Data) -> Resolved:
+        """A run's id follows from its settings, so its results have their address before it has started."""
+        stage, within = sources.stage_of(data.url)
+        run_id = self.earlier.get(stage, stage)  # it is missing if that stage has a problem of its own
+        url = f"{model_url(self.experiment.bucket, run_id)}/{within}".rstrip("/")
+        folder = Results(self.connection.store(self.experiment.bucket)).run(run_id) if self.connection else None
+        status = folder.status.get_or_none() if folder else None
+        if folder and status and status.state == SUCCEEDED and not folder.store.tree(split_url(url)[1]):
+            raise ValueError(f"contains no files. See what the stage left with `tpustack pull DIR --stage {stage}`.")
+        return Resolved(Input(name, url, data.mode == "stream"), f"{run_id}/{within}", 0)
 
     def _web(self, name: str, data: Data) -> Resolved:
         import requests
@@ -206,10 +220,11 @@ class Resolver:
             return Resolved(Input(name, data.url), data.url, 0)
         results = Results(self.connection.store(other.bucket))
         index = results.index(other.names.base).get()
-        if index and len(index.runs) > 1:
+        runs = index.runs_of(index.stages[-1] if index.stages else "") if index else []
+        if len(runs) > 1:
             folder = f"gs://{other.bucket}/runs/RUN/model"
-            raise ValueError(f"is a sweep of {len(index.runs):,} runs. Name the results of one run, such as {folder}.")
-        status = results.run(index.runs[0]).status.get() if index and index.runs else None
+            raise ValueError(f"is a sweep of {len(runs):,} runs. Name the results of one run, such as {folder}.")
+        status = results.run(runs[0]).status.get() if runs else None
         if status is None or status.state != SUCCEEDED:
             state = f"is {status.state}" if status else "has not run"
             start = "" if status and status.state not in ENDED else f"`pulumi up -s {stack}` and "

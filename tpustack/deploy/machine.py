@@ -27,6 +27,8 @@ def driver_of(stack: Experiment, run: RunSpec) -> Driver:
 
 def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
     """As many as can be filled at once. `existing` ones stay if they can, as a run may be live in them."""
+    if stack.stages:
+        return _slots_of_stages(stack, existing)
     firsts = {run.accelerator: run for run in stack.runs}
     kinds = {first: driver_of(stack, run).kind for first, run in firsts.items()}
     wanted = {}
@@ -42,6 +44,14 @@ def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
     return list(wanted.values())
 
 
+def _slots_of_stages(stack: Experiment, existing: Sequence[Slot]) -> list[Slot]:
+    """They change their kind from one stage to the next, so any kind will do to declare them with."""
+    here = [slot for slot in existing if slot.zone == stack.zone]
+    kind = here[0].kind if here else driver_of(stack, stack.runs[0]).kind
+    names = [f"{stack.names.base}-{number}" if number else stack.names.base for number in range(stack.at_once)]
+    return [_slot(stack, kind, name) for name in dict.fromkeys([*names, *(slot.name for slot in here)])]
+
+
 def _slot(stack: Experiment, kind: str, name: str) -> Slot:
     return backstop.slot_with_backstop(kind, stack.project, stack.zone, name, stack.control_region)
 
@@ -49,14 +59,19 @@ def _slot(stack: Experiment, kind: str, name: str) -> Slot:
 def shapes(stack: Experiment, machines: Iterable[Machine]) -> str:
     """A digest of what the machines are; with swept accelerators, a JSON map with one for each."""
     disk = stack.settings.disk and stack.settings.disk.size_gb
+    shared = file_tree.digest([network_paths(stack), disk_path(stack), disk])
+    if stack.stages:  # a change to one stage must not delete the machine of another, so the supervisor sees to those
+        return json.dumps({"stages": shared})
     digests = {name: _digest(stack, each) for name, each in {each.accelerator: each for each in machines}.items()}
     if ACCELERATOR not in stack.settings.sweep:
         return next(iter(digests.values()))
-    return json.dumps(digests | {"": file_tree.digest([network_paths(stack), disk_path(stack), disk])}, sort_keys=True)
+    return json.dumps(digests | {"": shared}, sort_keys=True)
 
 
 def candidate_shapes(stack: Experiment, requests: Iterable[Request]) -> dict[str, str]:
     """A digest for each candidate, if the stack has choices."""
+    if stack.stages:  # only the regions count, because their buckets go with them
+        return dict.fromkeys(stack.other_regions, "region")
     firsts = {request.machine.accelerator: request for request in requests if stack.has_choices}
     return {each.candidate: _digest(stack, each) for request in firsts.values() for each in request.machines}
 
@@ -108,6 +123,8 @@ def describe(stack: Experiment, run: RunSpec, agent: Bundle, owner: str) -> Mach
     driver, accelerator = driver_for(spec), run.accelerator
     machine = Machine(accelerator.name, accelerator.hosts, run.price, driver.describe(spec), driver.kind)
     machine = replace(machine, zone=run.zone, provisioning=run.provisioning, bucket=stack.bucket_for(run.region))
+    rented, script = [_digest(stack, machine), run.zone, driver.kind], metadata["startup-script"]
+    machine = replace(machine, shape=file_tree.digest(rented)[:16], script=file_tree.digest(script)[:16])
     return replace(machine, grant=run.grant, chips=accelerator.chips) if run.settings.trc else machine
 
 

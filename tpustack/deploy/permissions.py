@@ -63,7 +63,7 @@ def by_role(stack: Experiment) -> dict[str, list[str]]:
                 *_named("cloudfunctions.functions", "create update delete"),
                 "run.services.setIamPolicy",
             ],
-            "cloudscheduler.admin": _named("cloudscheduler.jobs", "create enable get update delete"),
+            "cloudscheduler.admin": _named("cloudscheduler.jobs", "create enable get run update delete"),
         }
     for_machines = {driver.permissions.user_role: list(driver.permissions.user) for driver in _drivers(stack)}
     return {f"roles/{role}": needed for role, needed in roles.items()} | for_machines

@@ -11,6 +11,7 @@ from tpustack.deploy import machine
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import Plan
+from tpustack.spec import stages
 from tpustack.spec.catalog import accelerators, prices
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import Problem, suggest
@@ -43,8 +44,15 @@ def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
     if experiment.has_job:
         control = Control(connection.store(experiment.control))
         found.ledger, found.plan = control.ledger.get_or_none(), control.plan.get_or_none()
-    for check in (_bucket, _disk, _network, _secrets, _resume_from, _grant):
+    for check in (_bucket, _disk, _network):
         found.problems += check(experiment, connection, found)
+    by_part = {
+        part.stage: [
+            problem for check in (_secrets, _resume_from, _grant) for problem in check(part, connection, found)
+        ]
+        for part in experiment.parts
+    }
+    found.problems += stages.placed(by_part, settings) if experiment.stages else by_part[""]
     return found
 
 

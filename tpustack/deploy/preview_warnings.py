@@ -32,7 +32,7 @@ def _changed(old: Request | None, new: Request) -> str:
     return f"The job has changed ({'; '.join(found)})" if found else "The job has changed"
 
 
-def _loses_a_candidate(old: Request, new: Request) -> bool:
+def loses_a_candidate(old: Request, new: Request) -> bool:
     staying = [(each.zone, machine.shape(each)) for each in new.machines]
     return any((each.zone or new.machine.zone, machine.shape(each)) not in staying for each in old.machines)
 
@@ -57,17 +57,19 @@ def run_ending_warnings(
         return ", ".join(map(one, runs[:NAMED])) + more
 
     if ended := [run for run in live if run.id not in wanted]:
-        changed = _changed(before.get(ended[0].id), launch.requests[0])
-        if len(wanted) == len(live) == 1:
+        first, successors = ended[0], [each for each in launch.requests if each.stage == ended[0].stage]
+        changed = _changed(before.get(first.id), (successors or launch.requests)[0])
+        if len(successors) == 1 == sum(run.stage == first.stage for run in live) and not first.awaited_stage:
+            line = f" to the stage {first.stage}:\n  resumeFrom" if first.stage else ":\n  tpustack:resumeFrom"
             yield (
-                f"{changed}, so this ends {where(ended)} and starts "
-                f"{launch.requests[0].id}. To resume from its checkpoint, add:\n  tpustack:resumeFrom: {ended[0].id}"
+                f"{changed}, so this ends {where([first])} and starts "
+                f"{successors[0].id}. To resume from its checkpoint, add{line}: {first.id}"
             )
         else:
             yield f"{changed}, so this ends {where(ended)}. Their checkpoints stay."
     kept = [run for run in live if run.id in wanted and run.id in before and run.current]
     staying = {slot.identity for slot in slots}
-    reshaped = any(_loses_a_candidate(before[run.id], wanted[run.id]) for run in kept)
+    reshaped = any(loses_a_candidate(before[run.id], wanted[run.id]) for run in kept)
     if kept and (reshaped or any(slot.identity not in staying for slot in found.ledger.slots)):
         yield f"The machine changed, so this ends {where(kept)} for now. A new one resumes from the last checkpoint."
     budget = Budget(limits, time.time(), found.ledger.cost)

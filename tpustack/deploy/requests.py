@@ -15,7 +15,7 @@ from tpustack.deploy.deployed import Deployed, framework_in_run_ids
 from tpustack.deploy.inputs import Resolved, Resolver
 from tpustack.deploy.packages.environments import Environments
 from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot
-from tpustack.spec import sweep, trc
+from tpustack.spec import stages, sweep, trc
 from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.loading import builtin_problems
@@ -37,21 +37,55 @@ class Launch:
     code: Code
     inputs: list[Resolved]
     warnings: list[str]  # about the code and its packages
+    stages: tuple["Launch", ...] = ()  # with these, `code` is only that of the first
+
+    @property
+    def parts(self) -> tuple["Launch", ...]:
+        """One for each of the stack's `parts`."""
+        return self.stages or (self,)
 
     def plan(self, stack: Experiment, epoch: str, slots: list[Slot], timeouts: Timeouts, pulumi_launches: bool) -> Plan:
         plan = Plan.of(epoch, limits_of(stack, timeouts), self.requests, pulumi_launches)
         return replace(plan, seed=LedgerSeed(stack.names.base, stack.bucket, slots))
 
     def index(self, stack: Experiment) -> Index:
-        values = [list(run.values.values()) for run in stack.runs if stack.settings.sweep]
-        return Index([request.id for request in self.requests], list(stack.settings.sweep), values, stack.control)
+        swept = list(stack.parts[-1].settings.sweep)
+        values = [list(run.values.values()) for run in stack.runs if swept]
+        staged = [run.stage for run in stack.runs if run.stage]
+        return Index([request.id for request in self.requests], swept, values, stack.control, staged)
 
 
 def prepare(experiment: Experiment, connection: Connection | None, say: Say, owner: str | None = None) -> Launch:
     """Raises Problems. Without a connection this only checks: the request is not fit to run."""
+    deployed, owner = Deployed(experiment, connection), owner or _user()
+    if not experiment.stages:
+        return _prepare_job(experiment, Resolver(experiment, connection, say), deployed, owner)
+    parts: dict[str, Launch] = {}
+    problems: dict[str, list[Problem]] = {}
+    for stage in experiment.stages:
+        earlier = {name: part.requests[0].id for name, part in parts.items()}
+        try:
+            parts[stage.stage] = _prepare_job(stage, Resolver(stage, connection, say, earlier), deployed, owner)
+        except Problems as refused:
+            problems[stage.stage] = refused.problems
+    if problems:
+        raise Problems(experiment.file.path.name, stages.placed(problems, experiment.settings))
+    return _joined(tuple(parts.values()))
+
+
+def _joined(parts: tuple[Launch, ...]) -> Launch:
+    return replace(
+        parts[0],
+        requests=[request for part in parts for request in part.requests],
+        inputs=[each for part in parts for each in part.inputs],
+        warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        stages=parts,
+    )
+
+
+def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed, owner: str) -> Launch:
     problems: list[Problem] = []
-    gathered, inputs, resolver = None, [], Resolver(experiment, connection, say)
-    deployed = Deployed(experiment, connection)
+    gathered, inputs, say = None, [], resolver.say
     for name, data in experiment.settings.data.items():
         try:
             inputs.append(resolver.resolve(name, data))
@@ -72,7 +106,7 @@ def prepare(experiment: Experiment, connection: Connection | None, say: Say, own
     if problems or gathered is None:
         raise Problems(experiment.file.path.name, problems)
 
-    agent, owner, run_ids = bundles.agent(), owner or _user(), _run_ids(experiment, gathered, inputs)
+    agent, run_ids = bundles.agent(), _run_ids(experiment, gathered, inputs)
     environments = Environments(gathered, started, say, may_resolve=not experiment.lenient)
     made: dict[Accelerator, Request] = {}
     requests: dict[str, Request] = {}
@@ -87,7 +121,8 @@ def prepare(experiment: Experiment, connection: Connection | None, say: Say, own
                 jobs[each.accelerator.name] = replace(job, params={})
             first, *others = (machine.describe(experiment, each, agent, owner) for each in run.candidates)
             job, size = jobs.pop(first.accelerator), _input_bytes(gathered, inputs) if experiment.other_regions else 0
-            made[run.accelerator] = Request("", job, first, experiment.local, others, jobs, size)
+            after = list(resolver.earlier.values())
+            made[run.accelerator] = Request("", job, first, experiment.local, others, jobs, size, run.stage, after)
         pattern = made[run.accelerator]
         if run_id in requests:
             twins = f"{sweep.label(experiment.runs[list(requests).index(run_id)].values)} and {sweep.label(run.values)}"
@@ -183,8 +218,8 @@ def _job(stack: Experiment, run: RunSpec, gathered: Code, inputs: list[Resolved]
 
 
 def _run_ids(stack: Experiment, gathered: Code, inputs: list[Resolved]) -> list[str]:
-    named = framework_in_run_ids(gathered)
-    return [f"{stack.file.stack}-{_identity(run, named, gathered, inputs)[:10]}" for run in stack.runs]
+    named, prefix = framework_in_run_ids(gathered), "-".join(filter(None, [stack.file.stack, stack.stage]))
+    return [f"{prefix}-{_identity(run, named, gathered, inputs)[:10]}" for run in stack.runs]
 
 
 def _identity(run: RunSpec, named_framework: str | None, gathered: Code, inputs: list[Resolved]) -> str:

@@ -26,7 +26,7 @@ CHUNK = 16 << 20  # a broken connection resumes from the last whole chunk
 
 
 def record_requests(launch: Launch, connection: Connection, bucket: str) -> None:
-    """For a sweep, whose requests would slow every preview if each were a Pulumi resource."""
+    """For a sweep or stages, whose requests would slow every preview if each were a Pulumi resource."""
     results = Results(connection.store(bucket))
     known = set(results.run_ids())
     new = [request.without_others() for request in launch.requests if request.id not in known]
@@ -40,10 +40,11 @@ def upload(launch: Launch, connection: Connection, bucket: str, say: Say) -> Non
     agent = launch.agent
     pieces = [Piece(agent.name, len(agent.content), None, functools.partial(io.BytesIO, agent.content))]
     pieces += (piece for each in launch.inputs for piece in each.pieces)
-    with tempfile.TemporaryFile() as archive:
-        if launch.code.name and launch.code.name not in present:
-            launch.code.pack(archive)
-            pieces.append(Piece(launch.code.name, archive.tell(), None, functools.partial(_rewound, archive)))
+    with contextlib.ExitStack() as archives:
+        for name, code in {part.code.name: part.code for part in launch.parts}.items():
+            if name and name not in present:
+                code.pack(archive := archives.enter_context(tempfile.TemporaryFile()))
+                pieces.append(Piece(name, archive.tell(), None, functools.partial(_rewound, archive)))
         missing = {piece.name: piece for piece in pieces if piece.name not in present}
         if not missing:
             return

@@ -66,6 +66,8 @@ def _size(accelerator: Accelerator) -> int:
 
 def _at_once(stack: Experiment) -> list[tuple[RunSpec, int]]:
     """Each candidate, and how many such machines there may be."""
+    if stack.stages:
+        return [pair for stage in stack.stages for pair in _at_once(stage)]
     counts = Counter(each.candidate for run in stack.runs for each in run.candidates)
 
     def most(run: RunSpec) -> int:
@@ -104,7 +106,7 @@ def _enough(service: str, rooms: list[Room]) -> str:
 def _shortage(project: Project, room: Room) -> Finding:
     where = f" in {room.place.partition('=')[2]}" if room.place else ""
     taken = f", of which {room.taken:g} is taken" if room.taken else ""
-    fewer = " Lower maxParallel, or ask for more." if len(project.stack.runs) > 1 else ""
+    fewer = " Lower maxParallel, or ask for more." if project.stack.at_once > 1 else ""
     request = gcloud(
         "beta quotas preferences create",
         project=project.id,

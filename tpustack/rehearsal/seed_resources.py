@@ -39,7 +39,8 @@ def create_existing(stack: Experiment, cloud: Connection) -> None:
         create(kinds.NETWORK, name=settings.network.existing)
         name = subnetwork.rpartition("/")[2]
         create(kinds.SUBNETWORK, name=name, region=stack.region, network=network, privateIpGoogleAccess=True)
-    upstream = [data.url for data in settings.data.values() if sources.scheme_of(data.url) == "stack"]
+    urls = (data.url for part in stack.parts for data in part.settings.data.values())
+    upstream = [url for url in urls if sources.scheme_of(url) == "stack"]
     others = {other.names.base: other for url in upstream if (other := _local_stack(url, stack))}
     for bucket, location in {other.bucket: other.region for other in others.values()}.items():
         if bucket != settings.bucket.existing:

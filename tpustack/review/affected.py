@@ -11,6 +11,7 @@ from tpustack.deploy import bundles, code
 from tpustack.review.history import Change
 from tpustack.review.workflows import PIN
 from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import as_far_as_valid
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.parsing.validation import validate
@@ -88,17 +89,17 @@ def _loosely(file: Path) -> Experiment | None:
         found = stackfile.read_file(file, file.parent)
     except BadInput:
         return None
-    return Experiment(found, validate(found.config)[0])
+    return as_far_as_valid(found, validate(found.config)[0])
 
 
 def _changed_inputs(change: Change, top: Path, name: str) -> Iterator[str]:
     """The changed files that are the stack's code or data, in the copy of the repository at `top`."""
     if not (stack := _loosely(top / name)):
         return
-    data = [path.resolve() for path in stack.local_inputs.values()]
+    data = [path.resolve() for part in stack.parts for path in part.local_inputs.values()]
     job_files: set[Path] = set()
     with contextlib.suppress(InvalidSetting, OSError):
-        job_files = {path.resolve() for path in code.local_files(stack)}
+        job_files = {path.resolve() for part in stack.parts for path in code.local_files(part)}
     holders = {folder for path in job_files for folder in path.parents}  # git names a submodule, and not its files
     for each in change.changed:
         path = Path(os.path.realpath(top / each))
@@ -108,6 +109,6 @@ def _changed_inputs(change: Change, top: Path, name: str) -> Iterator[str]:
 
 def _upstream(top: Path, name: str) -> list[str]:
     stack = _loosely(top / name)
-    urls = [data.url for data in stack.settings.data.values()] if stack else []
+    urls = [data.url for part in stack.parts for data in part.settings.data.values()] if stack else []
     named = (url.removeprefix("stack://").partition("/")[0] for url in urls if url.startswith("stack://"))
     return [str(Path(name).parent / f"Pulumi.{each}.yaml") for each in named]

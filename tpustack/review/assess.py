@@ -88,7 +88,8 @@ def _cost(stack: Experiment) -> Cost:
 
 def _data_problems(stack: Experiment) -> Iterator[str]:
     """Only as notes: git may have brought no more than a part of a folder."""
-    if stack.local_inputs and not any(map(missing_data.is_absent, stack.local_inputs.values())):
+    paths = [path for part in stack.parts for path in part.local_inputs.values()]
+    if paths and not any(map(missing_data.is_absent, paths)):
         try:
             load(stack.file)
         except Problems as refused:
@@ -103,7 +104,8 @@ def _pinned(before: Experiment | None, after: Experiment) -> Iterator[str]:
 
 def _moved_data(before: Experiment | None, after: Experiment) -> Iterator[str]:
     """A preview takes absent data to be unchanged, which a new path makes unlikely."""
-    for name, path in after.local_inputs.items():
-        old, new = before and before.settings.data.get(name), after.settings.data[name]
+    inputs = [(stage, *each) for stage in after.parts for each in stage.local_inputs.items()]
+    for part, name, path in inputs:
+        old, new = before and before.part(part.stage).settings.data.get(name), part.settings.data[name]
         if old and old.url != new.url and missing_data.is_absent(path):
             yield f"Its data moves from {old.url} to {new.url}. If the files differ, `pulumi up` ends any live run."

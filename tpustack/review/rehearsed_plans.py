@@ -34,7 +34,7 @@ Declared = dict[str, dict[str, Any]]  # each resource's state, by URN
 @dataclass
 class Planned:
     resources: Declared = field(default_factory=dict)
-    runs: set[str] = field(default_factory=set)
+    runs: dict[str, str] = field(default_factory=dict)  # by id, each one's stage
     notes: list[str] = field(default_factory=list)
 
 
@@ -42,7 +42,8 @@ def on_stand_in(stack: Experiment) -> Experiment:
     """Nothing will run, so unlike in a rehearsal nothing is cut down."""
     changes = {"target": "local", "resume_from": None}
     runs = tuple(replace(run, settings=run.settings.model_copy(update=changes)) for run in stack.runs)
-    return replace(stack, settings=stack.settings.model_copy(update=changes), runs=runs)
+    stages = tuple(map(on_stand_in, stack.stages))
+    return replace(stack, settings=stack.settings.model_copy(update=changes), runs=runs, stages=stages)
 
 
 def rehearse(before: Experiment | None, after: Experiment, review: StackReview) -> None:
@@ -59,7 +60,10 @@ def rehearse(before: Experiment | None, after: Experiment, review: StackReview) 
         change.name = change.name.replace(made_up, after.names.base)
     if not (before and old.runs):
         return
-    if (ended := old.runs - new.runs) or before.settings.resume_from != after.settings.resume_from:
+    resumed = [{run.settings.resume_from for run in stack.runs} for stack in (before, after)]
+    if again := dict.fromkeys(stage for run_id, stage in new.runs.items() if stage and run_id not in old.runs):
+        review.notes.append(f"These stages would run: {', '.join(again)}. The others keep their results.")
+    if (ended := old.runs.keys() - new.runs) or resumed[0] != resumed[1]:
         which = f"{len(ended):,} of its {len(old.runs):,} runs" if ended and len(old.runs) > 1 else "its run"
         review.ends_runs.append(f"Code, params, data or framework changed, so this ends {which}, if live.")
     elif any(each.type == "Guard" for each in review.changes):
@@ -78,7 +82,8 @@ def _plan(stack: Experiment) -> Planned:
             pulumi, cloud = pulumi_cli.Pulumi(root, isolated=True), connect(True, root)
             pulumi.select("plan")
             seed_resources.create_existing(rehearsed, cloud)
-            for secret in (version.partition("/versions/")[0] for version in rehearsed.secrets.values()):
+            versions = (version for part in rehearsed.parts for version in part.secrets.values())
+            for secret in (version.partition("/versions/")[0] for version in versions):
                 cloud.api.call("POST", "secretmanager", f"/v1/{secret}:addVersion", body={"payload": {"data": "eA=="}})
             preview = previews.run(pulumi, "plan")
             launch = prepare(rehearsed, cloud, lambda message: None) if stack.has_job else None
@@ -88,7 +93,7 @@ def _plan(stack: Experiment) -> Planned:
     notes = [note for note in preview.notes if note not in of_the_stand_in]
     planned = Planned({step["urn"]: step["newState"] for step in preview.steps}, notes=notes)
     if launch:
-        planned.runs = {request.id for request in launch.requests}
+        planned.runs = {request.id: request.stage for request in launch.requests}
         _reveal_records(planned.resources, rehearsed, launch, cloud.timeouts)
     return planned
 

@@ -36,8 +36,8 @@ class DeployedStack:
             connection = connect(stack.local, stack.file.root)
         except BadInput as error:
             raise BadInput(f"{stack.file.path.name}: {error} To name another stack, give -s.") from None
-        if stack.local:
-            lend_secrets(connection, stack.secrets)
+        for part in stack.parts if stack.local else ():
+            lend_secrets(connection, part.secrets)
         return cls(stack, connection)
 
     @property
@@ -61,11 +61,13 @@ class DeployedStack:
         if index and (not self.ledger or live <= set(index.runs) <= runs.keys()):
             return index
         plan = self.control.plan.get_or_none()
-        planned = list(plan.requests()) if plan else list(runs)
-        return index if index and (not plan or planned == index.runs) else Index(planned)
+        stages = {each.id: each.stage for each in (plan.requests() if plan else runs).values()}
+        if index and (not plan or list(stages) == index.runs):
+            return index
+        return Index(list(stages), stages=list(stages.values()) if any(stages.values()) else [])
 
     def run_ids(self, run: str | None = None, every: bool = False) -> list[str]:
-        """`run` is an id, or swept values such as `seed=1,rate=0.1`, which may fit several runs."""
+        """`run` is an id, a stage, or swept values such as `seed=1,rate=0.1`, which may fit several runs."""
         index, name = self.index(), self.stack.file.stack
         if not index.runs:
             made = b"encryptionsalt" in self.stack.file.path.read_bytes()
@@ -73,20 +75,23 @@ class DeployedStack:
             raise BadInput(f"The stack {name} has no runs yet. Start one with `pulumi up`{first}.")
         if run in index.runs or not (run or every):
             return [run] if run else index.runs
+        if run and run in index.stages:
+            return index.runs_of(run)
         if run and "=" in run:
             return _having(run, index)
         board = self.results.board(self.stack.names.base).get_or_none()
         past = board.runs if board else [each.id for each in self.results.statuses(self.stack.names.base)]
         known = [*(each for each in past if each not in index.runs), *index.runs]
         if run and run not in known:
-            hint = suggest(run, known, "`tpustack status --all` lists them.")
-            raise BadInput(f"--run {run} is not a run of the stack {name}. {hint}")
+            hint = suggest(run, [*known, *index.stages], "`tpustack status --all` lists them.")
+            raise BadInput(f"--run {run} is not a run{' or a stage' * bool(index.stages)} of the stack {name}. {hint}")
         return [run] if run else known
 
     def folder(self, run: str | None) -> tuple[str, RunFolder]:
         first, *others = self.run_ids(run)
         if others:
-            own = sweep.label(self.view(first).values)
+            view = self.view(first)
+            own = sweep.label(view.values) or view.stage
             example = f"--run {first}" + (f" or --run {shlex.quote(own)}" if own else "")
             raise BadInput(f"That could be any of {len(others) + 1:,} runs. Name one, as in {example}.")
         return first, self.results.run(first)
@@ -115,7 +120,7 @@ class DeployedStack:
 
 
 def _having(wanted: str, index: Index) -> list[str]:
-    found = index.values_by_run()
+    found = {run: own for run, own in index.values_by_run().items() if own}
     for part in re.split(r"[,;]\s*(?=[\w.-]+\s*=)", wanted):
         name, _, text = (each.strip() for each in part.partition("="))
         if name not in index.swept:

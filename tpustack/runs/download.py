@@ -15,7 +15,7 @@ from tpustack.record import layout
 from tpustack.record.buckets import RunFolder
 from tpustack.record.snapshots import FOLDER, LINK, Saved, Snapshots, Tree
 from tpustack.runs import table
-from tpustack.runs.views import RunView, tally
+from tpustack.runs.views import RunView, by_stage, tally
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.progress import Progress, Say, format_size
 
@@ -134,3 +134,13 @@ def download(store: Store, files: dict[Path, Stored], moved: Callable[[int], Non
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(fetch, files, files.values()))
+
+
+def places(views: list[RunView], folder: Path) -> list[tuple[RunView, Path]]:
+    """Where each run's files go. Several stages get a folder each, and so do the runs of a sweep."""
+    stages = by_stage(views)
+    return [
+        (view, folder / (stage if len(stages) > 1 else "") / (view.status.id if len(own) > 1 else ""))
+        for stage, own in stages.items()
+        for view in own
+    ]

@@ -52,13 +52,16 @@ def following(deployed: DeployedStack, output: BinaryIO) -> Iterator[None]:
 
 
 def _labelled_hosts(deployed: DeployedStack) -> Iterator[tuple[str, WorkerFolder]]:
-    ids = deployed.run_ids()
+    ids, index = deployed.run_ids(), deployed.index()
+    lone = {
+        run_id: stage for run_id, stage in zip(index.runs, index.stages, strict=False) if index.stages.count(stage) == 1
+    }
     for run_id in ids:
         folder = deployed.results.run(run_id)
         status = folder.status.get_or_none()
         for attempt in status.history.attempts if status else []:
             hosts = len(attempt.heard)
             for worker in range(hosts):
-                label = f"{run_id} | " if len(ids) > 1 else ""
+                label = f"{lone.get(run_id, run_id)} | " if len(ids) > 1 else ""
                 label += f"worker {worker} | " if hosts > 1 else ""
                 yield label, folder.worker(attempt.number, worker)

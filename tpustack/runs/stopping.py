@@ -12,6 +12,7 @@ from tpustack.machines.fleet import Fleet
 from tpustack.record.ledger import ENDED
 from tpustack.record.plan import Command, Slot
 from tpustack.runs.deployments import Deployment, find_deployments
+from tpustack.runs.waking import wake_supervisor
 from tpustack.spec.experiment import Experiment
 from tpustack.supervisor import teardown
 from tpustack.supervisor.tick import Supervisor
@@ -116,6 +117,7 @@ class Stopper:
             name = None
             if chosen and (live or deployment.has_unread_plan or control.commands()):
                 name = control.send(Command("stop", chosen[0], self.clock(), 0, others=dict.fromkeys(chosen[1:], 0)))
+                wake_supervisor(self.stack, self.connection)
             self._told[control.store.bucket] = name
             self._stopped.update(live)
             return name is None

@@ -18,6 +18,7 @@ from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Statu
 from tpustack.record.plan import Index
 from tpustack.record.reports import NOT_FINITE, WORKING, Heartbeat
 from tpustack.runs.warnings import ledger_warnings, refused_delete
+from tpustack.spec import sweep
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.progress import Say
 
@@ -30,12 +31,24 @@ class RunView:
     heartbeat: Heartbeat | None  # worker 0's, from the latest attempt that has one
     result: Any
     values: dict[str, Any] = field(default_factory=dict)  # its own, in a sweep
+    stage: str = ""
 
     @classmethod
     def read(cls, folder: RunFolder, run_id: str) -> "RunView":
         status = folder.status.get() or Status.of("", Run(run_id))
         beats = (folder.worker(number, 0).heartbeat.get_or_none() for number in range(status.attempts, 0, -1)[:2])
         return cls(status, next(filter(None, beats), None), _result(folder, status.history))
+
+    @property
+    def label(self) -> str:
+        """What tells it from the stack's other runs."""
+        return ": ".join(filter(None, [self.stage, sweep.label(self.values)])) or self.status.id
+
+    @property
+    def has_just_started(self) -> bool:
+        """Its job runs, and the supervisor has not seen that yet."""
+        run, beat = self.status.history, self.heartbeat
+        return bool(run.current and run.phase is Phase.PREPARING and beat and beat.started)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -111,6 +124,7 @@ class RunView:
             "zone": (lease and lease.zone) or None,
             "accelerator": (lease and lease.accelerator) or None,
             "machine": lease and f"{lease.slot}-{round((lease.requested_at or lease.opened_at) * 1000)}",
+            "stage": self.stage or None,
             "egress_cost": round(status.history.files.egress_cost, 9),
             "result": self.result,
             "warnings": self.warnings,
@@ -140,17 +154,23 @@ def _result(folder: RunFolder, run: Run) -> Any:
 class RunReader:
     def __init__(self, results: Results, stack: str, index: Index) -> None:
         self.results, self.stack, self.values = results, stack, index.values_by_run()
+        self.stages = dict(zip(index.runs, index.stages, strict=False))
 
     def views(self, ids: list[str]) -> list[RunView]:
         """Several come from the board, which is at most a tick behind their hosts."""
         board = self.results.board(self.stack).get_or_none() if len(ids) > 1 else None
 
         def view(run_id: str) -> RunView:
-            folder, values = self.results.run(run_id), self.values.get(run_id, {})
-            if board is None:
-                return replace(RunView.read(folder, run_id), values=values)
-            run = board.runs.get(run_id) or Run(run_id)
-            return RunView(Status.of(self.stack, run), None, _result(folder, run), values)
+            folder, run = self.results.run(run_id), (board and board.runs.get(run_id)) or Run(run_id)
+            if board is None or is_live_stage(run):
+                found = RunView.read(folder, run_id)
+            else:
+                found = RunView(Status.of(self.stack, run), None, _result(folder, run))
+            stage = self.stages.get(run_id) or found.status.history.stage
+            return replace(found, values=self.values.get(run_id, {}), stage=stage)
+
+        def is_live_stage(run: Run) -> bool:
+            return bool(run.stage and run.current and not self.values.get(run.id))
 
         def needs_a_read(run_id: str) -> bool:
             run = board.runs.get(run_id) if board else None
@@ -159,6 +179,26 @@ class RunReader:
         slow = [*filter(needs_a_read, ids)]
         read = dict(zip(slow, parallel.each(view, slow), strict=True))
         return [read.get(run_id) or view(run_id) for run_id in ids]
+
+
+def by_stage(views: list[RunView]) -> dict[str, list[RunView]]:
+    found: dict[str, list[RunView]] = {}
+    for view in views:
+        found.setdefault(view.stage, []).append(view)
+    return found
+
+
+def current_stage(views: list[RunView]) -> list[RunView]:
+    """The runs of the first stage that has not succeeded, or else those of the last. Without stages, that is all."""
+    stages = list(by_stage(views).values())
+    return next((own for own in stages if any(view.status.state != SUCCEEDED for view in own)), stages[-1])
+
+
+def standing(views: list[RunView]) -> str:
+    """One line for a run, a sweep or stages."""
+    own = current_stage(views)
+    line = own[0].line() if len(own) == 1 else tally(own)
+    return f"stage {own[0].stage}, {line}" if own[0].stage else line
 
 
 def tally(views: list[RunView]) -> str:
@@ -176,7 +216,7 @@ class Narrator:
 
     def tell(self, views: list[RunView], ledger: Ledger | None) -> None:
         warnings = ledger_warnings(ledger, self._timeouts)
-        line = "\n".join([views[0].line() if len(views) == 1 else tally(views), *warnings])
+        line = "\n".join([standing(views), *warnings])
         same_words = re.sub(r"[\d.,]+", "", line) == re.sub(r"[\d.,]+", "", self._line)
         if line != self._line and not (same_words and time.time() - self._said_at < max(self._timeouts.tick, 3)):
             self._line, self._said_at = line, time.time()

@@ -25,6 +25,5 @@ def wait_for(deployed: DeployedStack, ids: list[str], say: Say) -> list[RunView]
         narrator.tell(views, deployed.control.ledger.get_or_none())
         if all(view.status.settled or _is_stuck(view, timeouts) for view in views):
             return views
-        time.sleep(
-            timeouts.poll if len(ids) == 1 else timeouts.tick / 2
-        )  # a sweep's board is large, and changes once a tick
+        is_sweep = any(view.values for view in views) and len(views) > 1  # its board is large, and changes once a tick
+        time.sleep(timeouts.tick / 2 if is_sweep else timeouts.poll)

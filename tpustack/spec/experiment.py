@@ -2,10 +2,10 @@
 
 import functools
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
-from tpustack.record.plan import HOME, Limits
+from tpustack.record.plan import HOME, Limits, StageLimits
 from tpustack.spec import candidates, sources, trc
 from tpustack.spec.catalog import prices
 from tpustack.spec.catalog.accelerators import Accelerator
@@ -28,10 +28,24 @@ class Experiment:
     rehearsal_mode: str | None = None  # "quick" or "full" under `tpustack rehearse`
     lenient: bool = False  # local data may be absent, as it is in a pull request's checkout
     notes: tuple[str, ...] = ()  # warnings that only `load` can know of
+    stages: tuple["Experiment", ...] = ()  # each as if it were a stack of its own
+    stage: str = ""  # the name of such a stage
+    data_of_stages: tuple[Path, ...] = ()  # the local inputs of all the stages, which are not a stage's code
+
+    @property
+    def parts(self) -> tuple["Experiment", ...]:
+        """Those that have a job of their own: the stages, or else the stack itself."""
+        return self.stages or (self,)
+
+    def part(self, stage: str) -> "Experiment":
+        """That stage, or else the last part."""
+        return next((each for each in self.stages if each.stage == stage), self.parts[-1])
 
     @functools.cached_property
     def machines(self) -> list[RunSpec]:
         """A run for each candidate: each accelerator, provisioning and zone that may be rented."""
+        if self.stages:
+            return [run for stage in self.stages for run in stage.machines]
         firsts = {run.accelerator: run for run in self.runs}.values()
         return list({each.candidate: each for run in firsts for each in run.candidates}.values())
 
@@ -43,7 +57,7 @@ class Experiment:
     @property
     def listed_zones(self) -> list[str]:
         """All in which a machine could be. This needs no valid job."""
-        return candidates.zones_of(self.settings)
+        return list(dict.fromkeys(zone for part in self.parts for zone in candidates.zones_of(part.settings)))
 
     @property
     def other_regions(self) -> list[str]:
@@ -64,7 +78,7 @@ class Experiment:
 
     @property
     def has_job(self) -> bool:
-        return bool(self.settings.workload or self.settings.run)
+        return bool(self.settings.workload or self.settings.run or self.settings.stages)
 
     @property
     def accelerator(self) -> Accelerator:
@@ -142,7 +156,12 @@ class Experiment:
             chips=self.granted_chips,
             max_egress=settings.max_egress if self.other_regions else None,
             egress_prices=self._egress_prices(),
+            reuse_machines=settings.reuse_machine,
+            stages={stage.stage: stage._own_limits() for stage in self.stages},
         )
+
+    def _own_limits(self) -> StageLimits:
+        return StageLimits(**{each.name: getattr(self.settings, each.name) for each in fields(StageLimits)})
 
     def _egress_prices(self) -> dict[str, dict[str, float]]:
         regions = [self.region, *self.other_regions] if self.other_regions else []
@@ -159,11 +178,13 @@ class Experiment:
 
     @property
     def granted_chips(self) -> dict[str, int]:
-        return {run.grant: trc.chips(run.settings) for run in self.machines if self.settings.trc}
+        return {run.grant: trc.chips(run.settings) for run in self.machines if run.settings.trc}
 
     @property
     def at_once(self) -> int:
         """The most machines that can be up together."""
+        if self.stages:
+            return max(stage.at_once for stage in self.stages)
         most = min(len(self.runs), self.settings.max_parallel)
         if not self.settings.trc:
             return most
@@ -183,12 +204,14 @@ class Experiment:
     @property
     def hourly_cost(self) -> float:
         """With as many of the most expensive machines as may be up."""
+        if self.stages:
+            return max(stage.hourly_cost for stage in self.stages)
         by_price = sorted(self._highest_prices, reverse=True)
         return round(sum(by_price[: self.at_once], 0.0), 4)
 
     @property
     def worst_case_cost(self) -> float:
-        by_time = sum(self._highest_prices) * self.settings.max_duration / 3600
+        by_time = sum(sum(part._highest_prices) * part.settings.max_duration / 3600 for part in self.parts)
         return round(min(by_time, self.settings.max_cost or by_time) + (self.limits.max_egress or 0), 2)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tpustack.spec import candidates, rehearsed, rules, sweep
+from tpustack.spec import candidates, rehearsed, rules, stages, sweep
 from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.parsing.stackfile import StackFile, stack_names
@@ -25,7 +25,14 @@ def locate(file: StackFile) -> Experiment:
     blocking = [problem for problem in problems if problem.key.split(".")[0] in _LOCATING_SETTINGS]
     if blocking:
         raise Problems(file.path.name, blocking)
-    return Experiment(file, settings)
+    return as_far_as_valid(file, settings)
+
+
+def as_far_as_valid(file: StackFile, settings: Settings) -> Experiment:
+    """A stack and its stages with those settings that are valid, and with no runs."""
+    configs = {name: stages.config_of(file.config, own) for name, own in settings.stages.items()}
+    parts = [Experiment(file, validate(config)[0], stage=name) for name, config in configs.items()]
+    return _with_stages(Experiment(file, settings), parts)
 
 
 def load(file: StackFile, rehearse: str | None = None, lenient: bool = False) -> Experiment:
@@ -35,11 +42,53 @@ def load(file: StackFile, rehearse: str | None = None, lenient: bool = False) ->
         config = {**Settings.with_canonical_keys(config), "target": "local", "waitFor": "finished"}
     settings, refused, problems = validate(config)
     problems = [*file.problems, *problems, *rules.check(settings, refused, file.root)]
+    stack = Experiment(file, settings, rehearsal_mode=rehearse, lenient=lenient)
+    if settings.stages:
+        return _load_stages(stack, config, refused, problems)
+    return _load_job(stack, refused, [*problems, *stages.reading_problems(settings, "", [])])
 
+
+def _load_stages(stack: Experiment, config: stages.Config, refused: set[str], problems: list[Problem]) -> Experiment:
+    file, names = stack.file, list(stack.settings.stages)
+    parts: list[Experiment] = []
+    by_stage: dict[str, list[Problem]] = {}
+    for name, own in stack.settings.stages.items():
+        settings, refused_here, found = validate(stages.config_of(config, own))
+        found += rules.check(settings, refused | refused_here, file.root)
+        found += stages.reading_problems(settings, name, names)
+        try:
+            parts.append(_load_job(replace(stack, settings=settings, stage=name), refused | refused_here, found))
+        except Problems as failure:
+            by_stage[name] = [each for each in failure.problems if each not in problems]
+    problems += [*stages.problems(stack.settings), *stages.placed(by_stage, stack.settings)]
+    staged = replace(_with_stages(stack, parts), notes=tuple(stages.unused(file.config, stack.settings)))
+    if problems := problems or [*_shared_disk_problems(staged)]:
+        raise Problems(file.path.name, problems)
+    return staged
+
+
+def _with_stages(stack: Experiment, parts: list[Experiment]) -> Experiment:
+    data = tuple(path for part in parts for path in part.local_inputs.values())
+    runs = tuple(run for part in parts for run in part.runs)
+    return replace(stack, runs=runs, stages=tuple(replace(part, data_of_stages=data) for part in parts))
+
+
+def _shared_disk_problems(stack: Experiment) -> Iterator[Problem]:
+    if stack.settings.disk and not stack.settings.disk.existing:
+        for run in (each for each in stack.machines if stack.disk_type not in each.accelerator.disk_types):
+            message = (
+                f"would be {stack.disk_type}, which the stage {run.stage} cannot attach to {run.accelerator.name}."
+            )
+            yield Problem("disk", None, f"{message} Remove it, and pass files on with stage://.")
+
+
+def _load_job(stack: Experiment, refused: set[str], problems: list[Problem]) -> Experiment:
+    """Adds the runs to a stack, or a stage, that has its settings as they were typed."""
+    file, settings, rehearse = stack.file, stack.settings, stack.rehearsal_mode
     every = sweep.combinations(settings.sweep)
     chosen = sweep.sample(settings.sweep, rehearsed.MOST_QUICK_RUNS) if rehearse == "quick" else every
-    runs = [_run(settings, values, rehearse) for values in chosen]
-    stack = Experiment(file, runs[0].settings, rehearsal_mode=rehearse, lenient=lenient)
+    runs = [replace(_run(settings, values, rehearse), stage=stack.stage) for values in chosen]
+    stack = replace(stack, settings=runs[0].settings)
     runs, left_out = _with_candidates(runs, settings)
     problems += _input_problems(stack, runs, refused)
     mistakes = list(layout_mistakes(file.config))
@@ -82,7 +131,7 @@ def _with_candidates(runs: list[RunSpec], typed: Settings) -> tuple[list[RunSpec
             found = candidates.find(run.settings) if asked else candidates.Candidates([])
             first, *rest = found.listed or [run.settings]
             firsts[asked] = {name: getattr(first, name) for name in _OF_A_CANDIDATE}
-            others[asked] = tuple(RunSpec(each, run.values) for each in rest)
+            others[asked] = tuple(replace(run, settings=each) for each in rest)
             notes += found.notes
         placed.append(replace(_changed(run, **firsts[asked]), others=others[asked]))
     return placed, list(dict.fromkeys(notes))

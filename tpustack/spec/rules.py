@@ -27,6 +27,8 @@ def check(settings: Settings, refused: set[str], root: Path) -> Iterator[Problem
     """`refused` holds the keys whose values were bad: they are not missing, and have been reported."""
     yield from _place(settings, refused)
     yield from _infrastructure(settings)
+    if settings.stages or "stages" in refused:  # each stage's job is checked on its own
+        return
     if not (settings.workload or settings.run or refused & {"workload", "run"}):
         if unused := [key(settings, name) for name in sorted(settings.model_fields_set - WITHOUT_A_JOB)]:
             yield Problem("run", None, f"is missing, so {', '.join(unused)} would do nothing. Add `run` or `workload`.")

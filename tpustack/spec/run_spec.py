@@ -39,6 +39,7 @@ class RunSpec:
     others: tuple[
         "RunSpec", ...
     ] = ()  # its other candidates; the runs of a sweep share them, so their params are not its
+    stage: str = ""
 
     @property
     def candidates(self) -> tuple["RunSpec", ...]:

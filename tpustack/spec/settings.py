@@ -20,7 +20,7 @@ _ZONE = values.matching(r"[a-z]+-[a-z]+\d{1,2}-[a-z][a-z0-9]*", "a zone. Write i
 
 ANY = "any"
 ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
-MOST_ZONES = 32
+MOST_ZONES, MOST_STAGES = 32, 20
 
 
 def _listed(value: object, read: Callable[[object], str]) -> tuple[str, ...]:
@@ -52,6 +52,21 @@ def _provisioning(value: object) -> tuple[str, ...]:
 
     spelled = [re.sub(r"(?i)\b(on|flex)[ _]?(demand|start)\b", r"\1-\2", values.word(each)) for each in _items(value)]
     return _listed(spelled, read)
+
+
+def _stages(value: object) -> dict[str, dict[str, Any]]:
+    if not isinstance(value, dict) or not value:
+        raise ValueError("is not a map from names to settings. Write it like {first: {run: ...}, second: {run: ...}}.")
+    if len(value) > MOST_STAGES:
+        raise ValueError(f"has {len(value):,} stages, and may have {MOST_STAGES}. Split it into stacks.")
+    for name, stage in value.items():
+        if not re.fullmatch(r"[A-Za-z][\w-]{0,30}", name, re.ASCII):
+            raise ValueError(f"has the name {name!r}. Use up to 31 letters, digits, - and _, and start with a letter.")
+        if [other.lower() for other in value].count(name.lower()) > 1:
+            raise ValueError(f"has {name} twice, in different letter case. Rename one.")
+        if not (isinstance(stage, dict) or is_empty(stage)):
+            raise ValueError(f"has {name}, which is not a map of settings. Write it like {name}: {{run: ...}}.")
+    return {name: stage if isinstance(stage, dict) else {} for name, stage in value.items()}
 
 
 def _items(value: object) -> list[object]:
@@ -293,7 +308,7 @@ class Settings(HasData):
     )
     data: dict[str, Data] = Field(
         {},
-        description="A path, `gs://`, `s3://`, `hf://`, `https://`, `stack://` or `sample://`, or a map of them.",
+        description="A path, `gs://`, `s3://`, `hf://`, `https://`, `stack://`, `stage://` or `sample://`, or a map.",
     )
     allow_egress: Flag = Field(False, description="Allow buckets outside the machine's region. The traffic is billed.")
     disk: Disk | None = Field(None, description="A persistent disk, at `/mnt/disks/persist`.")
@@ -326,6 +341,12 @@ class Settings(HasData):
     )
     keep_alive: Annotated[float, _by(values.duration)] = Field(
         0, description="Keep the machine this long after the run ends, for debugging. It counts against the limits."
+    )
+    reuse_machine: Flag = Field(
+        True, description="Let a run [start on a machine](stages.md) of this stack that is already up."
+    )
+    stages: Annotated[dict[str, dict[str, Any]], _by(_stages)] = Field(
+        {}, description="[Jobs that run in order](stages.md#stages), as a map from a name to that job's own settings."
     )
     resume_from: Annotated[
         str | None, _by(values.matching(r"[\w.-]+-[0-9a-f]{10}", "a run's id. Copy one from `tpustack status`", False))

@@ -10,7 +10,7 @@ from tpustack.spec.parsing.values import text
 from tpustack.spec.problems import suggest
 
 LOCAL = "local"
-SCHEMES = ("gs", "s3", "hf", "https", "stack", "sample")
+SCHEMES = ("gs", "s3", "hf", "https", "stack", "stage", "sample")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -26,7 +26,7 @@ def parse_url(value: object) -> str:
     given = text(value).strip().strip("“”‘’")
     match = re.fullmatch(r"([A-Za-z][A-Za-z0-9+]*)://(.*)", given, re.S)
     if not match:
-        if not given or re.match(r"(gs|s3|hf|https?):", given, re.I):
+        if not given or re.match(r"(gs|s3|hf|https?|stage):", given, re.I):
             raise ValueError("is not a path or a URL. Write it like ./data or gs://bucket/folder.")
         return given
     scheme, rest = match[1].lower(), match[2]
@@ -52,6 +52,12 @@ def parse_url(value: object) -> str:
 def scheme_of(url: str) -> str:
     scheme, separator, _ = url.partition("://")
     return LOCAL if not separator else "https" if scheme == "http" else scheme
+
+
+def stage_of(url: str) -> tuple[str, str]:
+    """The stage that a `stage://` URL names, and the path within its results."""
+    stage, _, within = url.removeprefix("stage://").strip("/").partition("/")
+    return stage, within
 
 
 def local_path(url: str, root: Path) -> Path | None:

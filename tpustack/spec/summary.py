@@ -13,18 +13,19 @@ def cost_line(stack: Experiment) -> str:
     settings = stack.settings
     names = " or ".join(dict.fromkeys(run.accelerator.name for run in stack.machines))
     egress = f" Copies between regions may cost up to ${settings.max_egress:,.2f}" if stack.other_regions else ""
-    if settings.trc:
+    if settings.trc and all(run.settings.trc for run in stack.machines):
         listed = max(run.list_price for run in stack.machines)
         return (
             f"{names} costs $0.00 an hour inside the TPU Research Cloud grant, and not ${listed:,.2f} "
             f"(on-demand prices of {prices.DATE}). Runs stop before {trc.shown(settings.trc.expires)}. "
             f"{trc.STILL_BILLED}{egress and f'{egress}.'}"
         )
-    source = "your hourlyPrice" if settings.hourly_price is not None else f"on-demand prices of {prices.DATE}"
-    may_be_spot = any(run.settings.spot for run in stack.machines)
-    spot = "; spot usually costs less, but may rise" if may_be_spot and settings.hourly_price is None else ""
+    at_list_price = [run for run in stack.machines if run.settings.hourly_price is None]
+    source = f"on-demand prices of {prices.DATE}" if at_list_price else "your hourlyPrice"
+    spot = "; spot usually costs less, but may rise" if any(run.settings.spot for run in at_list_price) else ""
     subject = f"{stack.at_once} machine(s) at once ({names}) cost up to" if settings.sweep else f"{names} costs"
     subject += " up to" if stack.has_choices and not settings.sweep else ""
+    subject = f"The {len(stack.stages)} stages cost up to" if stack.stages else subject
     return (
         f"{subject} ${stack.hourly_cost:,.2f} an hour, and at most ${stack.worst_case_cost:,.2f} "
         f"under this stack's limits ({source}{spot}).{egress and f'{egress} of that.'}"
@@ -63,7 +64,12 @@ def ongoing_line(stack: Experiment) -> str:
 def lines(stack: Experiment) -> Iterator[tuple[str, str]]:
     settings = stack.settings
     yield "target", "local (a rehearsal)" if stack.local else f"gcp, project {stack.project}"
-    if stack.has_job:
+    if stack.stages:
+        yield "stages", f"{len(stack.stages)}, in this order"
+        yield from ((f"  {number}", _stage(stage)) for number, stage in enumerate(stack.stages, 1))
+        yield from [("limits", f"${settings.max_cost:,.2f} in all")] if settings.max_cost else ()
+        yield "cost", cost_line(stack)
+    elif stack.has_job:
         if stack.has_choices:
             yield "machine", f"one of {len(stack.machines)} candidate(s), in this order"
             yield from ((f"  {number}", _candidate(run)) for number, run in enumerate(stack.machines, 1))
@@ -81,6 +87,13 @@ def lines(stack: Experiment) -> Iterator[tuple[str, str]]:
         yield "limits", f"{time}{budget}, {format_duration(settings.max_wait)} of waiting"
         yield "cost", cost_line(stack)
     yield from ongoing_costs(stack)
+
+
+def _stage(stage: Experiment) -> str:
+    own, first, *others = dict(lines(stage)), *stage.machines
+    machine = _machine(first) + (f", or one of {len(others)} other candidate(s)" if others else "")
+    limit = f"at most {format_duration(stage.settings.max_duration)}{' a run' * ('sweep' in own)}"
+    return f"{stage.stage}: " + "; ".join(filter(None, [own["job"], own.get("sweep"), machine, limit]))
 
 
 def _candidate(run: RunSpec) -> str:

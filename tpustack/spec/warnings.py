@@ -12,6 +12,16 @@ from tpustack.spec.parsing.stackfile import unquoted_numbers
 
 
 def stack_warnings(stack: Experiment) -> Iterator[str]:
+    by_part = {part.stage: list(_of_job(part)) for part in stack.parts}
+    yield from dict.fromkeys(
+        warning if all(warning in others for others in by_part.values()) else f"Stage {stage}: {warning}"
+        for stage, warnings in by_part.items()
+        for warning in warnings
+    )
+    yield from _of_stack(stack)
+
+
+def _of_job(stack: Experiment) -> Iterator[str]:
     settings = stack.settings
     for run in {run.accelerator: run for run in stack.machines}.values():
         accelerator = run.accelerator
@@ -23,12 +33,6 @@ def stack_warnings(stack: Experiment) -> Iterator[str]:
             yield "secureBoot stops an unsigned GPU driver from loading. If that happens, change runtimeVersion."
         if run.stands_for:
             yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
-    if settings.max_egress and not stack.other_regions:
-        yield f"maxEgress has no effect here: every candidate is in {stack.region}."
-    if stack.control_region in NO_SCHEDULER:
-        yield f"supervisorRegion is {stack.control_region}, where Google does not list Cloud Scheduler. `up` may fail."
-    if settings.project == "my-project" and not stack.local:
-        yield "gcp:project is still the example's my-project. Set it to your project's id."
     if settings.max_cost and settings.max_cost < stack.hourly_cost / 6:
         machines = "this machine" if stack.at_once == 1 else f"{stack.at_once} machines"
         yield f"maxCost pays for less than ten minutes of {machines}, and installing the job takes a few."
@@ -36,12 +40,26 @@ def stack_warnings(stack: Experiment) -> Iterator[str]:
         yield f"The grant expires in {left / 3600:.1f} hours, within maxDuration, and runs stop before it does."
     if settings.trc and not settings.queued:
         yield "One user reports that a grant pays only for queued resources. To be safe, set queued: true."
-    if settings.trc and settings.max_cost:
-        yield "maxCost has no effect here: it counts only machines, and those of the grant are free."
     if stack.local and sweep.ACCELERATOR in settings.sweep:
         yield "In a rehearsal this computer stands in for every accelerator, so their speeds cannot be compared."
+    yield from stack.notes
+
+
+def _of_stack(stack: Experiment) -> Iterator[str]:
+    settings = stack.settings
+    billed = [stage.stage for stage in stack.stages if settings.trc and not stage.settings.trc]
+    if billed:
+        yield f"The grant covers only TPUs, so these stages are billed: {', '.join(billed)}."
+    elif settings.trc and settings.max_cost:
+        yield "maxCost has no effect here: it counts only machines, and those of the grant are free."
+    if settings.max_egress and not stack.other_regions:
+        yield f"maxEgress has no effect here: every candidate is in {stack.region}."
+    if stack.control_region in NO_SCHEDULER:
+        yield f"supervisorRegion is {stack.control_region}, where Google does not list Cloud Scheduler. `up` may fail."
+    if settings.project == "my-project" and not stack.local:
+        yield "gcp:project is still the example's my-project. Set it to your project's id."
     for key, value in unquoted_numbers(stack.file.config):
         yield f'{key}: put "{value}" in quotes, or `pulumi stack init` and `pulumi config set` will rewrite it.'
     if any("0.0.0.0/0" in rule.sources for rule in settings.network.allow):
         yield "network.allow opens ports to the whole internet. `tpustack tunnel` needs no open port."
-    yield from stack.notes
+    yield from stack.notes if stack.stages else ()

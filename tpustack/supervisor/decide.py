@@ -89,7 +89,9 @@ def _services_to_search(plan: Plan, ledger: Ledger) -> set[str]:
     """None if every machine is where its slot was declared."""
     machines = [machine for request in plan.runs for machine in request.machines]
     home, kinds = ledger.slots[0], {None, *(slot.kind for slot in ledger.slots)}
-    if len(machines) == len(plan.runs) and all(each.zone in ("", home.zone) and each.kind in kinds for each in machines):
+    if len(machines) == len(plan.runs) and all(
+        each.zone in ("", home.zone) and each.kind in kinds for each in machines
+    ):
         return set()
     return {DRIVERS[each.kind or home.kind].service for each in machines}
 

@@ -40,7 +40,7 @@ def _problem(error: Mapping[str, Any]) -> Problem:
     path, given = error["loc"], error["input"]
     key = ".".join(str(part) for part in path if part != "")
     if error["type"] == "value_error":
-        return Problem(key, None if key in ("secrets", "sweep") else given, str(error["ctx"]["error"]))
+        return Problem(key, None if key in ("secrets", "sweep", "stages") else given, str(error["ctx"]["error"]))
     if error["type"] == "extra_forbidden":
         return Problem(key, None, _outdented(path, given) or _unknown(path[-1], section_at(path[:-1])))
     if error["type"] == "missing":
