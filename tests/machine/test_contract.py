@@ -42,7 +42,13 @@ def test_a_job_gets_its_variables_code_data_and_packages(deployed):
     assert list(deployed.cloud.store(bucket).tree(prefix)) == ["a b/ü.txt"]
 
     (shown,) = json.loads(deployed.cli("status", "--json").out)["runs"]
-    assert list(shown) == ["id", "state", "reason", "attempts", "machine_seconds", "cost", "result", "warnings"]
+    assert {"id", "state", "reason", "attempts", "machine_seconds", "cost", "result", "warnings"} <= set(shown)
+    assert (shown["zone"], shown["accelerator"], shown["stage"], shown["egress_cost"]) == (
+        "us-central1-b",
+        "v3-8",
+        None,
+        0,
+    )
     assert (shown["attempts"], shown["result"]) == (1, {"score": 1.5})
     assert "rehearsal" in deployed.cli("status").out
     assert deployed.cli("logs").out == log

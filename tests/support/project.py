@@ -120,14 +120,15 @@ class Project(contextlib.AbstractContextManager):
         """What `pulumi up` does for a new run on a deployed stack, without the ten seconds of the engine."""
         self.write(**settings)
         stack = load(stackfile.read_stack(self.root, STACK))
-        lend_secrets(self.cloud, stack.secrets)
+        for part in stack.parts:
+            lend_secrets(self.cloud, part.secrets)
         launch = prepare(stack, self.cloud, print)
         upload(launch, self.cloud, stack.bucket, print)
         control = self.stack.control
         ledger = control.ledger.change(lambda ledger: setattr(ledger, "slots", machine.slots_of(stack)))
         self.stack.results.index(stack.names.base).put(launch.index(stack))
         control.plan.put(launch.plan(stack, ledger.epoch, ledger.slots, self.cloud.timeouts, pulumi_launches=False))
-        self.run_id = launch.requests[0].id
+        self.run_id = launch.requests[-1 if stack.stages else 0].id
         return self
 
     # The cloud

@@ -50,6 +50,8 @@ class StageHistory(History):
         world.by_pulumi &= len(world.stages) == 1
         world.hosts_wake = choose.random() < 0.6
         world.scripts = [self._with_saving(script) for script in world.scripts]
+        if choose.random() < 0.7:  # with the usual limits, few runs live to hand a machine over
+            world.limits = dataclasses.replace(world.limits, max_cost=choose.choice([None, 30]), max_duration=1500)
         self.promises = StagePromises(world)
         self.promises.run_ids = {request.id for request in world.requests}
 
@@ -61,6 +63,8 @@ class StageHistory(History):
         return [*EVENTS, *[own.edit_a_stage] * 8, own.change_a_stages_machine, own.upgrade_tpustack, *[own.command] * 2]
 
     def edit_a_stage(self):
+        for _ in range(self.random.choice([0, 5, 5])):
+            self.world.wait(0 if self.world.powered else 60)
         self.random.choice(self.world.stages).edits += 1
         self._try_up()
 

@@ -199,7 +199,7 @@ class World:
         ledger, plan = self.ledger, self.control.plan.get_or_none()
         earlier = ledger.slots if ledger else plan.seed.slots if plan else []
         seed = LedgerSeed("stack", "results", self.slots)
-        kinds = {each.kind or self.kind for request in self.requests for each in request.machines}
+        kinds = {each.kind or self.kind for request in self.requests for each in request.machines} | {self.kind}
         self.role = permissions.of_supervisor(kinds, [*earlier, *(ledger.moved.values() if ledger else ())])
         yield
         jobs = {name: fleet.delete_url(s) for s in seed.slots for name in (s.backstop, backstop.repeat_job(s))}

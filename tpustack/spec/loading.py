@@ -54,7 +54,8 @@ def _load_stages(stack: Experiment, config: stages.Config, refused: set[str], pr
     by_stage: dict[str, list[Problem]] = {}
     for name, own in stack.settings.stages.items():
         settings, refused_here, found = validate(stages.config_of(config, own))
-        found += rules.check(settings, refused | refused_here, file.root)
+        if settings.workload or settings.run:  # or else the lack of a job is reported for the stage as a whole
+            found += rules.check(settings, refused | refused_here, file.root)
         found += stages.reading_problems(settings, name, names)
         try:
             parts.append(_load_job(replace(stack, settings=settings, stage=name), refused | refused_here, found))

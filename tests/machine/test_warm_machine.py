@@ -1,0 +1,74 @@
+"""What a run finds on a machine that another run has had."""
+
+import json
+
+import psutil
+import pytest
+
+from tests.support.project import eventually
+
+LITTER = """
+echo x > "$HOME/token"; mkdir -p "$HOME/.cache/huggingface/hub"; echo x > "$HOME/.cache/huggingface/token"
+echo x > "$HOME/.cache/huggingface/hub/model"; echo "export LEFT=1" >> "$HOME/.bashrc"; echo x > stray
+mkdir -p locked/in; chmod 500 locked; echo x > "$MODEL_DIR/weights-$WORKER_ID"; echo x > "$TMPDIR/libtpu_lockfile"
+echo changed >> "$DATA_DIR/b"
+env -i setsid sleep 9001 > /dev/null 2>&1 < /dev/null &
+echo "pid $! secret ${#TOKEN}"; sleep 9002
+"""
+LOOK = """
+source "$HOME/.bashrc"; test -z "${LEFT:-}${TOKEN:-}${OLD:-}"
+for gone in "$HOME/token" "$HOME/.cache/huggingface/token" stray locked "$TMPDIR/libtpu_lockfile"; do
+    if test -e "$gone"; then echo "$gone is left"; exit 1; fi
+done
+test -z "$(ls -A "$MODEL_DIR")"; test -e "$HOME/.cache/huggingface/hub/model"
+test -e "$HOME/by-setup"; test -e by-setup
+test "$(cat "$DATA_DIR/a" "$DATA_DIR/b")" = ab; python -c "import six"
+"""
+
+
+def machine_of(project, run_id):
+    return project.stack.view(run_id).as_json()["machine"]
+
+
+@pytest.mark.parametrize("accelerator", ["v3-8", "v4-16"])
+def test_the_next_run_starts_clean_and_keeps_only_the_caches(deployed, monkeypatch, accelerator):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    for name in "ab":
+        deployed.file(f"data/{name}", name)
+    deployed.file("src/requirements.txt", "six==1.16.0\n")
+    common = {"accelerator": accelerator, "disk": None, "workdir": "src", "data": "data"}
+    common["setup"] = 'touch by-setup "$HOME/by-setup"'
+    deployed.cloud.api.call("POST", "", "/_rehearsal/resources/create", body=grant(deployed))
+    deployed.submit(run=LITTER, env={"OLD": "1"}, secrets={"TOKEN": "token"}, **common).until("running")
+    first, said = deployed.run_id, eventually(lambda: "pid " in deployed.log() and deployed.log())
+    daemon = psutil.Process(int(said.partition("pid ")[2].split()[0]))
+    assert "secret 7" in said
+
+    deployed.file("src/edit.txt")
+    assert deployed.submit(run=LOOK, **common).ends("succeeded").attempts == 1
+    log = deployed.log()
+    assert "the environment is already on this machine" in log and "installing" not in log
+    assert "1 file(s) of the data were already on this machine" in log
+    assert machine_of(deployed, first) == machine_of(deployed, deployed.run_id)
+    assert not daemon.is_running()
+    old = deployed.stack.results.run(first)
+    assert len(old.snapshots.get().latest) == deployed.status.history.attempts[0].hosts
+
+
+def grant(project):
+    """What `pulumi up` would declare for the secret."""
+    member = f"serviceAccount:{project.stack.stack.names.account_prefix}-job@tpustack-rehearsal.iam.gserviceaccount.com"
+    inputs = {"secretId": "projects/tpustack-rehearsal/secrets/token", "role": "roles/secretmanager.secretAccessor"}
+    return {"type": "gcp:secretmanager/secretIamMember:SecretIamMember", "inputs": {**inputs, "member": member}}
+
+
+def test_an_environment_that_a_job_has_changed_is_built_again(deployed):
+    spoil = """echo "raise SystemExit(1)" > "$(python -c 'import site; print(site.getsitepackages()[0])')/json5.py\""""
+    stages = {
+        "spoil": {"run": spoil},
+        "use": {"run": "python -c 'import importlib.util as u; assert not u.find_spec(\"json5\")'"},
+    }
+    deployed.submit(run=None, stages=stages).ends("succeeded")
+    runs = json.loads(deployed.cli("status", "--json").out)["runs"]
+    assert runs[0]["machine"] == runs[1]["machine"]
+    assert "already on this machine" not in deployed.log()
