@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tpustack.components.alerts import Alerts
     from tpustack.components.bucket import Bucket
     from tpustack.components.compute_vm import ComputeVm
     from tpustack.components.disk import Disk
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tpustack.components.tpu_vm import TpuVm
 
 __all__ = [
+    "Alerts",
     "Bucket",
     "ComputeVm",
     "Disk",

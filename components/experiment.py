@@ -7,6 +7,7 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpustack.components import ci
+from tpustack.components.alerts import Alerts
 from tpustack.components.bucket import Bucket
 from tpustack.components.disk import Disk
 from tpustack.components.dynamic import Contents, Guard, Pause
@@ -166,6 +167,7 @@ class Experiment(pulumi.ComponentResource):
         ]
         moved = list(self._found.ledger.moved.values()) if self._found.ledger else []
         kinds = {slot.kind for slot in slots} | {machine.driver_of(stack, run).kind for run in stack.machines}
+        webhook = stack.notify and stack.notify.webhook
         accounts = Identity(
             "accounts",
             project=stack.project,
@@ -180,6 +182,7 @@ class Experiment(pulumi.ComponentResource):
                 for request in launch.requests
             ),
             regional_buckets=list(regional.values()),
+            supervisor_secrets=[webhook.partition("/versions/")[0]] if webhook else [],
             opts=self._after(self._project, control, *storage),
         )
         # A Pause waits only when it is new, and a stack of the first release gains its backstop's account later.
@@ -210,9 +213,17 @@ class Experiment(pulumi.ComponentResource):
             candidates=machine.candidate_shapes(stack, launch.requests),
             opts=self._after(supervisor, accounts, control, *storage, *network),
         )
-        plan = self._commit(launch, guard, self._upload(launch, accounts), supervisor.url)
+        plan = self._commit(launch, guard, self._upload(launch, accounts), supervisor.url, self._declare_alerts(guard))
         first_machine = FirstMachine(stack, self._connection, launch, self._found.ledger, self)
         first_machine.follow(plan, is_kept=bool(outlook and outlook.is_kept))
+
+    def _declare_alerts(self, guard: Guard) -> list[pulumi.Resource]:
+        """After the Guard, so that neither the supervisor's first minutes nor `destroy` set them off."""
+        stack, email = self._stack, self._stack.settings.notify and self._stack.settings.notify.email
+        if not email:
+            return []
+        names = {"prefix": stack.names.base, "stack": stack.file.stack}
+        return [Alerts("alerts", project=stack.project, email=email, opts=self._after(guard), **names)]
 
     def _disposable_bucket(self, label: str, region: str, name: str) -> Bucket:
         stack = self._stack
@@ -240,7 +251,12 @@ class Experiment(pulumi.ComponentResource):
         return after.urn.apply(send)
 
     def _commit(
-        self, launch: Launch, guard: Guard, uploaded: pulumi.Output[None], supervisor_url: pulumi.Output[str]
+        self,
+        launch: Launch,
+        guard: Guard,
+        uploaded: pulumi.Output[None],
+        supervisor_url: pulumi.Output[str],
+        alerts: list[pulumi.Resource],
     ) -> pulumi.Resource:
         stack, (first, *_) = self._stack, launch.requests
         records: list[tuple[str, str, object]] = [("index", buckets.index_name(stack.names.base), launch.index(stack))]
@@ -273,5 +289,5 @@ class Experiment(pulumi.ComponentResource):
             name=buckets.PLAN,
             content=pulumi.Output.all(guard.id, supervisor_url, uploaded).apply(lambda ready: content(*ready[:2])),
             content_type="application/json",
-            opts=pulumi.ResourceOptions(parent=self, depends_on=kept, delete_before_replace=True),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[*kept, *alerts], delete_before_replace=True),
         )

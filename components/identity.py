@@ -43,6 +43,7 @@ class Identity(pulumi.ComponentResource):
         machine_permissions: Sequence[str] = TPU_PERMISSIONS,
         job_sees_tpus: bool = False,
         regional_buckets: Sequence[str] = (),
+        supervisor_secrets: Sequence[str] = (),
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("tpustack:index:Identity", name, None, opts)
@@ -56,14 +57,9 @@ class Identity(pulumi.ComponentResource):
         for bucket in input_buckets:
             self._on_bucket(f"job-input-{bucket}", job, bucket, "roles/storage.objectViewer")
         for secret in secrets:
-            gcp.secretmanager.SecretIamMember(
-                f"{name}-job-secret-{secret.replace('/', '-')}",
-                project=secret.split("/")[1],
-                secret_id=secret,
-                role="roles/secretmanager.secretAccessor",
-                member=job.member,
-                opts=self._child,
-            )
+            self._on_secret("job", job, secret)
+        for secret in supervisor_secrets:
+            self._on_secret("supervisor", supervisor, secret)
         if job_sees_tpus:  # TensorFlow looks a pod's hosts up in the TPU API
             self._on_project("job-tpus", job, "roles/tpu.viewer")
 
@@ -117,6 +113,16 @@ class Identity(pulumi.ComponentResource):
     def _on_bucket(self, label: str, account: gcp.serviceaccount.Account, bucket: pulumi.Input[str], role: str) -> None:
         name = f"{self._label}-{label}"
         gcp.storage.BucketIAMMember(name, bucket=bucket, role=role, member=account.member, opts=self._child)
+
+    def _on_secret(self, label: str, account: gcp.serviceaccount.Account, secret: str) -> None:
+        gcp.secretmanager.SecretIamMember(
+            f"{self._label}-{label}-secret-{secret.replace('/', '-')}",
+            project=secret.split("/")[1],
+            secret_id=secret,
+            role="roles/secretmanager.secretAccessor",
+            member=account.member,
+            opts=self._child,
+        )
 
     def _on_project(
         self,

@@ -103,8 +103,8 @@ def _connect_if_owned(stack: Experiment, reading: Future[pulumi_state.State]) ->
 def _declare(stack: Experiment, pin: Pin, loading: Future[None], state: Future[pulumi_state.State]) -> dict[str, Any]:
     try:
         reach = _connect_if_owned(stack, state)
-        for part in stack.parts if stack.local else ():
-            connection.lend_secrets(reach, part.secrets)
+        for secrets in stack.lent_secrets:
+            connection.lend_secrets(reach, secrets)
         loading.result()
         from tpustack.components.experiment import Experiment as Wiring
 

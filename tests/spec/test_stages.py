@@ -83,7 +83,11 @@ def test_the_data_of_one_stage_is_not_the_code_of_another(read, tmp_path):
         (["a: {sweep: {x: [1, 2]}}", "b: {}"], [], "stages.a.sweep: is only for the last stage"),
         (["a: {}"], ["sweep: {x: [1, 2]}"], "sweep: cannot apply to every stage"),
         (["a: {accelerator: v3-7}", "b: {}"], [], "stages.a.accelerator: v3-7 is not a size"),
-        (["a: {workload: electra, data: 'gs://some/corpus', params: {task: nope}}", "b: {}"], [], "stages.a.params.task"),
+        (
+            ["a: {workload: electra, data: 'gs://some/corpus', params: {task: nope}}", "b: {}"],
+            [],
+            "stages.a.params.task",
+        ),
         (["a: {accelerator: cpu}", "b: {accelerator: v6e-8}"], ["disk: {sizeGb: 10}"], "the stage b cannot attach"),
         (["a b: {}"], [], "has the name 'a b'"),
         (["a: {}", "A: {}"], [], "in different letter case"),

@@ -10,9 +10,9 @@ import time
 import traceback
 import uuid
 from dataclasses import replace
-from typing import Callable
+from typing import Callable, Iterator
 
-from tpustack.agent import caches, cleaning, contract, environment, frameworks, readiness, staging
+from tpustack.agent import caches, cleaning, contract, environment, frameworks, gauges, readiness, staging
 from tpustack.agent.bad_host import BadHost, copy_libtpu_log
 from tpustack.agent.host import POLL_SECONDS, Failure, Host, under_root
 from tpustack.agent.log import Log
@@ -21,6 +21,7 @@ from tpustack.agent.reporter import Reporter
 from tpustack.agent.saving.job_files import JobFiles
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.agent.shell import Shell, Stopped, ending
+from tpustack.agent.usage import Sampler
 from tpustack.cloud import metadata
 from tpustack.cloud.api import Api, ApiError
 from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
@@ -31,6 +32,9 @@ from tpustack.record.plan import Request
 from tpustack.record.reports import CANCELLED, FINISHING, READY, WORKING, Claim, Exit
 
 DO_NOT_RETRY = 65  # EX_DATAERR
+OUT_OF_MEMORY = (
+    "Load less data at once, or use fewer data loader workers, and run `pulumi up`. `tpustack plot` shows the memory."
+)
 EARLY_BEATS = (1, 3)  # seconds after the job's start, so that its first lines show at once
 
 
@@ -127,13 +131,19 @@ class HostAttempt:
             return CANCELLED, "the attempt was ended by the supervisor or another host", True
         if silent is not None:
             return INTERRUPTED, f"lost contact with worker {silent}", True
-        full = self.host.storage.exists() and shutil.disk_usage(self.host.storage).free < 10 << 20
+        full = self._is_disk_full()
         self.bad_host |= full and self.attempt.lease.reused  # the caches of earlier runs may have filled it
         return (
             FAILED,
             str(failure) + ("; the disk is full, so add or enlarge `disk`" if full else ""),
             failure.retryable,
         )
+
+    def _is_disk_full(self) -> bool:
+        """A job may remove its half-written file as it fails, so its last words count too."""
+        folders = [each for each in (self.host.storage, self.host.work) if each.exists()]
+        says_so = any("No space left on device" in line for line in self.log.tail())
+        return says_so or any(shutil.disk_usage(folder).free < 10 << 20 for folder in folders)
 
     def _prepare(self) -> None:
         step, job, shell = self.reporter.step, self.job, self.shell
@@ -220,11 +230,28 @@ class HostAttempt:
         _clear_tpu_lock()
         for seconds in (each for each in EARLY_BEATS if each < self.host.beat):
             threading.Timer(seconds, self.reporter.beat).start()
-        code = self.files.run_job(_bash(self.job.run))
+        kills = gauges.memory_kills()
+        with self._sampling():
+            code = self.files.run_job(_bash(self.job.run))
         if self._preempted():  # a job that saves and exits with 0 on a shutdown signal has not finished
             raise Stopped
+        if code and gauges.memory_kills() > kills:
+            self.reporter.advice = OUT_OF_MEMORY
+            raise Failure(f"the host ran out of memory, and the kernel killed the job or a part of it (status {code})")
         if code:
             raise Failure(f"the job {ending(code)}", retryable=code != DO_NOT_RETRY)
+
+    @contextlib.contextmanager
+    def _sampling(self) -> Iterator[None]:
+        history, done = self.reporter.workers[self.host.worker].usage, threading.Event()
+        sampler = self.reporter.sampler = Sampler(self.host, self.job.device_kind, self.shell.env, history)
+        _repeat(sampler.sample, self.host.save_interval, done)
+        try:
+            yield
+        finally:
+            done.set()
+            if not self.shutting_down.is_set():  # those seconds are for the checkpoint
+                sampler.save()
 
     def _heed_status(self) -> None:
         """End the job when the supervisor has ended the attempt, even if the machine is held or slow to go.
@@ -260,9 +287,9 @@ def _clear_tpu_lock() -> None:
         under_root("/tmp/libtpu_lockfile").unlink()
 
 
-def _repeat(call: Callable[[], None], seconds: float) -> None:
+def _repeat(call: Callable[[], None], seconds: float, until: threading.Event | None = None) -> None:
     def loop() -> None:
-        while True:
+        while not (until and until.is_set()):
             try:
                 call()
             except Exception:  # to the journal; a thread that died would silence the host for good

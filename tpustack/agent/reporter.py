@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 from tpustack.agent.host import POLL_SECONDS, Host
 from tpustack.agent.log import Log
+from tpustack.agent.usage import Sampler
 from tpustack.cloud.api import ApiError
 from tpustack.record.buckets import WorkerFolder
 from tpustack.record.reports import FINISHING, PREPARING, WORKING, Heartbeat
@@ -28,6 +29,7 @@ class Reporter:
         self.failed_at: float | None = None
         self.advice = ""
         self.metrics_worker = host.worker  # the host that writes metrics.jsonl; only worker 0's metrics are shown
+        self.sampler: Sampler | None = None  # from the job's start
         self._first_step: tuple[float, float] | None = None
         self._lock = threading.Lock()
 
@@ -54,6 +56,8 @@ class Reporter:
                 warnings=list(self.log.warnings),
                 advice=self.advice,
                 since=self.host.started_at,
+                usage=self.sampler.latest if self.sampler else None,
+                idle_seconds=self.sampler.idle_seconds if self.sampler and self.phase == WORKING else 0.0,
             )
             self.workers[self.host.worker].heartbeat.put(beat)
             self.log.flush()

@@ -16,8 +16,8 @@ from tpustack.spec.problems import BadInput
 PANELS = {
     "Start": ("init", "new", "env", "demo"),
     "Before you pay": ("check", "rehearse", "doctor", "review"),
-    "Follow a run": ("status", "logs", "wait", "plot", "tensorboard", "pull"),
-    "Steer it": ("stop", "retry", "purge", "remote.ssh", "remote.exec", "remote.tunnel"),
+    "Follow a run": ("ls", "status", "logs", "wait", "plot", "tensorboard", "pull"),
+    "Steer it": ("stop", "retry", "clean", "purge", "remote.ssh", "remote.exec", "remote.tunnel"),
 }
 
 

@@ -7,47 +7,54 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import RunOption, StackOption, find_deployed, say
+from tpustack.cli.common import StackOption, find_deployed, say
 from tpustack.cloud import parallel
 from tpustack.deploy.code_listing import PLOT_MARK
 from tpustack.record.ledger import INTERRUPTED
 from tpustack.runs import table
 from tpustack.runs.client import DeployedStack
+from tpustack.runs.figure import DUTY_CYCLE, PREEMPTED, Curves, Mark, draw
 from tpustack.runs.views import NOT_CURVES, RunView
 from tpustack.spec.problems import BadInput, suggest
 from tpustack.workspace.progress import format_size
 
 MOST_PANELS, MOST_RUNS = 12, 20
 MOST_BYTES = 256 << 20
-PREEMPTED = "preempted"
-Mark = tuple[float, str]  # a step, and what happened there
-Curves = dict[str, dict[float, float]]
 
 
 def plot(
     file: Annotated[Path | None, typer.Argument(help="A .png or .svg file; by default RUN.png or STACK.png.")] = None,
     stack: StackOption = None,
-    run: RunOption = None,
+    run: Annotated[
+        list[str] | None,
+        typer.Option("--run", "--stage", help="A run's id, a stage, or swept values; repeat it to overlay several."),
+    ] = None,
     metric: Annotated[list[str] | None, typer.Option(help="Draw only this; may be repeated.")] = None,
 ) -> None:
-    """Draw a run's curves from its `metrics.jsonl`, and mark preemptions and moves. A sweep's runs are overlaid."""
+    """Draw a run's curves from its `metrics.jsonl`, with its usage under them. Several runs are overlaid."""
     if file and file.suffix.lower() not in (".png", ".svg"):
         raise BadInput(f"{file} is neither .png nor .svg. Use one of the two.")
     deployed = find_deployed(stack)
-    every = deployed.views(deployed.run_ids(run))
+    ids = [run_id for each in run for run_id in deployed.run_ids(each)] if run else deployed.run_ids()
+    every = deployed.views(list(dict.fromkeys(ids)))
     views = [view for view in table.ordered(every) if view.status.attempts]
     if len(views) > MOST_RUNS:
         say(f"Drawing the first {MOST_RUNS} runs of `tpustack status`. Choose others with --run NAME=VALUE.")
         views = views[:MOST_RUNS]
     found = parallel.each(lambda view: _curves(deployed, view, MOST_BYTES // len(views)), views)
-    runs = {view.label: own for view, own in zip(views, found, strict=True) if own}
-    if not runs:
+    labels = [view.label for view in views]
+    if len(set(labels)) < len(labels):  # a stage's runs before and after an edit
+        labels = [view.status.id for view in views]
+    runs = {label: own for label, own in zip(labels, found, strict=True) if own}
+    used = parallel.each(lambda view: {} if metric else _usage(deployed, view), views)
+    usage = {label: own for label, own in zip(labels, used, strict=True) if own}
+    if not runs and not any(DUTY_CYCLE in own for own in usage.values()):
         own_code = ' A job appends lines like {"step": 1, "loss": 2.3} to metrics.jsonl.'
         is_builtin = all(part.settings.workload for part in deployed.stack.parts)
         hint = " Try again once `tpustack status` shows a step." if is_builtin else own_code
         raise BadInput(f"There are no metrics yet.{hint}")
     if len(runs) < len(views):
-        say(f"{len(views) - len(runs)} run(s) that started have no metrics, and are not drawn.")
+        say(f"{len(views) - len(runs)} run(s) that started have no metrics.")
     known = list(dict.fromkeys(name for curves in runs.values() for name in curves))
     for name in metric or []:
         if name not in known:
@@ -56,7 +63,9 @@ def plot(
     title = views[0].status.id if len(every) == 1 else deployed.stack.file.stack
     file = file or Path(f"{title}.png")
     marks = _interruptions(deployed, views[0]) if len(every) == 1 else None
-    _draw(runs, names, marks, title + (" (rehearsal)" if deployed.stack.local else ""), file)
+    figure = draw(runs, names, usage, marks, title + (" (rehearsal)" if deployed.stack.local else ""))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(file, dpi=120, metadata={"Creator" if file.suffix.lower() == ".svg" else "Software": PLOT_MARK})
     print(f"Wrote {file}.")
 
 
@@ -96,36 +105,14 @@ def read_curves(content: bytes) -> Curves:
     return curves
 
 
-def _draw(runs: dict[str, Curves], names: list[str], marks: list[Mark] | None, title: str, file: Path) -> None:
-    """Without `marks`, the runs get a legend."""
-    from matplotlib.figure import Figure
-
-    columns = min(len(names), 2 if len(names) <= 4 else 3)
-    rows = math.ceil(len(names) / columns)
-    legend_rows = math.ceil(len(runs) / columns) if marks is None else 0
-    figure = Figure(figsize=(5 * columns, 3.2 * rows + 0.4 + 0.22 * legend_rows), layout="constrained")
-    figure.suptitle(title, parse_math=False)
-    lines = {}
-    for number, name in enumerate(names, 1):
-        axes = figure.add_subplot(rows, columns, number)
-        for index, (label, curves) in enumerate(runs.items()):
-            steps = sorted(points := curves.get(name, {}))
-            marker = "o" if len(steps) < 20 else ""
-            dashes = "-" if index < 10 else "--"
-            style = f"C{index % 10}{marker}{dashes}"
-            (lines[label],) = axes.plot(steps, [points[step] for step in steps], style, markersize=3)
-        named = {}
-        for step, mark in marks or []:
-            color = "tab:red" if mark == PREEMPTED else "tab:green"
-            named[mark] = axes.axvline(step, color=color, linestyle="--", linewidth=1)
-        axes.set_title(name, parse_math=False)
-        axes.set_xlabel("step")
-        axes.locator_params("x", integer=True)
-        axes.grid(alpha=0.3)
-        if marks and number == 1:
-            axes.legend(list(named.values()), list(named))
-    if marks is None:
-        labels = [label[:70].replace("$", r"\$") for label in lines]
-        figure.legend(list(lines.values()), labels, loc="outside lower center", ncols=columns, fontsize="small")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(file, dpi=120, metadata={"Creator" if file.suffix.lower() == ".svg" else "Software": PLOT_MARK})
+def _usage(deployed: DeployedStack, view: RunView) -> Curves:
+    """Each percentage by the minutes that the job has run, over all its attempts. An unknown value is a gap."""
+    folder, start = deployed.results.run(view.status.id), 0.0
+    numbers = [attempt.number for attempt in view.status.history.attempts if attempt.started or attempt.open]
+    curves: Curves = {}
+    for history in filter(None, parallel.each(lambda number: folder.worker(number, 0).usage.get_or_none(), numbers)):
+        for name, values in history.percentages.items():
+            for seconds, value in zip(history.seconds, values, strict=False):
+                curves.setdefault(name, {})[(start + seconds) / 60] = math.nan if value is None else value
+        start += max(history.seconds, default=0)
+    return curves

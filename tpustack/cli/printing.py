@@ -8,11 +8,12 @@ from rich.cells import cell_len, set_cell_size
 from tpustack.formatting import format_duration, plain_line
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import model_url
-from tpustack.record.ledger import ENDED
+from tpustack.record.ledger import ENDED, RUNNING
 from tpustack.runs import table
 from tpustack.runs.views import RunView, by_stage, current_stage, tally
 from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
+from tpustack.workspace.progress import format_size
 
 _MACHINE_WORDS = {
     Phase.WAITING: "requested",
@@ -34,8 +35,10 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
 
 
-def print_json(views: list[RunView]) -> None:
-    print(json.dumps({"runs": [view.as_json() for view in views]}, indent=2))
+def print_json(views: list[RunView], warnings: Sequence[str] = ()) -> None:
+    """`warnings` concern every run."""
+    runs = [view.as_json() | {"warnings": [*view.warnings, *warnings]} for view in views]
+    print(json.dumps({"runs": runs}, indent=2))
 
 
 def print_status(stack: Experiment, views: list[RunView], advice: str | None = None) -> None:
@@ -56,6 +59,7 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
             ("progress", view.progress()),
             ("machine", f"{_machine(view)}; {usage}, {_cost(stack, status.cost)}"),
             ("where", _where(view)),
+            *_usage(view),
             ("egress", _egress(stack, status.history.files.egress_cost)),
             *((f"attempt {each.number}", each.reason) for each in attempts[:-1][-5:]),
             *(("", f"| {line}") for line in status.history.tail),
@@ -105,6 +109,29 @@ def _where(view: RunView) -> str:
     accelerator, provisioning, zone = lease.candidate.split(" ")
     kept = ", on a machine that was already up" if lease.reused else ""
     return f"{'last on ' if lease.released else ''}{accelerator} ({provisioning}) in {zone}{kept}"
+
+
+def _usage(view: RunView) -> list[tuple[str, str]]:
+    usage, lease = view.usage, view.last_lease
+    if not usage or view.status.state != RUNNING:
+        return []
+    duty_cycle = f"duty cycle {_percent(usage.duty_cycle_percent)}"
+    memory = _part("memory", usage.accelerator_memory_bytes, usage.accelerator_memory_total_bytes)
+    host = [
+        f"CPU {_percent(usage.cpu_percent)}",
+        _part("memory", usage.memory_bytes, usage.memory_total_bytes),
+        _part("disk", usage.disk_bytes, usage.disk_total_bytes),
+    ]
+    has_accelerator = not (lease and lease.accelerator == "cpu")
+    return [("chips", f"{duty_cycle}, {memory}" * has_accelerator), ("host", ", ".join(host))]
+
+
+def _percent(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.0f}%"
+
+
+def _part(name: str, used: int | None, total: int | None) -> str:
+    return f"{name} {format_size(used)} of {format_size(total)}" if used is not None and total else f"{name} unknown"
 
 
 def _egress(stack: Experiment, dollars: float) -> str:

@@ -61,7 +61,12 @@ class Finder:
         return Leftovers(
             machines=self.machines(),
             control_buckets=[bucket["name"] for bucket in buckets],
-            infrastructure=[*self._supervisors(regions), *(disks if deletes_disk else []), *self._network()],
+            infrastructure=[
+                *self._alerts(),
+                *self._supervisors(regions),
+                *(disks if deletes_disk else []),
+                *self._network(),
+            ],
             identities=self._identities(),
             kept_disks=[] if deletes_disk else disks,
             regional_buckets=self._regional_buckets(),
@@ -92,6 +97,17 @@ class Finder:
         buckets = self._api.pages("storage", "/storage/v1/b", "items", query)
         found = [each["name"] for each in buckets if each["name"] == names.regional_bucket(each["location"].lower())]
         return [name for name in found if name != self._stack.bucket]
+
+    def _alerts(self) -> list[Resource]:
+        """Google chooses their names. A project may use Monitoring without letting this user list them."""
+        notify = self._stack.settings.notify
+        collections = {"alertPolicies": "alert policy", "notificationChannels": "e-mail channel"}
+        return [
+            Resource(kind, "monitoring", f"/v3/{item['name']}")
+            for collection, kind in (collections.items() if notify and notify.email else ())
+            for item in self._list("monitoring", f"/v3/{self._project}/{collection}", collection)
+            if item.get("displayName", "").startswith(f"{self._base}-")
+        ]
 
     def _supervisors(self, regions: set[str]) -> list[Resource]:
         jobs, functions = [], []

@@ -34,7 +34,11 @@ def of_supervisor(kinds: set[str], earlier: list[Slot]) -> list[str]:
 def services(stack: Experiment) -> list[str]:
     """The APIs that `pulumi up` turns on."""
     for_job = [*JOB_SERVICES, *(driver.service for driver in _drivers(stack))] if stack.has_job else []
-    return list(dict.fromkeys([*BASE_SERVICES, *for_job]))
+    return list(dict.fromkeys([*BASE_SERVICES, *for_job, *["monitoring"] * _sends_email(stack)]))
+
+
+def _sends_email(stack: Experiment) -> bool:
+    return bool(stack.settings.notify and stack.settings.notify.email)
 
 
 def by_role(stack: Experiment) -> dict[str, list[str]]:
@@ -65,5 +69,11 @@ def by_role(stack: Experiment) -> dict[str, list[str]]:
             ],
             "cloudscheduler.admin": _named("cloudscheduler.jobs", "create enable get run update delete"),
         }
+    if _sends_email(stack):
+        roles["monitoring.editor"] = [
+            *_named("monitoring.alertPolicies", "create delete"),
+            *_named("monitoring.notificationChannels", "create delete"),
+        ]
+        roles["logging.configWriter"] = _named("logging.notificationRules", "create delete")
     for_machines = {driver.permissions.user_role: list(driver.permissions.user) for driver in _drivers(stack)}
     return {f"roles/{role}": needed for role, needed in roles.items()} | for_machines

@@ -14,6 +14,7 @@ from tpustack.deploy.commands import commands
 from tpustack.deploy.deployed import Deployed, framework_in_run_ids
 from tpustack.deploy.inputs import Resolved, Resolver
 from tpustack.deploy.packages.environments import Environments
+from tpustack.deploy.webhook_check import check_webhook
 from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot
 from tpustack.spec import stages, sweep, trc
 from tpustack.spec.catalog.accelerators import Accelerator
@@ -46,7 +47,7 @@ class Launch:
 
     def plan(self, stack: Experiment, epoch: str, slots: list[Slot], timeouts: Timeouts, pulumi_launches: bool) -> Plan:
         plan = Plan.of(epoch, limits_of(stack, timeouts), self.requests, pulumi_launches)
-        return replace(plan, seed=LedgerSeed(stack.names.base, stack.bucket, slots))
+        return replace(plan, seed=LedgerSeed(stack.names.base, stack.bucket, slots), notify=stack.notify)
 
     def index(self, stack: Experiment) -> Index:
         swept = list(stack.parts[-1].settings.sweep)
@@ -57,6 +58,7 @@ class Launch:
 
 def prepare(experiment: Experiment, connection: Connection | None, say: Say, owner: str | None = None) -> Launch:
     """Raises Problems. Without a connection this only checks: the request is not fit to run."""
+    check_webhook(experiment, connection)
     deployed, owner = Deployed(experiment, connection), owner or _user()
     if not experiment.stages:
         return _prepare_job(experiment, Resolver(experiment, connection, say), deployed, owner)

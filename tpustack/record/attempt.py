@@ -144,6 +144,7 @@ class Attempt:
     reason: str = ""
     reports_unread: bool = False
     awaits_copy: bool = False  # the job may not start until its files are in the lease's bucket
+    idle_seconds: float = 0.0  # for how long all its accelerators are known to have done no work
 
     @property
     def phase(self) -> Phase:

@@ -11,7 +11,7 @@ from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
 from tpustack.record import codec
 from tpustack.record.ledger import Board, Ledger, Run, Status
 from tpustack.record.plan import Command, Index, Plan, Request
-from tpustack.record.reports import Claim, Exit, Heartbeat
+from tpustack.record.reports import Claim, Exit, Heartbeat, UsageHistory
 from tpustack.record.snapshots import HostChanges, Snapshots
 
 T = TypeVar("T")
@@ -100,6 +100,7 @@ class WorkerFolder:
         self.claim = Record(store, prefix + "claim.json", Claim, REPORT_BYTES)
         self.heartbeat = Record(store, prefix + "heartbeat.json", Heartbeat, REPORT_BYTES)
         self.exit = Record(store, prefix + "exit.json", Exit, REPORT_BYTES)
+        self.usage = Record(store, prefix + "usage.json", UsageHistory, REPORT_BYTES)
         self.logs = prefix + "log/"
 
     def log(self, part: int) -> str:

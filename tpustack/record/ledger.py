@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpustack.record.attempt import Attempt, Phase
+from tpustack.record.messages import Message, Notify
 from tpustack.record.places import Cooling, PartialCopy, RunFiles
 from tpustack.record.plan import Limits, Slot
+from tpustack.record.reports import Usage
 
 WAITING, STARTING, RUNNING, RECOVERING = "waiting", "starting", "running", "recovering"
 SUCCEEDED, FAILED, STALLED, LIMIT, STOPPED = "succeeded", "failed", "stalled", "limit", "stopped"
@@ -42,6 +44,7 @@ class Run:
     stage: str = ""
     awaited_stage: str = ""  # the earlier stage that has to succeed first
     held_up: bool = False  # that stage has ended badly, so nothing happens until the user acts
+    usage: Usage | None = None  # the last that worker 0 reported
 
     @property
     def files(self) -> RunFiles:
@@ -90,6 +93,12 @@ class Ledger:
     arming_trouble: str = ""
     delete_trouble: str = ""  # about machines that no lease knows of
     obeyed: list[str] = field(default_factory=list)
+
+    # Only for a stack with `notify`
+    notify: Notify | None = None  # the plan's, kept like its limits
+    outbox: list[Message] = field(default_factory=list)
+    told: dict[str, float] = field(default_factory=dict)  # when each thing was last said that must not be repeated
+    webhook_trouble: str = ""
 
     # Only for a stack that has several candidates
     moved: dict[str, Slot] = field(default_factory=dict)  # by name, the slots that are not as `slots` declares them

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpustack.record.environment import Environment
+from tpustack.record.messages import Notify
 
 NODE, QUEUED, INSTANCE = "node", "queued", "instance"  # the kinds of the first release, for programs that name them
 CONTROL_KEY, SLOT_KEY = "tpustack-control", "tpustack-slot"  # in a machine's metadata
@@ -20,6 +21,7 @@ class StageLimits:
     max_wait: float
     max_restarts: int
     stall_timeout: float | None
+    idle_timeout: float | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Limits:
     egress_prices: dict[str, dict[str, float]] = field(default_factory=dict)  # for a GiB, from one bucket to another
     reuse_machines: bool = False
     stages: dict[str, StageLimits] = field(default_factory=dict)
+    idle_timeout: float | None = None
 
     def of_stage(self, stage: str) -> Limits:
         return replace(self, **vars(self.stages[stage])) if stage in self.stages else self
@@ -169,6 +172,7 @@ class Plan:
     variants: list[Variant] = field(default_factory=list)  # if there are any, `runs` are only their patterns
     seed: LedgerSeed | None = None
     supervisor_url: str = ""  # a host calls it when it is done, and need not wait for the next tick
+    notify: Notify | None = None
 
     @classmethod
     def of(cls, epoch: str, limits: Limits, requests: list[Request], pulumi_launches: bool) -> Plan:

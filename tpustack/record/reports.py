@@ -18,6 +18,43 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """One host's. None means that it is not known."""
+
+    duty_cycle_percent: float | None = None  # the mean of its accelerators
+    accelerator_memory_bytes: int | None = None
+    accelerator_memory_total_bytes: int | None = None
+    cpu_percent: float | None = None  # of all its cores
+    memory_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    disk_bytes: int | None = None  # of the disk that holds MODEL_DIR
+    disk_total_bytes: int | None = None
+
+    def percentages(self) -> dict[str, float]:
+        """Those that are known."""
+        found = {
+            "duty cycle": self.duty_cycle_percent,
+            "accelerator memory": _share(self.accelerator_memory_bytes, self.accelerator_memory_total_bytes),
+            "CPU": self.cpu_percent,
+            "memory": _share(self.memory_bytes, self.memory_total_bytes),
+            "disk": _share(self.disk_bytes, self.disk_total_bytes),
+        }
+        return {name: value for name, value in found.items() if value is not None}
+
+
+def _share(used: int | None, total: int | None) -> float | None:
+    return round(100 * used / total, 1) if used is not None and total else None
+
+
+@dataclass(frozen=True)
+class UsageHistory:
+    """Worker 0's in one attempt, for `plot`."""
+
+    seconds: list[float]  # since the job started
+    percentages: dict[str, list[float | None]]
+
+
+@dataclass(frozen=True)
 class Heartbeat:
     at: float
     phase: str
@@ -30,6 +67,8 @@ class Heartbeat:
     warnings: list[str] = field(default_factory=list)
     advice: str = ""  # the likely cause, if the attempt stalls or fails
     since: float | None = None  # when this host's agent started
+    usage: Usage | None = None
+    idle_seconds: float = 0.0  # for how long every sample has shown that its accelerators do no work
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,12 @@ _OTHERS = {
         "iam.workloadIdentityPools",
     ),
     kinds.FUNCTION: ("/v2/(projects/[^/]+/locations/[^/]+/functions", "functions", "cloudfunctions.functions"),
+    kinds.ALERT: ("/v3/(projects/[^/]+/alertPolicies", "alertPolicies", "monitoring.alertPolicies"),
+    kinds.CHANNEL: (
+        "/v3/(projects/[^/]+/notificationChannels",
+        "notificationChannels",
+        "monitoring.notificationChannels",
+    ),
 }
 
 
@@ -128,7 +134,7 @@ class Deletions:
         by_name = {each["outputs"].get("name"): id for id, each in self._store.of(token).items()}
         id = by_name.get(name, name)  # a pool's name holds the project's number
         self._store.inputs(token, id)
-        if token in (kinds.ACCOUNT, kinds.ROLE):
+        if token in (kinds.ACCOUNT, kinds.ROLE, kinds.ALERT, kinds.CHANNEL):
             self._remove(token, id)
             return {"name": name, "deleted": True} if token == kinds.ROLE else {}
         parent = name if token == kinds.POOL else name.rpartition("/functions/")[0]

@@ -27,6 +27,8 @@ ROUTER = "gcp:compute/router:Router"
 NAT = "gcp:compute/routerNat:RouterNat"
 FIREWALL = "gcp:compute/firewall:Firewall"
 ORG_POLICY = "gcp:projects/organizationPolicy:OrganizationPolicy"
+CHANNEL = "gcp:monitoring/notificationChannel:NotificationChannel"  # only recorded: a rehearsal sends no e-mail
+ALERT = "gcp:monitoring/alertPolicy:AlertPolicy"
 # Each kind of grant, and the input that names what it is on.
 GRANTS = {
     PROJECT_GRANT: "project",
@@ -60,6 +62,11 @@ def _function(inputs: Inputs) -> Inputs:
             "uri": f"https://{inputs['name']}.{inputs['location']}.run.invalid",
         }
     }
+
+
+def _of_monitoring(collection: str, *updatable: str) -> Kind:
+    id = f"projects/{{project}}/{collection}/{{displayName}}"
+    return Kind(id, ("displayName", *updatable), "monitoring", outputs=lambda inputs: {"name": id.format(**inputs)})
 
 
 def _pool(inputs: Inputs) -> Inputs:
@@ -144,6 +151,10 @@ KINDS = {
         ("schedule", "timeZone", "attemptDeadline", "retryConfig", "httpTarget", "paused"),
         "cloudscheduler",
         ("region", f"(?!({'|'.join(NO_SCHEDULER)})$).+"),
+    ),
+    CHANNEL: _of_monitoring("notificationChannels", "labels", "type"),
+    ALERT: _of_monitoring(
+        "alertPolicies", "alertStrategy", "combiner", "conditions", "documentation", "notificationChannels"
     ),
     NODE: Kind(
         "projects/{project}/locations/{zone}/nodes/{name}",

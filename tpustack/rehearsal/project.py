@@ -16,7 +16,7 @@ Body = dict[str, Any]
 AMPLE = 100_000
 SERVICES = (
     *("artifactregistry", "cloudbuild", "cloudfunctions", "cloudresourcemanager", "cloudscheduler", "compute"),
-    *("iam", "iap", "logging", "run", "secretmanager", "serviceusage", "storage", "tpu"),
+    *("iam", "iap", "logging", "monitoring", "run", "secretmanager", "serviceusage", "storage", "tpu"),
 )
 TPU_QUOTAS = [
     f"tpu-{shape}{tier}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results, RunFolder
-from tpustack.record.ledger import ENDED, Ledger
+from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.plan import Index
 from tpustack.runs import waiting
 from tpustack.runs.views import RunReader, RunView
@@ -36,8 +36,8 @@ class DeployedStack:
             connection = connect(stack.local, stack.file.root)
         except BadInput as error:
             raise BadInput(f"{stack.file.path.name}: {error} To name another stack, give -s.") from None
-        for part in stack.parts if stack.local else ():
-            lend_secrets(connection, part.secrets)
+        for secrets in stack.lent_secrets:
+            lend_secrets(connection, secrets)
         return cls(stack, connection)
 
     @property
@@ -53,8 +53,20 @@ class DeployedStack:
         """As it was when first asked for."""
         return self.control.ledger.get_or_none()
 
+    def history(self) -> list[Run]:
+        """Every run that the stack has had. The ledger is newer than its public copies."""
+        known = self.ledger or self.results.board(self.stack.names.base).get_or_none()
+        if known:
+            return list(known.runs.values())
+        return [status.history for status in self.results.statuses(self.stack.names.base)]
+
     def index(self) -> Index:
-        """The stack's current runs. The plan decides, if an `up` has written the index and then failed."""
+        """The stack's current runs."""
+        return self._index
+
+    @functools.cached_property
+    def _index(self) -> Index:
+        """The plan decides, if an `up` has written the index and then failed."""
         index = self.results.index(self.stack.names.base).get_or_none()  # a job can damage its own bucket
         runs = self.ledger.runs if self.ledger else {}
         live = {run.id for run in runs.values() if run.state not in ENDED}

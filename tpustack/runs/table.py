@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from tpustack.formatting import format_duration
-from tpustack.record.ledger import ENDED, SUCCEEDED
+from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED
 from tpustack.runs.views import NOT_CURVES, RunView, tally
 from tpustack.spec import sweep
 from tpustack.spec.problems import BadInput, suggest
@@ -75,7 +75,9 @@ def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:
     shows_places = (
         len({place.partition(" ")[2] if sweep.ACCELERATOR in swept else place for place in places.values()}) > 1
     )
-    table = [["run", *swept, *["where"] * shows_places, "state", "step", *metrics, "attempts", "time", "cost"]]
+    busy = {view.status.id: f"{share:.0f}%" for view in views if (share := _duty_cycle(view)) is not None}
+    middle = ["state", *["duty cycle"] * bool(busy), "step", *metrics]
+    table = [["run", *swept, *["where"] * shows_places, *middle, "attempts", "time", "cost"]]
     for view in views:
         status, figures = view.status, view.figures
         table.append(
@@ -84,6 +86,7 @@ def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:
                 *(sweep.shown(view.values[name])[:40] if name in view.values else "" for name in swept),
                 *[places.get(status.id, "")] * shows_places,
                 status.state,
+                *[busy.get(status.id, "")] * bool(busy),
                 f"{figures['step']:,.0f}" if "step" in figures else "",
                 *(f"{figures[name]:.5g}" if name in figures else "" for name in metrics),
                 str(status.attempts),
@@ -92,6 +95,10 @@ def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:
             ]
         )
     return table
+
+
+def _duty_cycle(view: RunView) -> float | None:
+    return view.usage.duty_cycle_percent if view.usage and view.status.state == RUNNING else None
 
 
 def records(views: list[RunView]) -> list[dict[str, Any]]:

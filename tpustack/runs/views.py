@@ -7,7 +7,7 @@ import json
 import math
 import re
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tpustack.cloud import parallel
@@ -16,7 +16,7 @@ from tpustack.record.attempt import Lease, Phase
 from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
 from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
 from tpustack.record.plan import Index
-from tpustack.record.reports import NOT_FINITE, WORKING, Heartbeat
+from tpustack.record.reports import NOT_FINITE, WORKING, Heartbeat, Usage
 from tpustack.runs.warnings import ledger_warnings, refused_delete
 from tpustack.spec import sweep
 from tpustack.supervisor.timeouts import Timeouts
@@ -78,6 +78,11 @@ class RunView:
         return next((lease for lease in leases if lease.booted_at is not None), None)
 
     @property
+    def usage(self) -> Usage | None:
+        """The last that worker 0 reported."""
+        return (self.heartbeat and self.heartbeat.usage) or self.status.history.usage
+
+    @property
     def warnings(self) -> list[str]:
         run = self.status.history
         refused = [refused_delete(run.current.lease)] if run.current and run.current.lease.delete_error else []
@@ -127,6 +132,7 @@ class RunView:
             "stage": self.stage or None,
             "egress_cost": round(status.history.files.egress_cost, 9),
             "result": self.result,
+            "usage": asdict(self.usage) if self.usage else None,
             "warnings": self.warnings,
             **swept,
         }

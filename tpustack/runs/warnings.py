@@ -1,4 +1,4 @@
-"""What puts a deployed stack's money at risk."""
+"""What a deployed stack's user must know: what puts money at risk, and messages that were not sent."""
 
 import time
 
@@ -19,7 +19,13 @@ def refused_delete(lease: Lease) -> str:
 
 
 def ledger_warnings(ledger: Ledger | None, timeouts: Timeouts) -> list[str]:
-    return [*_of_machines(ledger), *_of_supervisor(ledger, timeouts)] if ledger else []
+    return [*_of_machines(ledger), *_of_supervisor(ledger, timeouts), *of_webhook(ledger)] if ledger else []
+
+
+def of_webhook(ledger: Ledger) -> list[str]:
+    then = "It is tried again later" if ledger.outbox else "It was given up"
+    advice = "Check the URL in the secret that notify.webhook names."
+    return [f"A message was not sent: {ledger.webhook_trouble}. {then}. {advice}"] if ledger.webhook_trouble else []
 
 
 def _of_machines(ledger: Ledger) -> list[str]:

@@ -2,9 +2,11 @@
 
 import functools
 import importlib
+import os
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+from tpustack.record.messages import Notify
 from tpustack.record.plan import HOME, Limits, StageLimits
 from tpustack.spec import candidates, sources, trc
 from tpustack.spec.catalog import prices
@@ -16,6 +18,7 @@ from tpustack.spec.settings import Settings
 
 # A rehearsal never learns the real project's id, so nothing in its state can name a real resource.
 REHEARSAL_PROJECT = "tpustack-rehearsal"
+WEBHOOK_VARIABLE = "TPUSTACK_WEBHOOK"
 
 
 @dataclass(frozen=True)
@@ -136,11 +139,25 @@ class Experiment:
     @property
     def secrets(self) -> dict[str, str]:
         """Each variable's secret version, by its full name."""
-        found = {}
-        for variable, name in self.settings.secrets.items():
-            secret = name if name.startswith("projects/") else f"projects/{self.project}/secrets/{name}"
-            found[variable] = secret if "/versions/" in secret else f"{secret}/versions/latest"
-        return found
+        return {variable: self._secret_version(name) for variable, name in self.settings.secrets.items()}
+
+    def _secret_version(self, name: str) -> str:
+        secret = name if name.startswith("projects/") else f"projects/{self.project}/secrets/{name}"
+        return secret if "/versions/" in secret else f"{secret}/versions/latest"
+
+    @property
+    def notify(self) -> Notify | None:
+        if not (wanted := self.settings.notify):
+            return None
+        has_url = not self.local or os.environ.get(WEBHOOK_VARIABLE)
+        webhook = self._secret_version(wanted.webhook) if wanted.webhook and has_url else ""
+        return Notify(self.file.stack, webhook, bool(wanted.email), list(wanted.events), self.local)
+
+    @property
+    def lent_secrets(self) -> list[dict[str, str]]:
+        """Those that a rehearsal takes from the shell: the version that each variable stands for."""
+        webhook = [{WEBHOOK_VARIABLE: self.notify.webhook}] if self.notify and self.notify.webhook else []
+        return [*(part.secrets for part in self.parts), *webhook] if self.local else []
 
     @property
     def limits(self) -> Limits:
@@ -151,6 +168,7 @@ class Experiment:
             max_wait=settings.max_wait,
             max_restarts=settings.max_restarts,
             stall_timeout=settings.stall_timeout,
+            idle_timeout=settings.idle_timeout,
             keep_alive=settings.keep_alive,
             max_parallel=self.at_once,
             chips=self.granted_chips,

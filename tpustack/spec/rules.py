@@ -126,6 +126,16 @@ def _variables(settings: Settings) -> Iterator[Problem]:
             yield Problem(f"{setting}.{name}", None, "is set by tpustack. Use another name, or export it in `run`.")
     for name in sorted(settings.env.keys() & settings.secrets.keys()):
         yield Problem(f"env.{name}", None, "is in secrets too. Keep one.")
+    webhook = settings.notify and settings.notify.webhook
+    for name, secret in settings.secrets.items():
+        if webhook and _short_secret(secret) == _short_secret(webhook):
+            yield Problem(
+                f"secrets.{name}", None, "would let the job read notify.webhook. Give it a secret of its own."
+            )
+
+
+def _short_secret(name: str) -> str:
+    return name.partition("/versions/")[0].rpartition("/")[2]
 
 
 def _data(setting: str, inputs: dict[str, Data]) -> Iterator[Problem]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
 from pydantic.alias_generators import to_camel
 
+from tpustack.record import messages
 from tpustack.spec import sources, sweep
 from tpustack.spec.builtins import BUILTINS
 from tpustack.spec.catalog import accelerators, runtimes
@@ -218,6 +219,48 @@ class Ci(Section):
     repository_id: Number = Field(None, description="Its numeric id, so that a later owner of the name gets no access.")
 
 
+_EVENTS = {
+    messages.STARTED: ("start",),
+    messages.PREEMPTED: ("preemption", "preempt"),
+    messages.MOVED: ("move",),
+    messages.ENDED: ("end",),
+    messages.RISK: (),
+}
+
+
+def _events(value: object) -> tuple[str, ...]:
+    def read(given: object) -> str:
+        word = str(given).lower()
+        return values.one_of(*_EVENTS)(next((name for name, others in _EVENTS.items() if word in others), given))
+
+    return _listed(value, read)
+
+
+def _webhook(value: object) -> str:
+    if "://" in str(value):
+        raise ValueError("is a URL, which must stay secret. Store it in Secret Manager, and give its name there.")
+    return readers.secret(value)
+
+
+class Notify(Section):
+    webhook: Annotated[str | None, _by(_webhook)] = Field(
+        None, description="The name of a secret that holds a webhook's URL. A rehearsal uses `TPUSTACK_WEBHOOK`."
+    )
+    email: Annotated[
+        str | None,
+        _by(values.matching(r"[\w.%+'-]+@([a-zA-Z0-9-]+\.)+[a-zA-Z]{2,}", "one address like ada@example.org", False)),
+    ] = Field(None, description="An address that Cloud Monitoring sends the messages to.")
+    events: Annotated[tuple[str, ...], _by(_events)] = Field(
+        (), description="Any of `started`, `preempted` and `moved`. `ended` and `risk` are always sent."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_recipient(self) -> "Notify":
+        if not (self.webhook or self.email):
+            raise ValueError("has nobody to tell. Add webhook or email.")
+        return self
+
+
 class HasData(Section):
     @model_validator(mode="before")
     @classmethod
@@ -339,6 +382,10 @@ class Settings(HasData):
     stall_timeout: Annotated[float | None, _by(values.time_limit_or_off)] = Field(
         1800, description="End a run that writes no log line, metric or file for this long. `off` disables this."
     )
+    idle_timeout: Annotated[float | None, _by(values.time_limit_or_off)] = Field(
+        None, description="End a run whose [accelerator does no work](watching.md#usage) for this long. Off by default."
+    )
+    notify: Notify | None = Field(None, description="[Send a message](watching.md#messages) when a run ends.")
     keep_alive: Annotated[float, _by(values.duration)] = Field(
         0, description="Keep the machine this long after the run ends, for debugging. It counts against the limits."
     )

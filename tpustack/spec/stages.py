@@ -17,7 +17,7 @@ OF_THE_MACHINE = ("accelerator", "zones", "provisioning", "spot", "reserved", "q
 OF_ITS_TYPE = ("hourlyPrice", "runtimeVersion", "machineType", "bootDiskGb")
 OF_THE_JOB = ("workload", "run", "setup", "params", "data", "workdir", "git", "apt", "env", "secrets", "resumeFrom")
 OF_ITS_PACKAGES = ("python", "framework", "tfVersion")
-OF_ITS_LIMITS = ("maxDuration", "maxWait", "maxRestarts", "stallTimeout")
+OF_ITS_LIMITS = ("maxDuration", "maxWait", "maxRestarts", "stallTimeout", "idleTimeout")
 OWN = (
     *OF_THE_MACHINE,
     *OF_ITS_TYPE,

@@ -9,12 +9,13 @@ from tpustack.machines.fleet import DRIVERS
 from tpustack.record.attempt import Phase
 from tpustack.record.ledger import ENDED, LIMIT, SUCCEEDED, Ledger, Run
 from tpustack.record.plan import Command, Limits, Plan, Request
-from tpustack.supervisor import transitions
+from tpustack.supervisor import outbox, transitions
 from tpustack.supervisor.budget import Budget
 from tpustack.supervisor.candidates import Chooser
 from tpustack.supervisor.egress import Egress
 from tpustack.supervisor.follow import Follower
 from tpustack.supervisor.moves import follow_moves
+from tpustack.supervisor.news import Newsroom
 from tpustack.supervisor.observe import Observation
 from tpustack.supervisor.placement import Placement
 from tpustack.supervisor.slots import Actions, SlotManager
@@ -42,6 +43,7 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     requests = plan.requests() if plan else {}
     if plan:
         ledger.limits, ledger.plan_generation = plan.limits, seen.plan_generation
+        ledger.notify = plan.notify
         ledger.services = sorted({*ledger.services, *_services_to_search(plan, ledger)})
     placement = Placement(ledger, now, timeouts)
     seen = replace(seen, slots=placement.as_far_as_known(seen.slots))
@@ -82,6 +84,10 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     unseen = [view.machine.detail for view in seen.slots.values() if view.machine.state == UNKNOWN]
     ledger.trouble = "; ".join(list(dict.fromkeys(unseen + seen.troubles))[:SHOWN_TROUBLES])
     ledger.ticked_at = now
+    if ledger.notify:
+        outbox.add(ledger, Newsroom(before, ledger, requests, now, timeouts).gather(), now)
+    else:
+        ledger.outbox, ledger.webhook_trouble = [], ""
     return Decision(ledger, actions)
 
 

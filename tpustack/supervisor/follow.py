@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from tpustack.formatting import format_duration
 from tpustack.machines.driver import ABSENT, CREATING, IN_QUEUE, UNKNOWN, UP
 from tpustack.record.attempt import NO_QUOTA, TEMPORARY, Attempt, Phase, Refusal
 from tpustack.record.ledger import (
@@ -29,6 +30,7 @@ from tpustack.supervisor.verdict import Verdict
 
 MOST_WARNINGS, WARNING_WIDTH = 10, 400
 MOST_METRICS = 16
+_IDLE = "The accelerator was idle for"
 # How many in a row are put down to the cloud, before they end the run. These do not count against maxRestarts.
 MOST_BAD_HOSTS = 3
 MOST_BAD_HOSTS_AT_FIRST = 1  # before the job has ever started, its set-up is the likelier cause
@@ -97,13 +99,21 @@ class Follower:
                 if index == 0 and heartbeat.metrics:
                     run.metrics, run.not_finite = _numbers(heartbeat.metrics), _not_finite(heartbeat.metrics)
                 if index == 0:
-                    run.likely_cause = heartbeat.advice[:WARNING_WIDTH]
+                    run.likely_cause, run.usage = heartbeat.advice[:WARNING_WIDTH], heartbeat.usage or run.usage
         run.warnings = _with_new_warnings(run.warnings, reports)
+        if attempt.open:
+            self._note_idleness(run, attempt, reports)
         # Results that beat the delete make a success of a run that was stopped, unless `retry --fresh` came since.
         is_news = run.state != SUCCEEDED and not run.files.finished and run.fresh_from <= attempt.number
         if verdict.succeeded(reports) and is_news:
             run.result, attempt.outcome = reports.result, SUCCEEDED
             self._end(run, verdict.SUCCESS)
+
+    def _note_idleness(self, run: Run, attempt: Attempt, reports: Reports) -> None:
+        """The warning about the latest long spell stays, as the user may not have been looking."""
+        attempt.idle_seconds = min(verdict.idle_seconds(reports), self.now - attempt.lease.opened_at)
+        if attempt.idle_seconds >= self.timeouts.idle_warning:
+            run.warnings = [idle_warning(attempt), *(each for each in run.warnings if not each.startswith(_IDLE))]
 
     def _judge(self, run: Run, attempt: Attempt, view: SlotView, request: Request | None) -> None:
         if self.ledger.limits is None:  # a rebuilt ledger, before it has read a plan
@@ -188,6 +198,11 @@ class Follower:
             run.state, run.reason, run.tail = RUNNING, "", []
         elif run.state != RECOVERING:
             run.state, run.reason = STARTING, ""
+
+
+def idle_warning(attempt: Attempt) -> str:
+    cost = attempt.idle_seconds * attempt.lease.hourly / 3600
+    return f"{_IDLE} {format_duration(attempt.idle_seconds)}, which cost ${cost:,.2f}. `idleTimeout` ends such a run."
 
 
 def _with_new_warnings(known: list[str], reports: Reports) -> list[str]:

@@ -7,6 +7,7 @@ import os
 import sys
 
 from tpustack.cloud import metadata
+from tpustack.supervisor import webhook
 from tpustack.supervisor.events import Event
 from tpustack.supervisor.tick import Supervisor
 from tpustack.supervisor.timeouts import Timeouts
@@ -19,5 +20,6 @@ def _log(event: Event) -> None:
 
 def tick(request: object) -> dict[str, bool]:
     api = metadata.attached_api(tries=2)  # the next tick is the retry
-    supervisor = Supervisor(api, os.environ["CONTROL_BUCKET"], Timeouts(metadata.tick_seconds()), log=_log)
+    timeouts = Timeouts(metadata.tick_seconds())
+    supervisor = Supervisor(api, os.environ["CONTROL_BUCKET"], timeouts, log=_log, send=webhook.send_all)
     return {"at_rest": supervisor.tick()}

@@ -33,7 +33,7 @@ class LedgerGuard:
         fresh = self._rebuilt(seed, epoch)
         if earlier := self.ledger.get_or_none():
             fresh.runs.update(earlier.runs if earlier.bucket == fresh.bucket else {})
-            fresh.obeyed = earlier.obeyed
+            fresh.obeyed, fresh.told = earlier.obeyed, earlier.told
             rebuild.settle_leases(fresh, self.clock())
         self.ledger.put(fresh)
         deadline = self.clock() + max(12 * self.timeouts.tick, 30)  # new grants can take minutes to apply
@@ -75,6 +75,7 @@ class LedgerGuard:
             at_rest = self._tick()
             if waited_out and at_rest and not left:
                 self._retire()
+                self._await_messages()
                 return
             if ledger and ledger.egress_cost > copied:  # files are on their way home
                 deadline, copied = self.clock() + patience, ledger.egress_cost
@@ -85,6 +86,16 @@ class LedgerGuard:
     def _retire(self) -> None:
         self.ledger.change(lambda ledger: setattr(ledger, "retired", True))
         self._tick()  # puts the backstops away
+
+    def _await_messages(self) -> None:
+        """The deployed supervisor sends them, and is deleted next. A webhook that has failed is not waited for."""
+        deadline = self.clock() + max(2 * self.timeouts.tick, 10)
+        with contextlib.suppress(ApiError):
+            while self.clock() < deadline:
+                ledger = self.ledger.get_or_none()
+                if not ledger or not ledger.outbox or ledger.webhook_trouble:
+                    return
+                self.sleep(self.timeouts.poll)
 
     def _rebuilt(self, seed: LedgerSeed, epoch: str) -> Ledger:
         return rebuild.from_results(seed, epoch, self.supervisor.results(seed.bucket), self.clock())

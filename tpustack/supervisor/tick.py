@@ -1,4 +1,4 @@
-"""One tick: observe, swap the ledger, act with the deletes first, publish, and use the rest of the time for copies.
+"""One tick: observe, swap the ledger, act with the deletes first, publish, send messages, and then copy files.
 
 Ticks may overlap or die at any point. One that loses the swap does nothing, and every action is safe to repeat.
 """
@@ -17,8 +17,9 @@ from tpustack.machines.fleet import Fleet
 from tpustack.record.attempt import Refusal
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, Ledger
+from tpustack.record.messages import Message, Notify
 from tpustack.record.plan import Request, Slot
-from tpustack.supervisor import backstop, events, rebuild
+from tpustack.supervisor import backstop, events, outbox, rebuild, webhook
 from tpustack.supervisor.decide import decide
 from tpustack.supervisor.events import Event
 from tpustack.supervisor.mover import Chores, Mover
@@ -26,6 +27,8 @@ from tpustack.supervisor.observe import Observation, observe
 from tpustack.supervisor.publish import Publication
 from tpustack.supervisor.slots import Actions
 from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT, Timeouts
+
+Send = Callable[[Api, str, list[Message]], dict[str, str]]
 
 
 @dataclass
@@ -65,7 +68,10 @@ class Supervisor:
         clock: Callable[[], float] = time.time,
         store: Callable[[Api, str], Store] = Store,
         log: Callable[[Event], None] = lambda event: None,
+        send: Send | None = None,
     ) -> None:
+        """Only the deployed supervisor has `send`. A tick on a laptop leaves the messages for it."""
+        self.send = send
         self.api, self.timeouts, self.clock, self.store, self.log = api, timeouts, clock, store, log
         self.control = Control(store(api, control))
         self.fleet = Fleet(api)
@@ -81,6 +87,7 @@ class Supervisor:
         seen = observe(self.api, self.control, self.results(before.bucket), before, self.clock)
         decision = decide(before, seen, self.timeouts)
         ledger = decision.ledger
+        claimed = outbox.claim(ledger, ledger.ticked_at or seen.now) if self.send else []
         try:
             generation = self.control.ledger.put(ledger, generation)
         except Conflict:
@@ -93,16 +100,31 @@ class Supervisor:
             generation = self._note(answers, ledger, generation)
         except Conflict:  # a later tick has taken over, and will publish
             self.control.ledger.change(answers.note)
+            self._deliver(claimed, ledger.notify)
             return False
         published = ledger.retired or self._publish(ledger, generation)
         for name in seen.commands or {}:
             self.control.store.delete(name)
-        has_chores = self._move_files(ledger, seen)
+        self._deliver(claimed, ledger.notify)
+        has_chores = self._move_files(ledger, seen) or bool(self.send and ledger.outbox)
 
         empty = all(view.machine.state == ABSENT for view in seen.slots.values()) and seen.strays == []
         runs = ledger.runs.values()
         busy = any(run.current or (seen.plan and run.state not in ENDED and not run.held_up) for run in runs)
         return published and empty and not busy and not has_chores
+
+    def _deliver(self, claimed: list[Message], notify: Notify | None) -> None:
+        if not (claimed and notify and self.send):
+            return
+        if self.clock() + webhook.SEND_SECONDS > claimed[0].due_at:  # the claim would end while they are being sent
+            return
+        for message in claimed:
+            if notify.email and not message.is_logged:
+                self.log(outbox.for_email(message))
+        errors = self.send(self.api, notify.webhook, claimed) if notify.webhook else {each.id: "" for each in claimed}
+        if error := max(errors.values()):
+            self.log(events.event("webhook", f"a message was not sent: {error}", "WARNING"))
+        self.control.ledger.change(lambda ledger: outbox.note(ledger, errors, self.clock(), self.timeouts))
 
     def _move_files(self, ledger: Ledger, seen: Observation) -> bool:
         """Returns whether there was anything to do."""

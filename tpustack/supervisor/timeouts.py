@@ -72,6 +72,16 @@ class Timeouts:
         return max(15 * self.tick, 20)
 
     @property
+    def idle_warning(self) -> float:
+        """For an accelerator to do some work, before the user is warned. Compiling and loading look idle too."""
+        return max(15 * self.tick, 10)
+
+    @property
+    def repeated_news(self) -> float:
+        """Between two messages about the same thing."""
+        return max(60 * self.tick, 60)
+
+    @property
     def margin(self) -> float:
         """The supervisor's head start on the backstop."""
         return 3 * self.tick

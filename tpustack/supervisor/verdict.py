@@ -57,7 +57,13 @@ def judge(attempt: Attempt, view: SlotView, limits: Limits, now: float, timeouts
     found = _from_exits(view.reports)
     if not found and machine.state == UP:
         found = _from_silence(attempt, booted_at, view.reports, now, timeouts)
-    return found or _from_stall(view.reports, limits)
+    return found or _from_stall(view.reports, limits) or _from_idleness(attempt, view.reports, limits)
+
+
+def idle_seconds(reports: Reports) -> float:
+    """Of the host that worked last. One that has not said counts as working."""
+    working = [beat for beat, exit in zip(reports.heartbeats, reports.exits, strict=True) if not exit]
+    return min((beat.idle_seconds if beat else 0.0 for beat in working), default=0.0)
 
 
 def _host(index: int, reports: Reports) -> str:
@@ -115,3 +121,14 @@ def _from_stall(reports: Reports, limits: Limits) -> Verdict | None:
         "If the job is only quiet, raise `stallTimeout` or set it to `off`, and run `pulumi up`. Then `tpustack retry`."
     )
     return Verdict(STALLED, reason, advice, working[0].tail)
+
+
+def _from_idleness(attempt: Attempt, reports: Reports, limits: Limits) -> Verdict | None:
+    if limits.idle_timeout is None or attempt.idle_seconds < limits.idle_timeout:
+        return None
+    reason = f"the accelerator did no work for {format_duration(limits.idle_timeout)} (idleTimeout)"
+    advice = (
+        "`tpustack plot` shows what the machine did. If the job needs that long to load or compile, raise "
+        "`idleTimeout` and run `pulumi up`. Then `tpustack retry`."
+    )
+    return Verdict(STALLED, reason, advice, next((beat.tail for beat in reports.heartbeats if beat), []))

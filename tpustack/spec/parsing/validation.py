@@ -39,6 +39,8 @@ def validate(config: dict[str, Any]) -> tuple[Settings, set[str], list[Problem]]
 def _problem(error: Mapping[str, Any]) -> Problem:
     path, given = error["loc"], error["input"]
     key = ".".join(str(part) for part in path if part != "")
+    if path[0] == "notify" and "://" in str(given):  # a webhook's URL is a secret
+        given = None
     if error["type"] == "value_error":
         return Problem(key, None if key in ("secrets", "sweep", "stages") else given, str(error["ctx"]["error"]))
     if error["type"] == "extra_forbidden":

@@ -1,0 +1,64 @@
+import json
+from pathlib import Path
+
+from tpustack.cli.common import JsonOption, say
+from tpustack.cli.printing import aligned
+from tpustack.formatting import plain_line
+from tpustack.runs.overview import Overview, overviews
+from tpustack.runs.views import by_stage, current_stage, tally
+from tpustack.spec.parsing import stackfile
+from tpustack.spec.problems import BadInput
+
+
+def ls(as_json: JsonOption = False) -> None:
+    """List every stack of this project, with its runs, its machines and what it has spent."""
+    stacks = overviews(stackfile.find_root(Path.cwd()))
+    if as_json:
+        shown = [stack.as_json() for stack in stacks]
+        total = round(sum(each["cost"] for each in shown), 4)
+        rehearsed = round(sum(each["cost"] for each in shown if each["rehearsal"]), 4)
+        print(json.dumps({"stacks": shown, "cost": total, "rehearsal_cost": rehearsed}, indent=2))
+    elif not stacks:
+        raise BadInput("This project has no stacks yet. Make one with `tpustack new`.")
+    else:
+        rows = [["stack", "target", "runs", "machines", "per hour", "spent"], *map(_row, stacks)]
+        print(*aligned([list(map(plain_line, row)) for row in rows]), "", *_totals(stacks), sep="\n", flush=True)
+    for stack in stacks:
+        for warning in [*stack.warnings, *filter(None, [stack.error])]:
+            say(f"{stack.name}: {warning}")
+
+
+def _row(stack: Overview) -> list[str]:
+    if stack.error:
+        return [stack.name, "?", "unreadable", "?", "?", "?"]
+    hourly = f"${stack.hourly:,.2f}" if stack.hourly else "-"
+    target = "local" if stack.is_rehearsal else "gcp"
+    return [stack.name, target, _runs(stack), _machines(stack), hourly, f"${stack.cost:,.2f}"]
+
+
+def _runs(stack: Overview) -> str:
+    if not stack.views:
+        return "none"
+    own, stages = current_stage(stack.views), list(by_stage(stack.views))
+    text = tally(own) if len(own) > 1 else f"{own[0].status.id} {own[0].status.state}"
+    return f"stage {stages.index(own[0].stage) + 1} of {len(stages)}: {text}" if len(stages) > 1 else text
+
+
+def _machines(stack: Overview) -> str:
+    up = [lease for lease in stack.machines if lease.booted_at is not None]
+    kinds = ", ".join(dict.fromkeys(lease.accelerator for lease in up if lease.accelerator))
+    requested = len(stack.machines) - len(up)
+    parts = [f"{len(up)} up" + f" ({kinds})" * bool(kinds)] * bool(up) + [f"{requested} requested"] * bool(requested)
+    return ", ".join(parts) or "none"
+
+
+def _totals(stacks: list[Overview]) -> list[str]:
+    lines = []
+    for is_rehearsal, subject in ((False, "In all, at most"), (True, "If the rehearsals were real,")):
+        if own := [stack for stack in stacks if stack.is_rehearsal == is_rehearsal and not stack.error]:
+            hourly = sum(stack.hourly for stack in own)
+            now = f"the machines cost ${hourly:,.2f} an hour now" if hourly else "no machine is being billed"
+            lines.append(f"{subject} ${sum(stack.cost for stack in own):,.2f} is spent, and {now}.")
+    if unread := sum(bool(stack.error) for stack in stacks):
+        lines.append(f"The total lacks {unread} stack(s) that cannot be read.")
+    return lines

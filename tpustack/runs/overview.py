@@ -1,0 +1,100 @@
+"""All the stacks of a project folder, read side by side."""
+
+import functools
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tpustack.cloud import parallel
+from tpustack.cloud.api import ApiError
+from tpustack.record.attempt import Lease
+from tpustack.record.codec import Unreadable
+from tpustack.record.ledger import Run
+from tpustack.runs.client import DeployedStack
+from tpustack.runs.views import RunView
+from tpustack.runs.warnings import ledger_warnings
+from tpustack.spec.loading import locate
+from tpustack.spec.parsing import stackfile
+from tpustack.spec.problems import BadInput
+from tpustack.workspace.connection import Connection, connect
+
+
+@dataclass(frozen=True)
+class Overview:
+    name: str
+    is_rehearsal: bool = False
+    views: list[RunView] = field(default_factory=list)  # its current runs
+    history: list[Run] = field(default_factory=list)  # every run that it has had
+    warnings: list[str] = field(default_factory=list)
+    error: str = ""
+
+    @property
+    def cost(self) -> float:
+        return sum(run.cost + run.files.egress_cost for run in self.history)
+
+    @property
+    def machines(self) -> list[Lease]:
+        """Those that are up, or asked for."""
+        return [run.current.lease for run in self.history if run.current]
+
+    @property
+    def hourly(self) -> float:
+        return sum(lease.hourly for lease in self.machines if lease.booted_at is not None and not lease.stopped)
+
+    def as_json(self) -> dict[str, Any]:
+        machines = [
+            {"name": each.slot, "accelerator": each.accelerator, "zone": each.zone, "state": each.phase.value}
+            for each in self.machines
+        ]
+        return {
+            "name": self.name,
+            "rehearsal": self.is_rehearsal,
+            "runs": [view.as_json() for view in self.views],
+            "machines": machines,
+            "hourly_cost": round(self.hourly, 4),
+            "cost": round(self.cost, 4),
+            "warnings": self.warnings,
+            "error": self.error or None,
+        }
+
+
+def find_stacks(root: Path, only_local: bool | None = None) -> dict[str, DeployedStack | str]:
+    """By name: each stack, or why it cannot be reached. `only_local` leaves out the stacks of the other target."""
+
+    @functools.cache
+    def connection(local: bool) -> Connection | str:
+        try:
+            found = connect(local, root)
+            found.sign_in()
+        except (BadInput, ApiError) as error:
+            return str(error)
+        return found
+
+    def find(name: str) -> DeployedStack | str | None:
+        try:
+            stack = locate(stackfile.read_stack(root, name))
+        except (BadInput, OSError) as error:
+            return str(error)
+        if only_local not in (None, stack.local):
+            return None
+        reach = connection(stack.local)
+        return reach if isinstance(reach, str) else DeployedStack(stack, reach)
+
+    return {name: found for name in stackfile.stack_names(root) if (found := find(name))}
+
+
+def overviews(root: Path) -> list[Overview]:
+    return parallel.each(lambda pair: _overview(*pair), find_stacks(root).items())
+
+
+def _overview(name: str, deployed: DeployedStack | str) -> Overview:
+    if isinstance(deployed, str):
+        return Overview(name, error=deployed)
+    local = deployed.stack.local
+    try:
+        ids = deployed.index().runs
+        views = deployed.views(ids) if ids else []
+        warnings = ledger_warnings(deployed.ledger, deployed.connection.timeouts)
+        return Overview(name, local, views, deployed.history() if ids else [], warnings)
+    except (BadInput, ApiError, Unreadable) as error:
+        return Overview(name, local, error=str(error))
