@@ -28,7 +28,7 @@ from tpustack.record.plan import SLOT_KEY
 from tpustack.record.reports import WORKING, Exit, Heartbeat
 from tpustack.record.snapshots import Snapshots
 from tpustack.rehearsal.cloud import Cloud
-from tpustack.rehearsal.machines import Machine
+from tpustack.rehearsal.machine import Machine
 from tpustack.rehearsal.web import Server
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile

@@ -24,7 +24,8 @@ MOST_WAKINGS = 3  # one to read the plan, one to use the backstop that it armed,
 
 
 def launched_by_pulumi(stack: Experiment) -> bool:
-    return not (stack.settings.queued or stack.settings.sweep or stack.has_choices or stack.stages)
+    has_one_machine = not (stack.settings.sweep or stack.has_choices or stack.stages)
+    return has_one_machine and machine.is_declarable(stack, stack.runs[0])
 
 
 class FirstMachine:

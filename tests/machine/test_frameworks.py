@@ -10,7 +10,7 @@ from tpustack.agent import frameworks, install
 from tpustack.record.environment import TORCH_TPU, Environment
 from tpustack.record.plan import Job
 from tpustack.rehearsal import hosts
-from tpustack.rehearsal.machines import Machine
+from tpustack.rehearsal.machine import Machine
 
 # Stand-ins that answer as the frameworks do, for a host with the given devices.
 JAX = "import types\ndef local_devices(): return [types.SimpleNamespace(platform={platform!r})] * {count}"

@@ -15,7 +15,7 @@ import psutil
 from tpustack.cli.init import init
 from tpustack.deploy import machine
 from tpustack.deploy.requests import prepare
-from tpustack.deploy.uploads import upload
+from tpustack.deploy.uploads import record_requests, upload
 from tpustack.runs.client import DeployedStack
 from tpustack.spec.loading import load, locate
 from tpustack.spec.parsing import stackfile
@@ -120,10 +120,11 @@ class Project(contextlib.AbstractContextManager):
         """What `pulumi up` does for a new run on a deployed stack, without the ten seconds of the engine."""
         self.write(**settings)
         stack = load(stackfile.read_stack(self.root, STACK))
-        for part in stack.parts:
-            lend_secrets(self.cloud, part.secrets)
+        for secrets in stack.lent_secrets:
+            lend_secrets(self.cloud, secrets)
         launch = prepare(stack, self.cloud, print)
         upload(launch, self.cloud, stack.bucket, print)
+        record_requests(launch, self.cloud, stack.bucket)
         control = self.stack.control
         ledger = control.ledger.change(lambda ledger: setattr(ledger, "slots", machine.slots_of(stack)))
         self.stack.results.index(stack.names.base).put(launch.index(stack))

@@ -20,6 +20,8 @@ class Script:
     boot: float = 40
     waits_until_ready: bool = True  # the first release's agent does not
     saves: float = 0  # for this long after the supervisor has ended the attempt
+    idle_after: float | None = None  # from then on, the accelerators do no work
+    all_idle: bool = True  # or only that of `host`
 
 
 class Hosts:
@@ -110,8 +112,15 @@ class Hosts:
         now = self.world.now
         for index in indexes:
             beat = Heartbeat(now, phase, "", progress_at or now, phase == WORKING, tail=[f"line of {index}"])
-            self.folder.worker(self.attempt, index).heartbeat.put(dataclasses.replace(beat, since=self.found_at))
+            beat = dataclasses.replace(beat, since=self.found_at, idle_seconds=self._idle_seconds(index))
+            self.folder.worker(self.attempt, index).heartbeat.put(beat)
             self.beat_at = now
+
+    def _idle_seconds(self, index):
+        script = self.script
+        if script.idle_after is None or self.started_at is None or not (script.all_idle or index == self.chosen):
+            return 0.0
+        return max(self.world.now - self.started_at - script.idle_after, 0.0)
 
     def _exit(self, outcome, reason, **rest):
         record = Exit(self.world.now, outcome, reason, tail=[f"last of {self.chosen}"], **rest)

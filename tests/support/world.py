@@ -14,10 +14,12 @@ from tpustack.cloud.api import Api, ApiError
 from tpustack.cloud.storage import Conflict
 from tpustack.deploy import permissions
 from tpustack.machines import fleet
+from tpustack.machines.driver import MachineSpec
 from tpustack.record.buckets import Control, Results
 from tpustack.record.plan import (
     INSTANCE,
     NODE,
+    QUEUED,
     SLOT_KEY,
     Command,
     Index,
@@ -48,7 +50,25 @@ FOREVER = Script(after=10**9)
 _is_due = functools.lru_cache(maxsize=100_000)(is_due)
 
 
-def body_for(kind):
+GROUP, MULTISLICE = "group", "multislice"
+KINDS = (NODE, QUEUED, INSTANCE, GROUP, MULTISLICE)
+_SPEC = MachineSpec(
+    "slot", "zone-a", True, False, "ct6e-standard-4t", "v6e", 4, "image", True, False, False, 100, "net", "subnet", False,
+    "job", None, "", "", {SLOT_KEY: "slot"}, {"tpustack": "stack"}, "compute", boot_disk_type="hyperdisk-balanced",
+)  # fmt: skip
+
+
+def body_for(kind, flex_start=False):
+    """The older kinds get only what the stand-in needs, and the newer ones what their drivers describe."""
+    if kind in (GROUP, MULTISLICE) or (flex_start and kind != NODE):
+        changes = {
+            GROUP: {"hosts": 4, "topology": "4x4"},
+            MULTISLICE: {"api": "tpu", "type": "v6e-4", "hosts": 2, "slices": 2},
+            QUEUED: {"api": "tpu", "type": "v6e-4"},
+        }.get(kind, {})
+        return fleet.DRIVERS[kind].describe(
+            dataclasses.replace(_SPEC, spot=not flex_start, flex_start=flex_start, **changes)
+        )
     instance = {"name": "slot", "machineType": "n2", "metadata": {"items": [{"key": SLOT_KEY, "value": "slot"}]}}
     return (instance if kind == INSTANCE else {"acceleratorType": "v4-8"}) | {"labels": {"tpustack": "stack"}}
 
@@ -134,7 +154,7 @@ class Line(Api):
 class World:
     hosts_class = Hosts
 
-    def __init__(self, kind=NODE, hosts=1, by_pulumi=False, **limits):
+    def __init__(self, kind=NODE, hosts=1, by_pulumi=False, flex_start=False, **limits):
         self.now, self.generation, self.epochs = START, 0, itertools.count(1)
         self.buckets, self.calls, self.events, self.outages = {}, [], [], []
         self.cloud = Machines(lambda: self.now, self, lambda request, permission: None, lambda request, machine: None)
@@ -149,6 +169,8 @@ class World:
         # The stack file
         self.kind, self.zone, self.run_id, self.hourly = kind, "zone-a", "run", HOURLY
         self.hosts, self.by_pulumi, self.limits = hosts, by_pulumi, dataclasses.replace(LIMITS, **limits)
+        self.flex_start = flex_start
+        self.notify, self.sent, self.webhook_error = None, [], ""
         # What Pulumi has deployed
         self.role, self.scheduler, self.guarded, self.price = [], {}, None, HOURLY
         # What happens
@@ -170,7 +192,13 @@ class World:
 
     @property
     def request(self):
-        machine = Machine("v4-8", self.hosts, self.hourly, body_for(self.kind))
+        machine = Machine(
+            "v4-8",
+            self.hosts,
+            self.hourly,
+            body_for(self.kind, self.flex_start),
+            self.kind if self.kind in KINDS[3:] else None,
+        )
         return Request(self.run_id, Job("true", None, "tpu", 4), machine)
 
     @property
@@ -222,7 +250,9 @@ class World:
         self.results.index("stack").put(Index([request.id for request in self.requests], control="control"))
         yield
         self.control.plan.put(
-            dataclasses.replace(Plan.of(epoch, self.limits, self.requests, self.by_pulumi), seed=seed)
+            dataclasses.replace(
+                Plan.of(epoch, self.limits, self.requests, self.by_pulumi), seed=seed, notify=self.notify
+            )
         )
         self.price = self.hourly
         yield
@@ -256,7 +286,13 @@ class World:
     # Time
 
     def supervisor(self, line):
-        return Supervisor(line, "control", Timeouts(TICK), lambda: self.now, MemoryStore, self.events.append)
+        send = None if line is self.line else self._send
+        return Supervisor(line, "control", Timeouts(TICK), lambda: self.now, MemoryStore, self.events.append, send)
+
+    def _send(self, line, version, messages):
+        line.before("webhook POST")
+        self.sent += [] if self.webhook_error else [(self.now, message) for message in messages]
+        return {message.id: self.webhook_error for message in messages}
 
     def tick(self, before=None):
         """Returns whether it ran to its end."""
@@ -372,9 +408,14 @@ class World:
         if hosts := self.powered.pop(machine.path, None):
             hosts.off_at = self.now
 
+    def lose_last_slice(self, machine):
+        """The job hangs, and the other slices are still billed."""
+        if hosts := self.powered.get(machine.path):
+            hosts.ended_at = hosts.ended_at or self.now
+
     def is_off(self, machine):
         return True
 
 
 def _lists_machines(route):
-    return "/locations/-/" in route[1] or route[1].endswith("/aggregated/instances")
+    return "/locations/-/" in route[1] or "/aggregated/" in route[1]

@@ -86,7 +86,7 @@ class HostAttempt:
 
     def _claim(self) -> bool:
         """False if this host has been part of this attempt before: the job is gone, so the attempt is over."""
-        mine = Claim(uuid.uuid4().hex)
+        mine = Claim(uuid.uuid4().hex, self.host.instance, self.host.slice, self.host.number)
         with contextlib.suppress(Conflict):
             self.own.claim.put(mine, NO_GENERATION)
         if self.own.claim.get_or_none() == mine:

@@ -44,6 +44,8 @@ def variables(request: Request, attempt: int, results_bucket: str, run: RunFolde
         "PARAMS": json.dumps(job.params),
         "WORKER_ID": str(host.worker),
         "WORKER_COUNT": str(request.machine.hosts),
+        "SLICE_ID": str(host.slice),
+        "SLICE_COUNT": str(request.machine.slices),
         "COORDINATOR_ADDRESS": host.coordinator,
         "DEVICE_KIND": device_kind(request),
         "DEVICE_COUNT": str(job.device_count),

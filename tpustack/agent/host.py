@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,20 +39,30 @@ class Host:
     tick: float
     ranked: bool = True  # False while the metadata does not say which worker this is, or where worker 0 is
     started_at: float = field(default_factory=time.time)
+    slice: int = 0
+    number: int = 0  # within its slice, which is all that Google counts
+    instance: str = ""
 
     @classmethod
-    def discover(cls) -> Host:
+    def discover(cls, slices: int = 1) -> Host:
         # Each endpoint is `name:id:address` on older runtimes and a bare host name on newer ones.
         endpoints = (metadata.value("attributes/worker-network-endpoints") or "").strip()
         number = (metadata.value("attributes/agent-worker-number") or "").strip()
-        first = (endpoints or "localhost").split(",")[0]
+        first, slice_id = (endpoints or "localhost").split(",")[0].rpartition(":")[2], "0"
+        if slices > 1:
+            tpu_env = dict(re.findall(r"^(\w+): *'?([^'\n]*)", metadata.value("attributes/tpu-env") or "", re.M))
+            first = tpu_env.get("MEGASCALE_COORDINATOR_ADDRESS", "").partition(":")[0]
+            slice_id = tpu_env.get("MEGASCALE_SLICE_ID", "")
         return cls(
             control=metadata.value(f"attributes/{CONTROL_KEY}") or "",
             slot=metadata.value(f"attributes/{SLOT_KEY}") or "",
-            worker=int(number or 0),
-            coordinator=f"{first.rpartition(':')[2]}:{os.environ.get('TPUSTACK_COORDINATOR_PORT', '8482')}",
+            worker=int(slice_id or 0) * len(endpoints.split(",")) + int(number or 0),
+            coordinator=f"{first}:{os.environ.get('TPUSTACK_COORDINATOR_PORT', '8482')}",
             tick=metadata.tick_seconds(),
-            ranked=bool(endpoints and number),
+            ranked=bool(endpoints and number and first and slice_id),
+            slice=int(slice_id or 0),
+            number=int(number or 0),
+            instance=metadata.value("name") or "",
         )
 
     @property

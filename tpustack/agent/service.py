@@ -84,7 +84,8 @@ class Service:
         plan = self._plan.get() if attempt.open and (attempt.lease.reused or not self._served) else None
         if not plan or not (request := plan.requests().get(run.id)):
             return None
-        request, self._host = request.on(request.machine_for(attempt.lease.candidate)), Host.discover()
+        request = request.on(request.machine_for(attempt.lease.candidate))
+        self._host = Host.discover(request.machine.slices)
         if request.machine.hosts > 1 and not self._host.ranked:
             print("the metadata does not say which worker this host is yet", flush=True)
             return None

@@ -41,7 +41,10 @@ def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Acces
         raise BadInput(f"{len(up)} runs have a running machine. Name one, as in --run {first.id}.")
     if worker >= (hosts := attempt.hosts):
         raise BadInput(f"--worker {worker} is not a host of this machine. Use 0 to {hosts - 1}.")
-    return (LocalAccess(deployed.connection, slot) if deployed.stack.local else Iap(slot)), hosts, first.stage
+    if deployed.stack.local:
+        return LocalAccess(deployed.connection, slot), hosts, first.stage
+    folder = deployed.results.run(first.id)
+    return Iap(slot, lambda worker: folder.worker(attempt.number, worker).claim.get_or_none()), hosts, first.stage
 
 
 def ssh(command: Command = None, stack: StackOption = None, run: RunOption = None, worker: WorkerOption = 0) -> None:

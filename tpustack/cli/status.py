@@ -31,7 +31,8 @@ def status(
     if watch and as_json:
         raise BadInput("--watch cannot be combined with --json. For scripts, use `tpustack wait`.")
     located = find_deployed(stack or name)
-    timeouts, views = located.connection.timeouts, []
+    timeouts = located.connection.timeouts
+    views: list[RunView] = []
 
     def show() -> bool:
         deployed = replace(located)  # it keeps what it has read

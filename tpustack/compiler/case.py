@@ -159,6 +159,8 @@ class Case(contextlib.AbstractContextManager["Case"]):
             "PARAMS": json.dumps(settings.params),
             "WORKER_ID": "0",
             "WORKER_COUNT": str(accelerator.hosts),
+            "SLICE_ID": "0",
+            "SLICE_COUNT": str(accelerator.slices),
             "DEVICE_KIND": TPU,
             "DEVICE_COUNT": str(accelerator.devices),
             "ATTEMPT": "1",

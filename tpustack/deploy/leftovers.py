@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpustack.cloud.api import ApiError
-from tpustack.machines.fleet import Fleet
+from tpustack.machines.fleet import DRIVERS, Fleet
 from tpustack.record.plan import Slot
 from tpustack.spec.experiment import Experiment
 from tpustack.workspace.connection import Connection
@@ -62,6 +62,7 @@ class Finder:
             machines=self.machines(),
             control_buckets=[bucket["name"] for bucket in buckets],
             infrastructure=[
+                *self._accessories(),
                 *self._alerts(),
                 *self._supervisors(regions),
                 *(disks if deletes_disk else []),
@@ -97,6 +98,11 @@ class Finder:
         buckets = self._api.pages("storage", "/storage/v1/b", "items", query)
         found = [each["name"] for each in buckets if each["name"] == names.regional_bucket(each["location"].lower())]
         return [name for name in found if name != self._stack.bucket]
+
+    def _accessories(self) -> list[Resource]:
+        kinds = [kind for kind, driver in DRIVERS.items() if driver.service in self._enabled]
+        found = Fleet(self._api).accessories(kinds, self._stack.project, [self._base])
+        return [Resource("part of a pod", service, path) for service, path in found]
 
     def _alerts(self) -> list[Resource]:
         """Google chooses their names. A project may use Monitoring without letting this user list them."""

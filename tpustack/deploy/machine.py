@@ -15,6 +15,7 @@ from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Machine, Request, Slot
 from tpustack.spec.catalog.accelerators import TPU
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
+from tpustack.spec.settings import FLEX_START
 from tpustack.spec.sweep import ACCELERATOR
 from tpustack.supervisor import backstop
 
@@ -23,6 +24,10 @@ OWNER_LABEL, PRICE_LABEL = "tpustack-owner", "tpustack-cents"  # for `tpustack d
 
 def driver_of(stack: Experiment, run: RunSpec) -> Driver:
     return driver_for(_spec(stack, run))
+
+
+def is_declarable(stack: Experiment, run: RunSpec) -> bool:
+    return driver_of(stack, run).is_declarable(_spec(stack, run))
 
 
 def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
@@ -36,6 +41,7 @@ def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
         pool = stack.names.base
         if ACCELERATOR in stack.settings.sweep:
             pool += "-tpu" if DRIVERS[kind].service == "tpu" else "-vm"
+            pool += kind[0] * (pool in wanted)  # a second kind in one API
         for number in range(min(runs, stack.at_once)):
             name = f"{pool}-{number}" if number else pool
             wanted[name] = _slot(stack, kind, name)
@@ -123,6 +129,7 @@ def describe(stack: Experiment, run: RunSpec, agent: Bundle, owner: str) -> Mach
     driver, accelerator = driver_for(spec), run.accelerator
     machine = Machine(accelerator.name, accelerator.hosts, run.price, driver.describe(spec), driver.kind)
     machine = replace(machine, zone=run.zone, provisioning=run.provisioning, bucket=stack.bucket_for(run.region))
+    machine = replace(machine, slices=accelerator.slices)
     rented, script = [_digest(stack, machine), run.zone, driver.kind], metadata["startup-script"]
     machine = replace(machine, shape=file_tree.digest(rented)[:16], script=file_tree.digest(script)[:16])
     return replace(machine, grant=run.grant, chips=accelerator.chips) if run.settings.trc else machine
@@ -138,7 +145,7 @@ def _spec(stack: Experiment, run: RunSpec) -> MachineSpec:
         zone=run.zone,
         tpu=tpu,
         queued=settings.queued,
-        type=accelerator.api_name if tpu else settings.machine_type or accelerator.api_name,
+        type=run.machine_type,
         family=accelerator.family,
         chips=accelerator.chips,
         image=run.image,
@@ -155,4 +162,11 @@ def _spec(stack: Experiment, run: RunSpec) -> MachineSpec:
         disk_mode="READ_WRITE" if run.writes_disk else "READ_ONLY",
         metadata={},
         labels={},
+        api=run.api,
+        flex_start=run.provisioning == FLEX_START,
+        reservation=settings.reservation,
+        hosts=accelerator.hosts,
+        slices=accelerator.slices,
+        topology=accelerator.topology if tpu else "",
+        boot_disk_type=accelerator.disk_types[0],
     )

@@ -15,8 +15,11 @@ def stack_of(machine: Listed) -> str | None:
 
 def accelerator_of(machine: Listed) -> Accelerator | None:
     """None where the catalogue lacks it."""
+    if machine.tpu and (found := accelerators.of_machine_type(machine.type, machine.hosts)):
+        return found
     with contextlib.suppress(ValueError):
-        return accelerators.parse(machine.type if machine.tpu else _gpu_name(machine) or accelerators.CPU)
+        name = machine.type if machine.tpu else _gpu_name(machine) or accelerators.CPU
+        return accelerators.parse(name).times(machine.slices)
     return None
 
 

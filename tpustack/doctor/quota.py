@@ -17,13 +17,16 @@ from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, enable, gclo
 from tpustack.doctor.inventory import accelerator_of, stack_of
 from tpustack.doctor.project import Project
 from tpustack.machines.driver import Listed
-from tpustack.machines.fleet import Inventory
-from tpustack.spec.catalog.accelerators import GENERATIONS, GPU, TPU, Accelerator
+from tpustack.machines.fleet import DRIVERS, Inventory
+from tpustack.spec.catalog.accelerators import COMPUTE_API, GENERATIONS, GPU, TPU, TPU_API, Accelerator
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.names import region_of
 from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
+from tpustack.spec.settings import FLEX_START, SPOT
 
 _GLOBAL = ("NETWORKS", "ROUTERS", "FIREWALLS", "GPUS_ALL_REGIONS", "CPUS_ALL_REGIONS")
+_PREEMPTIBLE = (SPOT, FLEX_START)  # they share one quota
+_TPU_FAMILIES = {"v5p": "CT5P", "v6e": "CT6E", "tpu7x": "TPU7X"}
 _OPTIONAL = ("CPUS_ALL_REGIONS",)  # only some projects have it
 _CPU_METRICS = {
     "n1": "CPUS",
@@ -46,7 +49,7 @@ class Room:
 
 def tpu_quota(accelerator: Accelerator, spot: bool) -> tuple[str, str]:
     """The metric that a TPU counts against, and the start of its limits' ids."""
-    family, pod = accelerator.family, accelerator.hosts > 1
+    family, pod = accelerator.family, accelerator.hosts > accelerator.slices
     chip, *shape = {
         "v2": ["V2s", *["Pod"] * pod],
         "v3": ["V3s", *["Pod"] * pod],
@@ -80,6 +83,7 @@ def _at_once(stack: Experiment) -> list[tuple[RunSpec, int]]:
 def findings(project: Project, inventory: Inventory) -> Iterator[Finding]:
     for service, check, role in (
         ("tpu", _tpu, "roles/serviceusage.serviceUsageAdmin"),
+        ("compute", _compute_tpus, "roles/serviceusage.serviceUsageAdmin"),
         ("compute", _compute, "roles/compute.viewer"),
     ):
         try:
@@ -104,7 +108,7 @@ def _enough(service: str, rooms: list[Room]) -> str:
 
 
 def _shortage(project: Project, room: Room) -> Finding:
-    where = f" in {room.place.partition('=')[2]}" if room.place else ""
+    where = f" in {room.place.split(',')[0].partition('=')[2]}" if room.place else ""
     taken = f", of which {room.taken:g} is taken" if room.taken else ""
     fewer = " Lower maxParallel, or ask for more." if project.stack.at_once > 1 else ""
     request = gcloud(
@@ -118,6 +122,8 @@ def _shortage(project: Project, room: Room) -> Finding:
         billing_project=project.id,
     )
     message = f"{room.id} is {room.limit:g}{where}{taken}, and the stack needs {room.wanted:g}.{fewer}"
+    if any(run.may_wait for run in project.stack.machines):
+        message += " Without it, a request may wait as if there were no capacity."
     return Finding("quota", PROBLEM, message, [enable(project.id, "cloudquotas"), request])
 
 
@@ -128,19 +134,17 @@ def _unlisted(project: Project, service: str, metric: str) -> Finding:
 
 def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
     stack = project.stack
-    if not (tpus := [(run, count) for run, count in _at_once(stack) if run.accelerator.kind == TPU]):
+    if not (tpus := [(run, count) for run, count in _at_once(stack) if run.api == TPU_API]):
         return
     if any(run.settings.reserved for run, _ in tpus):
         yield Finding("quota", UNKNOWN, "Not checked: a reserved TPU counts against its reservation.")
     if not (tpus := [(run, count) for run, count in tpus if not run.settings.reserved]):
         return
-    path = f"/v1beta1/projects/{project.id}/services/tpu.googleapis.com/consumerQuotaMetrics"
-    listed = project.connection.api.pages("serviceusage", path, "metrics", {"view": "FULL"})
-    limits = {each["metric"].rpartition("/")[2]: each.get("consumerQuotaLimits", []) for each in listed}
+    limits = _limits(project, TPU_API)
     if "tpu" in inventory.refused:
         yield Finding("quota", UNKNOWN, "Not checked how much TPU quota is taken, as the TPUs cannot be listed.")
     for run, count in tpus:
-        metric, prefix = tpu_quota(run.accelerator, run.settings.spot)
+        metric, prefix = tpu_quota(run.accelerator, run.provisioning in _PREEMPTIBLE)
         others = [
             each for each in inventory.machines if stack_of(each) != stack.names.base and _draws_on(each) == metric
         ]
@@ -151,18 +155,57 @@ def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
             id, wanted = f"{prefix}PerProjectPer{scope.title()}ForTPUAPI", _size(run.accelerator) * count
             for limit in limits.get(metric, []):
                 if limit.get("unit", "").endswith(f"{{{scope}}}"):
-                    rooms.append(Room("tpu", id, f"{scope}={place}", _effective(limit, scope, place), taken, wanted))
+                    rooms.append(Room("tpu", id, f"{scope}={place}", _effective(limit, {scope: place}), taken, wanted))
         yield from rooms or [_unlisted(project, "tpu", metric)]
 
 
 def _draws_on(rented: Listed) -> str | None:
     shape = accelerator_of(rented)
-    return tpu_quota(shape, rented.spot)[0] if shape and shape.kind == TPU else None
+    if not (shape and shape.kind == TPU):
+        return None
+    on_compute = DRIVERS[rented.kind].service == COMPUTE_API
+    return f"{shape.family} {rented.spot}" if on_compute else tpu_quota(shape, rented.spot)[0]
 
 
-def _effective(limit: dict[str, Any], scope: str, place: str) -> float:
+def _compute_tpus(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
+    """They have quotas of their own, which count chips and are often 0."""
+    stack = project.stack
+    tpus = [(run, count) for run, count in _at_once(stack) if run.accelerator.kind == TPU and run.api == COMPUTE_API]
+    if any(run.accelerator.family == "tpu7x" and run.provisioning in _PREEMPTIBLE for run, _ in tpus):
+        message = "Not checked: spot and flex-start TPU7x need Google to put the project on an allowlist. Ask for that."
+        yield Finding("quota", UNKNOWN, message)
+    if any(run.settings.reserved for run, _ in tpus):
+        yield Finding("quota", UNKNOWN, "Not checked: a reserved TPU counts against its reservation.")
+    if not (tpus := [(run, count) for run, count in tpus if not run.settings.reserved]):
+        return
+    limits = _limits(project, COMPUTE_API)
+    others = [each for each in inventory.machines if stack_of(each) != stack.names.base]
+    for run, count in tpus:
+        family, is_preemptible = run.accelerator.family, run.provisioning in _PREEMPTIBLE
+        metric = f"preemptible_tpu_{family.removeprefix('tpu')}" if is_preemptible else "tpus_per_tpu_family"
+        place = {"region": run.region} | ({} if is_preemptible else {"tpu_family": _TPU_FAMILIES[family]})
+        here = [each for each in others if region_of(each.zone) == run.region]
+        shapes = [accelerator_of(each) for each in here if _draws_on(each) == f"{family} {is_preemptible}"]
+        id, dimensions = (
+            f"{metric.replace('_', '-').upper()}-per-project-region",
+            ",".join(map("=".join, place.items())),
+        )
+        taken, wanted = sum(shape.chips for shape in shapes if shape), run.accelerator.chips * count
+        regional = [limit for limit in limits.get(metric, []) if "{region}" in limit.get("unit", "")]
+        yield from (Room(COMPUTE_API, id, dimensions, _effective(limit, place), taken, wanted) for limit in regional)
+        yield from () if regional else [_unlisted(project, COMPUTE_API, metric)]
+
+
+def _limits(project: Project, service: str) -> dict[str, list[dict[str, Any]]]:
+    """By metric."""
+    path = f"/v1beta1/projects/{project.id}/services/{service}.googleapis.com/consumerQuotaMetrics"
+    listed = project.connection.api.pages("serviceusage", path, "metrics", {"view": "FULL"})
+    return {each["metric"].rpartition("/")[2]: each.get("consumerQuotaLimits", []) for each in listed}
+
+
+def _effective(limit: dict[str, Any], place: dict[str, str]) -> float:
     """Buckets run from the least specific to the most. JSON leaves out a limit of 0, and -1 is none."""
-    buckets = [each for each in limit.get("quotaBuckets", []) if each.get("dimensions", {}) in ({}, {scope: place})]
+    buckets = [each for each in limit.get("quotaBuckets", []) if each.get("dimensions", {}).items() <= place.items()]
     value = int(buckets[-1].get("effectiveLimit", 0)) if buckets else 0
     return math.inf if value < 0 else value
 

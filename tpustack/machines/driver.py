@@ -9,9 +9,13 @@ from typing import Any, Protocol
 from tpustack.cloud.api import Api
 from tpustack.record.attempt import Refusal
 from tpustack.record.plan import Slot
+from tpustack.record.reports import Claim
 
 Body = dict[str, Any]
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # the account's grants are what limit it
+RUN_SECONDS = "runSeconds"  # in a flex-start machine's body; `create` puts it where its API wants it
+FLEX_START_SECONDS = (600, 7 * 86400)
+WAITS_FOR_QUOTA_TOO = "the request waits for capacity. Missing quota looks the same, so check it with `tpustack doctor`"
 
 # A machine's states, whatever its API calls them. Only UP is billed.
 ABSENT = "absent"
@@ -48,6 +52,17 @@ class MachineSpec:
     disk_mode: str
     metadata: dict[str, str]
     labels: dict[str, str]
+    api: str = "tpu"  # that rents a TPU
+    flex_start: bool = False
+    reservation: str | None = None
+    hosts: int = 1  # over all slices
+    slices: int = 1
+    topology: str = ""
+    boot_disk_type: str = "pd-balanced"
+
+    @property
+    def on_compute(self) -> bool:
+        return not self.tpu or self.api == "compute"
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,8 @@ class MachineState:
     state: str
     detail: str = ""  # the API's own name of the state, or why it is unknown
     refusal: Refusal | None = None
+    hint: str = ""  # why it waits, for its user
+    is_partly_up: bool = False  # it is LOST, but some of its hosts still run and are billed
 
 
 @dataclass(frozen=True)
@@ -87,11 +104,13 @@ class Listed:
     machine: MachineState
     tpu: bool
     type: str
-    spot: bool
+    spot: bool  # or flex-start, which has the same quota
     created: float | None
     labels: dict[str, str]
     control: str | None  # the control bucket that its metadata names
     gpus: dict[str, int] = field(default_factory=dict)  # those that are attached apart from the machine type
+    hosts: int = 1  # of that machine type
+    slices: int = 1
 
     @property
     def slot(self) -> Slot:
@@ -108,6 +127,9 @@ class Driver(Protocol):
 
     def suits(self, spec: MachineSpec) -> bool:
         """Whether this is the driver for such a machine. Exactly one is."""
+
+    def is_declarable(self, spec: MachineSpec) -> bool:
+        """Whether Pulumi can create a run's first machine itself."""
 
     def describe(self, spec: MachineSpec) -> Body:
         """The body that `create` takes. It is stored in the plan, and serves every slot."""
@@ -127,6 +149,9 @@ class Driver(Protocol):
     def list_all(self, api: Api, project: str, unreachable: set[str]) -> list[Listed]:
         """The project's machines of this kind. Zones that did not answer are added to `unreachable`."""
 
+    def accessories(self, api: Api, project: str, names: list[str]) -> list[str]:
+        """The paths of what `create` has made for machines whose names start so. It is free, and outlives them."""
+
     def resource_id(self, slot: Slot) -> str: ...
 
     def delete_path(self, slot: Slot) -> str:
@@ -135,8 +160,14 @@ class Driver(Protocol):
     def delete_command(self, slot: Slot) -> list[str]:
         """gcloud's arguments that delete it by hand, without the project and the zone."""
 
-    def ssh_command(self, slot: Slot, worker: int) -> list[str]:
-        """gcloud's arguments that reach one host, without the project and the zone."""
+    def ssh_command(self, slot: Slot, worker: int, claim: Claim | None = None) -> list[str]:
+        """gcloud's arguments that reach one host, without the project and the zone. `claim` is that host's."""
+
+
+def with_run_time(body: Body, seconds: float) -> Body:
+    """A flex-start machine is asked for a time, after which Google deletes it."""
+    least, most = FLEX_START_SECONDS
+    return {**body, RUN_SECONDS: round(min(max(seconds, least), most))} if RUN_SECONDS in body else body
 
 
 def timestamp(text: str | None) -> float | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tpustack.cloud import parallel
@@ -11,12 +12,13 @@ from tpustack.cloud.api import Api, ApiError
 from tpustack.machines import refusals
 from tpustack.machines.driver import Body, Driver, Listed, MachineSpec, MachineState, Operation
 from tpustack.machines.instance import Instance
-from tpustack.machines.queued_resource import QueuedResource
+from tpustack.machines.instance_group import InstanceGroup
+from tpustack.machines.queued_resource import Multislice, QueuedResource
 from tpustack.machines.tpu_node import TpuNode
 from tpustack.record.attempt import Refusal
 from tpustack.record.plan import Slot
 
-_ALL: list[Driver] = [TpuNode(), QueuedResource(), Instance()]
+_ALL: list[Driver] = [TpuNode(), QueuedResource(), Multislice(), Instance(), InstanceGroup()]
 DRIVERS = {driver.kind: driver for driver in _ALL}
 
 
@@ -84,6 +86,11 @@ class Fleet:
             names = DRIVERS[group[0].kind].busy_names(self.api, group[0])
             found |= {slot for slot in group if slot.name in names}
         return found
+
+    def accessories(self, kinds: Iterable[str], project: str, names: list[str]) -> list[tuple[str, str]]:
+        """The service and the path of what machines of those kinds have left behind."""
+        drivers = [DRIVERS[kind] for kind in sorted(set(kinds))]
+        return [(each.service, path) for each in drivers for path in each.accessories(self.api, project, names)]
 
     def inventory(self, project: str, services: tuple[str, ...] | None = None) -> Inventory:
         """Every machine of the project, in every zone."""

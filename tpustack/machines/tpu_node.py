@@ -20,6 +20,7 @@ from tpustack.machines.driver import (
     timestamp,
 )
 from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Slot
+from tpustack.record.reports import Claim
 
 # A state that is not listed counts as UP: it is billed, and judged by its heartbeats.
 _STATES = {
@@ -50,7 +51,10 @@ class TpuNode:
     )
 
     def suits(self, spec: MachineSpec) -> bool:
-        return spec.tpu and not spec.queued
+        return not (spec.on_compute or spec.queued or spec.flex_start or spec.slices > 1)
+
+    def is_declarable(self, spec: MachineSpec) -> bool:
+        return True
 
     def describe(self, spec: MachineSpec) -> Body:
         node: Body = {
@@ -102,6 +106,9 @@ class TpuNode:
             if not node.get("queuedResource")
         ]
 
+    def accessories(self, api: Api, project: str, names: list[str]) -> list[str]:
+        return []
+
     def resource_id(self, slot: Slot) -> str:
         return f"{parent(slot)}/nodes/{slot.name}"
 
@@ -111,7 +118,7 @@ class TpuNode:
     def delete_command(self, slot: Slot) -> list[str]:
         return ["compute", "tpus", "tpu-vm", "delete", slot.name]
 
-    def ssh_command(self, slot: Slot, worker: int) -> list[str]:
+    def ssh_command(self, slot: Slot, worker: int, claim: Claim | None = None) -> list[str]:
         """Only the alpha track can tunnel to a TPU."""
         return ["alpha", "compute", "tpus", "tpu-vm", "ssh", slot.name, f"--worker={worker}"]
 

@@ -93,6 +93,7 @@ class Ledger:
     arming_trouble: str = ""
     delete_trouble: str = ""  # about machines that no lease knows of
     obeyed: list[str] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)  # of all the machines that its plans have named
 
     # Only for a stack with `notify`
     notify: Notify | None = None  # the plan's, kept like its limits

@@ -80,6 +80,7 @@ class Machine:
     bucket: str = HOME  # where its hosts read and write bulk data
     shape: str = ""  # a digest of what is rented, and where
     script: str = ""  # a digest of the startup script, which names the agent
+    slices: int = 1
 
     @property
     def candidate(self) -> str:

@@ -15,6 +15,9 @@ class Claim:
     """Written once, so an agent that finds one knows that its host was restarted."""
 
     token: str
+    instance: str = ""  # the host's name on Compute Engine
+    slice: int = 0
+    number: int = 0  # within its slice
 
 
 @dataclass(frozen=True)

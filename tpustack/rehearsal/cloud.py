@@ -15,7 +15,8 @@ from tpustack.rehearsal.buckets import Buckets
 from tpustack.rehearsal.faults import Fault, Faults
 from tpustack.rehearsal.functions import Functions
 from tpustack.rehearsal.hosts import Host, Hosts
-from tpustack.rehearsal.machines import Machine, Machines
+from tpustack.rehearsal.machine import Machine
+from tpustack.rehearsal.machines import Machines
 from tpustack.rehearsal.project import Project
 from tpustack.rehearsal.resources import Resources
 from tpustack.rehearsal.scheduler import Scheduler
@@ -200,6 +201,7 @@ class Cloud:
         return {
             "machines": machines,
             "requests": requests,
+            "templates": list(self.machines.templates.made),
             "faults_struck": self.faults.struck,
             "traffic": self.traffic.shown(),
         }

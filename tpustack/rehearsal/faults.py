@@ -11,14 +11,15 @@ from tpustack.record.reports import Heartbeat
 from tpustack.rehearsal.buckets import Bucket, Buckets
 from tpustack.rehearsal.first_save import FirstSave
 from tpustack.rehearsal.hosts import Hosts
-from tpustack.rehearsal.machines import Machine, Machines
+from tpustack.rehearsal.machine import Machine
+from tpustack.rehearsal.machines import Machines
 from tpustack.spec.catalog import accelerators
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.parsing import values
 from tpustack.spec.problems import BadInput, suggest
 
 KINDS = {
-    "preempt": "the machine is preempted, with a few seconds' warning",
+    "preempt": "the machine or its last slice is preempted, or its flex-start time ends, with a short warning",
     "no-capacity": "the zone has no capacity for that long",
     "lose-zone": "the machine is preempted, and its zone has no capacity from then on",
     "lose-host": "the last host stops without warning",
@@ -72,7 +73,7 @@ def parse_unavailable(texts: list[str], stack: Experiment) -> dict[str, str]:
         known = {run.stands_for or run.accelerator.name: run for run in stack.machines}
         if asked not in known:
             raise BadInput(f"--unavailable {text}: this stack does not rent {asked}. {suggest(asked, known)}")
-        refusals[f"{zone}/{known[asked].settings.machine_type or known[asked].accelerator.api_name}"] = "no-capacity"
+        refusals[f"{zone}/{known[asked].machine_type}"] = "no-capacity"
     return refusals
 
 
@@ -82,7 +83,7 @@ class Faults:
         self.waiting: list[Fault] = []
         self.struck = 0
         self._timed: list[tuple[Callable[[], bool], Fault, Machine]] = []
-        self._chosen: list[Machine] = []
+        self._chosen: set[str] = set()  # the heartbeats of attempts that have their fault
 
     def add(self, faults: Iterable[Fault]) -> None:
         self.waiting += faults
@@ -103,9 +104,9 @@ class Faults:
     def on_heartbeat(self, machine: Machine, bucket: Bucket, name: str) -> None:
         """A fault's time counts from the start of the job, which the first host's heartbeat shows."""
         content = bucket.read(name)
-        fresh = not any(machine is each for each in self._chosen)
+        fresh = name not in self._chosen
         if fresh and self.waiting and self.waiting[0].kind not in AT_CREATE and codec.load(Heartbeat, content).started:
-            self._chosen.append(machine)
+            self._chosen.add(name)
             fault = self.waiting.pop(0)
             due_at = time.time() + fault.seconds
             is_due = self._first_save(bucket, name) if fault.at_checkpoint else lambda: time.time() >= due_at

@@ -58,5 +58,7 @@ NOT_ALLOWED = CreateError(
     "FORBIDDEN",
     "Location {zone} violates constraint constraints/gcp.resourceLocations.",
 )
+# Google does not document this one, so it has the status that would end a run if it were taken at its word.
+WAIT_EXPIRED = CreateError(3, "", 400, "CONDITION_NOT_MET", "The request's validity period has ended.")
 ABORTED = CreateError(10, "The operation was aborted.", 409, "OPERATION_FAILED", "The operation was aborted.")
 BY_NAME = {"no-capacity": NO_CAPACITY, "no-quota": NO_QUOTA, "not-offered": NOT_OFFERED, "not-allowed": NOT_ALLOWED}

@@ -16,7 +16,7 @@ from pathlib import Path
 import uv
 
 from tpustack.rehearsal import tools
-from tpustack.rehearsal.machines import Machine
+from tpustack.rehearsal.machine import Machine
 from tpustack.rehearsal.resources import disk_folder
 from tpustack.spec.catalog import accelerators
 from tpustack.workspace import folders
@@ -55,6 +55,7 @@ class Host:
 
     def metadata(self, path: str) -> str | None:
         known = {f"attributes/{key}": value for key, value in self.attributes.items()}
+        known["name"] = self.machine.host_names[self.worker] if self.machine.group else self.machine.name
         return {**known, "preempted": str(self.preempted).upper(), "zone": self.machine.path.split("/")[3]}.get(path)
 
     def boot(self) -> None:
@@ -90,21 +91,13 @@ class Hosts:
         shutil.rmtree(folder / "machines", ignore_errors=True)
 
     def on(self, machine: Machine) -> None:
-        count = accelerators.parse(machine.body["acceleratorType"]).hosts if machine.is_tpu else 1
+        shape = machine.shape
+        count = (shape.hosts if shape else 1) * machine.slices
         port, self.of[machine.path] = _free_port(), []
         for worker in range(count):
-            attributes = dict(machine.metadata)
-            if machine.is_tpu:
-                attributes |= {
-                    "agent-worker-number": str(worker),
-                    "accelerator-type": machine.body["acceleratorType"],
-                    "instance-id": machine.name,
-                    "worker-network-endpoints": ",".join(f"unknown:{each}:127.0.0.1" for each in range(count)),
-                }
-            else:
-                attributes["worker-network-endpoints"] = "127.0.0.1"
+            attributes = machine.metadata | _filled_in(machine, worker)
             if worker in self.conditions.blank_metadata:
-                attributes |= dict.fromkeys(("agent-worker-number", "worker-network-endpoints"), "")
+                attributes |= dict.fromkeys(("agent-worker-number", "worker-network-endpoints", "tpu-env"), "")
             host = Host(machine, worker, self._folder(machine) / f"worker-{worker}", attributes)
             self._furnish(host)
             host.env = self._environment(host) | {"TPUSTACK_COORDINATOR_PORT": str(port)} | self.conditions.env
@@ -116,6 +109,12 @@ class Hosts:
     def off(self, machine: Machine, preempted: bool = False) -> None:
         for host in self.of.get(machine.path, []):
             host.preempted |= preempted
+            host.halt(gently=True)
+
+    def lose_last_slice(self, machine: Machine) -> None:
+        hosts = self.of.get(machine.path, [])
+        for host in hosts[len(hosts) - len(hosts) // machine.slices :]:
+            host.preempted = True
             host.halt(gently=True)
 
     def is_off(self, machine: Machine) -> bool:
@@ -169,7 +168,7 @@ class Hosts:
             env["UV_CONFIG_FILE"] = str(settings)
         env |= {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
         python = Path(os.path.realpath(sys.executable)).parent
-        if host.machine.is_tpu:
+        if host.machine.shape:
             env["PYTHONPATH"] = str(Path(__file__).with_name("job_site"))
         surroundings = self.surroundings(host)
         return env | surroundings | storage_clients(surroundings["STORAGE_EMULATOR_HOST"]) | {
@@ -186,6 +185,30 @@ class Hosts:
             "TPUSTACK_POLL_SECONDS": "0.05",
             "TPUSTACK_DEVICE_KIND": "gpu" if _can_lend_gpus(host.machine) else "cpu",
         }  # fmt: skip
+
+
+def _filled_in(machine: Machine, worker: int) -> dict[str, str]:
+    """The attributes that Google adds. Worker numbers repeat across slices."""
+    if not (shape := machine.shape):
+        return {"worker-network-endpoints": "127.0.0.1"}
+    slice_id, number = divmod(worker, shape.hosts)
+    tpu_env = {"ACCELERATOR_TYPE": shape.api_name, "TOPOLOGY": shape.topology, "WORKER_ID": number}
+    if machine.slices > 1:
+        tpu_env |= {"MEGASCALE_NUM_SLICES": machine.slices, "MEGASCALE_SLICE_ID": slice_id}
+        tpu_env["MEGASCALE_COORDINATOR_ADDRESS"] = "127.0.0.1"
+    address = "127.0.0.2" if slice_id else "127.0.0.1"  # so that a later slice's first host is no coordinator
+    endpoints = (f"unknown:{each}:{address}" if machine.is_node else address for each in range(shape.hosts))
+    return {
+        "agent-worker-number": str(number),
+        "accelerator-type": shape.api_name,
+        "worker-network-endpoints": ",".join(endpoints),
+        "tpu-env": "".join(f"{name}: '{value}'\n" for name, value in tpu_env.items()),
+        **(
+            {"instance-id": f"{machine.name}-{slice_id}" if machine.slices > 1 else machine.name}
+            if machine.is_node
+            else {}
+        ),
+    }
 
 
 def storage_clients(address: str) -> dict[str, str]:

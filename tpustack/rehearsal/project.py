@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tpustack.rehearsal import kinds
-from tpustack.rehearsal.machines import PAGE, Machine, Machines, QueuedResource
+from tpustack.rehearsal.machines import PAGE, Machines
 from tpustack.rehearsal.store import OWNER, ResourceStore
 from tpustack.rehearsal.web import HttpError, Request, Route, page
 
@@ -23,6 +23,7 @@ TPU_QUOTAS = [
     for shape in ("v2s", "v2s-pod", "v3s", "v3s-pod", "v4s-pod", "v5s-litepod", "v5s-litepod-serving", "v5p", "v6e")
     for tier in ("", "-preemptible")
 ]
+COMPUTE_TPU_QUOTAS = ("tpus_per_tpu_family", *(f"preemptible_tpu_{family}" for family in ("v5p", "v6e", "7x")))
 GLOBAL_QUOTAS = ("NETWORKS", "ROUTERS", "FIREWALLS", "GPUS_ALL_REGIONS", "CPUS_ALL_REGIONS")
 REGIONAL_QUOTAS = (
     *("CPUS", "N2_CPUS", "N2D_CPUS", "C2_CPUS", "C2D_CPUS", "C3_CPUS", "INSTANCES", "IN_USE_ADDRESSES", "SSD_TOTAL_GB"),
@@ -47,10 +48,14 @@ class Project:
             ("GET", "/v1/projects/{}/billingInfo", self._billing),
             ("GET", "/v1/projects/{}/services", self._services),
             ("POST", "/v3/projects/{}:testIamPermissions", self._permissions),
-            ("GET", "/v1beta1/projects/{}/services/tpu.googleapis.com/consumerQuotaMetrics", self._tpu_quotas),
+            (
+                "GET",
+                "/v1beta1/projects/{}/services/(tpu|compute).googleapis.com/consumerQuotaMetrics",
+                self._tpu_quotas,
+            ),
             ("GET", "/compute/v1/projects/{}(/regions/[^/]+|)", self._compute_quotas),
             ("GET", "/v2/projects/{}/locations/-/(nodes|queuedResources)", self._tpus),
-            ("GET", "/compute/v1/projects/{}/aggregated/instances", self._instances),
+            ("GET", "/compute/v1/projects/{}/aggregated/(instances|instanceGroupManagers)", self._in_compute),
         ]
 
     def _allow(self, request: Request, permission: str) -> None:
@@ -80,7 +85,7 @@ class Project:
         held = [each for each in request.json()["permissions"] if has(each)]
         return {"permissions": held} if held else {}
 
-    def _tpu_quotas(self, request: Request, project: str) -> Body:
+    def _tpu_quotas(self, request: Request, project: str, service: str) -> Body:
         self._allow(request, "serviceusage.quotas.get")
 
         def bucket(limit: int, **dimensions: str) -> Body:
@@ -103,7 +108,13 @@ class Project:
             ]
             return {"metric": f"tpu.googleapis.com/{name}", "consumerQuotaLimits": limits}
 
-        return page(request, "metrics", [metric(name) for name in TPU_QUOTAS], 10)
+        def compute_metric(name: str) -> Body:
+            buckets = [bucket(self.conditions.quotas.get(name, AMPLE))]
+            limits = [{"unit": "1/{project}/{region}", "quotaBuckets": buckets}]
+            return {"metric": f"compute.googleapis.com/{name}", "consumerQuotaLimits": limits}
+
+        listed = map(metric, TPU_QUOTAS) if service == "tpu" else map(compute_metric, COMPUTE_TPU_QUOTAS)
+        return page(request, "metrics", list(listed), 10)
 
     def _compute_quotas(self, request: Request, project: str, region: str) -> Body:
         self._allow(request, "compute.regions.get" if region else "compute.projects.get")
@@ -116,25 +127,27 @@ class Project:
             "quotas": [{"metric": key, "limit": limit, "usage": usage.get(key, 0)} for key, limit in limits.items()]
         }
 
-    def _all(self, project: str, collection: str) -> list[Machine | QueuedResource]:
-        every: list[Machine | QueuedResource] = [*self.machines.machines.values(), *self.machines.requests.values()]
-        return [each for each in every if each.path.split("/")[1::3] == [project, collection]]
+    def _all(self, project: str, collection: str, time_key: str) -> dict[str, Body]:
+        """By path."""
+        every = [(each.due, {path: each.shown()}) for path, each in self.machines.requests.items()]
+        every += [(each.shows_at, each.shown()) for each in self.machines.machines.values()]
+        return {
+            path: {**body, time_key: datetime.fromtimestamp(created, UTC).isoformat()}
+            for created, shown in every
+            for path, body in shown.items()
+            if path.split("/")[1::3] == [project, collection]
+        }
 
     def _tpus(self, request: Request, project: str, collection: str) -> Body:
         self._allow(request, "tpu.nodes.list")
+        found = self._all(project, collection, "createTime")
         if self.machines.conditions.partial_listings:
-            return {"unreachable": sorted({each.path.split("/")[3] for each in self._all(project, collection)})}
-        items = [{**each.shown(), "createTime": _created(each)} for each in self._all(project, collection)]
-        return page(request, collection, items, PAGE)
+            return {"unreachable": sorted({path.split("/")[3] for path in found})}
+        return page(request, collection, list(found.values()), PAGE)
 
-    def _instances(self, request: Request, project: str) -> Body:
-        self._allow(request, "compute.instances.list")
+    def _in_compute(self, request: Request, project: str, collection: str) -> Body:
+        self._allow(request, f"compute.{collection}.list")
         zones: Body = {}
-        for each in self._all(project, "instances"):
-            listed = zones.setdefault(f"zones/{each.path.split('/')[3]}", {"instances": []})
-            listed["instances"].append({**each.shown(), "creationTimestamp": _created(each)})
+        for path, each in self._all(project, collection, "creationTimestamp").items():
+            zones.setdefault(f"zones/{path.split('/')[3]}", {collection: []})[collection].append(each)
         return {"items": zones}
-
-
-def _created(machine: Machine | QueuedResource) -> str:
-    return datetime.fromtimestamp(machine.shows_at if isinstance(machine, Machine) else machine.due, UTC).isoformat()

@@ -11,11 +11,12 @@ from tpustack.rehearsal.buckets import Buckets
 from tpustack.rehearsal.deletions import Deletions
 from tpustack.rehearsal.iam_policies import IamPolicies
 from tpustack.rehearsal.kinds import KINDS, Inputs
-from tpustack.rehearsal.machines import Machine, Machines
+from tpustack.rehearsal.machine import Machine
+from tpustack.rehearsal.machines import Machines
 from tpustack.rehearsal.org_policies import DEFAULT_SOFT_DELETE, OrgPolicies
 from tpustack.rehearsal.store import OWNER, ROLES, ResourceStore
 from tpustack.rehearsal.web import HttpError, Request, Route, Router
-from tpustack.spec.catalog import accelerators
+from tpustack.spec.catalog.accelerators import GENERATIONS, TPU_API
 
 CREATE_TIMEOUT = 3  # the provider's is twenty minutes
 METADATA_VALUE_BYTES = 256 << 10
@@ -158,6 +159,9 @@ class Resources:
         for machine in self.machines.machines.values():
             if id in (*machine.networking.values(), *(disk["source"] for disk in machine.disks)):
                 raise HttpError(400, f"The resource '{id}' is already being used by '{machine.path}'")
+        for path, made in self.machines.templates.made.items():
+            if id in made.get("properties", {}).get("networkInterfaces", [{}])[0].values():
+                raise HttpError(400, f"The resource '{id}' is already being used by '{path}'")
         if token == kinds.SERVICE:
             return {}  # an API stays on
         if token in _MACHINES and (id in self.machines.machines or token == kinds.INSTANCE):
@@ -178,7 +182,7 @@ class Resources:
         if machine.account:
             store.require(request, "iam.serviceAccounts.actAs", self._account(machine.account))
         external = bool(machine.networking.get("enableExternalIps") or machine.networking.get("accessConfigs"))
-        self.policies.check_machine(machine.path, machine.body, machine.is_tpu, external)
+        self.policies.check_machine(machine.path, machine.body, machine.is_node, external)
         if subnetwork := machine.networking.get("subnetwork"):
             if subnetwork.split("/")[3] != machine.zone.rpartition("-")[0]:
                 raise HttpError(400, f"The subnetwork {subnetwork} is not in the region of {machine.zone}.")
@@ -187,10 +191,9 @@ class Resources:
                 raise HttpError(400, "Without external IPs, the subnetwork must have Private Google Access.")
         if any(len(value.encode()) > METADATA_VALUE_BYTES for value in machine.metadata.values()):
             raise HttpError(400, "A metadata value is longer than 256 KiB.")
-        shape = None
-        if machine.is_tpu:
-            shape = accelerators.parse(machine.body["acceleratorType"])
-            if shape.api_name != machine.body["acceleratorType"]:
+        shape = machine.shape
+        if machine.is_node:
+            if not shape or shape.api_name != machine.type or TPU_API not in GENERATIONS[shape.family].apis:
                 raise HttpError(400, f"Accelerator type {machine.body['acceleratorType']} was not found.")
         else:
             for permission in (

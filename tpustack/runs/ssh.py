@@ -4,10 +4,12 @@ import shlex
 import shutil
 import subprocess
 import uuid
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from tpustack.machines.fleet import DRIVERS
 from tpustack.record.plan import Slot
+from tpustack.record.reports import Claim
 from tpustack.spec.problems import BadInput
 
 Pairs = list[tuple[int, int]]  # (a port here, a port there)
@@ -37,8 +39,8 @@ def notebook_address() -> str:
 
 
 class Iap:
-    def __init__(self, slot: Slot) -> None:
-        self.slot = slot
+    def __init__(self, slot: Slot, claim_of: Callable[[int], Claim | None] = lambda worker: None) -> None:
+        self.slot, self.claim_of = slot, claim_of
 
     def command(self, worker: int, script: str | None, ssh_flags: list[str]) -> list[str]:
         slot = self.slot
@@ -48,7 +50,7 @@ class Iap:
         flags += [f"--command={script}"] if script else []
         return [
             "gcloud",
-            *DRIVERS[slot.kind].ssh_command(slot, worker),
+            *DRIVERS[slot.kind].ssh_command(slot, worker, self.claim_of(worker)),
             *flags,
             *(f"--ssh-flag={flag}" for flag in ssh_flags),
         ]

@@ -8,7 +8,7 @@ from tpustack.spec.catalog.accelerators import GENERATIONS, TPU, Accelerator
 from tpustack.spec.names import region_of
 from tpustack.spec.problems import Problem
 from tpustack.spec.run_spec import provisioning_of, zone_of
-from tpustack.spec.settings import ANY, RESERVED, SPOT, Settings
+from tpustack.spec.settings import ANY, FLEX_START, RESERVED, SPOT, Settings
 
 MOST_CANDIDATES = 100  # each has a whole description of its machine in the plan, which every tick reads
 SHOWN_ZONES = 6
@@ -34,13 +34,12 @@ def in_home_zone(settings: Settings) -> list[Settings]:
     if not (has_choices(settings) or settings.provisioning):
         return [settings]
     listed, ways = accelerators_of(settings), settings.provisioning or (provisioning_of(settings),)
-    is_mixed = len({each.kind == TPU for each in listed}) > 1
     found = []
     for way in ways:
         for each in listed:
             if _is_sold(each, way) or not any(_is_sold(each, other) for other in ways):  # then a rule refuses it
                 changes: dict[str, object] = {"accelerator": each, "spot": way == SPOT, "reserved": way == RESERVED}
-                changes |= sweep.changes_for_kind(each) if is_mixed else {}
+                changes |= {"provisioning": (way,), **sweep.changes_for_kind(settings, each, listed)}
                 found.append(settings.model_copy(update=changes))
     return found or [settings]
 
@@ -48,6 +47,8 @@ def in_home_zone(settings: Settings) -> list[Settings]:
 def _is_sold(accelerator: Accelerator, way: str) -> bool:
     if accelerator.family == "h100" and accelerator.chips < 8:
         return way == SPOT
+    if way == FLEX_START:
+        return bool(accelerator.generation and accelerator.generation.has_flex_start)
     return way != RESERVED or accelerator.kind == TPU
 
 
@@ -94,7 +95,7 @@ def _is_offered(one: Settings) -> bool:
     accelerator = one.accelerator
     assert accelerator
     if one.trc:
-        return accelerator.kind == TPU and accelerator.chips <= trc.chips(one)
+        return accelerator.kind == TPU and accelerator.chips * one.slices <= trc.chips(one)
     if accelerator.zones:
         return one.zone is None or one.zone in accelerator.zones
     return True

@@ -192,7 +192,7 @@ class Experiment:
 
     @property
     def wait_for(self) -> str:
-        return self.settings.wait_for or ("created" if any(run.settings.queued for run in self.machines) else "started")
+        return self.settings.wait_for or ("created" if any(run.may_wait for run in self.machines) else "started")
 
     @property
     def granted_chips(self) -> dict[str, int]:

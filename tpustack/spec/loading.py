@@ -15,7 +15,7 @@ from tpustack.spec.run_spec import RunSpec
 from tpustack.spec.settings import Settings
 
 _LOCATING_SETTINGS = ("target", "gcp:project", "gcp:zone", "bucket", "supervisorRegion")
-_OF_A_CANDIDATE = ("accelerator", "zone", "spot", "reserved", "queued", "machine_type", "boot_disk_gb")
+_OF_A_CANDIDATE = ("accelerator", "zone", "spot", *sweep.OF_A_KIND)
 
 
 def locate(file: StackFile) -> Experiment:
@@ -163,7 +163,8 @@ def _with_few_hosts(run: RunSpec) -> RunSpec:
     asked = run.accelerator
     if asked.hosts <= rehearsed.MOST_HOSTS:
         return run
-    return replace(_changed(run, accelerator=rehearsed.smaller(asked)), stands_for=asked.name)
+    smaller, slices = rehearsed.smaller(asked)
+    return replace(_changed(run, accelerator=smaller, slices=slices), stands_for=asked.name)
 
 
 def _changed(run: RunSpec, **settings: object) -> RunSpec:

@@ -33,6 +33,8 @@ def substituted(settings: Settings, builtin: Builtin | None, mode: str | None) -
     return settings.model_copy(update=changes)
 
 
-def smaller(pod: Accelerator) -> Accelerator:
-    sizes = (accelerators.parse(f"{pod.family}-{size}") for size in (32, 16))
-    return next(each for each in sizes if each.hosts <= MOST_HOSTS)
+def smaller(pod: Accelerator) -> tuple[Accelerator, int]:
+    """And its number of slices, which stays above one if it was."""
+    slices, one = min(pod.slices, 2), accelerators.parse(pod.name)
+    fitting = [each for each in accelerators.sizes(pod.family, min(one.chips, 16)) if each.hosts * slices <= MOST_HOSTS]
+    return fitting[-1], slices

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from tpustack.spec import candidates, sources, sweep, trc
 from tpustack.spec.builtins import SINGLE_HOST
-from tpustack.spec.catalog import runtimes
-from tpustack.spec.catalog.accelerators import TPU, Accelerator
+from tpustack.spec.catalog import offers, runtimes
+from tpustack.spec.catalog.accelerators import COMPUTE_API, TPU, Accelerator
 from tpustack.spec.names import region_of
 from tpustack.spec.parsing.sizes import size_problems
 from tpustack.spec.problems import Problem
-from tpustack.spec.settings import Data, Section, Settings
+from tpustack.spec.run_spec import api_of, image_of, provisioning_of
+from tpustack.spec.settings import FLEX_START, Data, Section, Settings
 
 WITHOUT_A_JOB = {"project", "zone", "region", "target", "disk", "bucket", "network", "create_project", "ci"}
 JOB_VARIABLES = re.compile(
@@ -53,12 +54,31 @@ def _candidates(settings: Settings, is_placed: bool) -> Iterator[Problem]:
     kinds, has_choices = candidates.in_home_zone(settings), candidates.has_choices(settings)
     for kind in kinds:
         assert kind.accelerator
-        yield from _machine(kind, kind.accelerator)
-        yield from _framework(kind, kind.accelerator)
-        yield from _disk(kind, kind.accelerator)
+        if refused := list(_offer(kind, kind.accelerator)):
+            yield from refused
+            return
+        accelerator = kind.accelerator.times(kind.slices)
+        yield from _machine(kind, accelerator)
+        yield from _framework(kind, accelerator)
+        yield from _disk(kind, accelerator)
+    if settings.reservation and not any(kind.reserved and _is_compute_tpu(kind) for kind in kinds):
+        message = "is only for a reserved TPU on Compute Engine. Add provisioning: reserved and api: compute."
+        yield Problem("reservation", settings.reservation, message)
     if is_placed:
         yield from trc.problems(kinds[0], time.time(), is_only_candidate=not has_choices)
         yield from candidates.choice_problems(settings) if has_choices else ()
+
+
+def _is_compute_tpu(settings: Settings) -> bool:
+    accelerator = settings.accelerator
+    return bool(accelerator and accelerator.kind == TPU and api_of(settings, accelerator) == COMPUTE_API)
+
+
+def _offer(settings: Settings, accelerator: Accelerator) -> Iterator[Problem]:
+    api, way = settings.api or api_of(settings, accelerator), provisioning_of(settings)
+    given = {"api": api, "provisioning": way, "slices": settings.slices, "secureBoot": "true"}
+    for name, message in offers.objections(accelerator, api, settings.slices, way == FLEX_START, settings.secure_boot):
+        yield Problem(name, given[name], message)
 
 
 def key(section: Section, name: str) -> str:
@@ -156,9 +176,17 @@ def _machine(settings: Settings, accelerator: Accelerator) -> Iterator[Problem]:
         message = f"is a pod, and {settings.workload} runs on one host. Use {accelerator.family}-8."
         yield Problem("accelerator", accelerator.name, message)
     if accelerator.kind == TPU:
-        for name in ("machine_type", "boot_disk_gb"):
+        on_compute = _is_compute_tpu(settings)
+        for name in ("machine_type",) if on_compute else ("machine_type", "boot_disk_gb"):
             if value := getattr(settings, name):
                 yield Problem(key(settings, name), value, "cannot be chosen for a TPU. Remove it; `disk` adds space.")
+        if on_compute and settings.queued:
+            yield Problem(
+                "queued", "true", "is only for the TPU API. Remove it, or wait with provisioning: flex-start."
+            )
+        if on_compute and settings.runtime_version and "/" not in settings.runtime_version:
+            message = "is a runtime of the TPU API. Remove it, or give the path of a Compute Engine image."
+            yield Problem("runtimeVersion", settings.runtime_version, message)
         return
     if settings.queued:
         yield Problem("queued", "true", "is only for TPUs. Remove it: missing capacity is retried until maxWait.")
@@ -183,6 +211,15 @@ def _framework(settings: Settings, accelerator: Accelerator) -> Iterator[Problem
         yield Problem(
             "tfVersion", version, f"cannot be combined with framework: {settings.framework}. Keep one of the two."
         )
+    if _is_compute_tpu(settings) and (version or settings.framework == "tensorflow"):
+        try:
+            image_of(settings, accelerator, version or runtimes.RECOMMENDED)
+        except ValueError as error:
+            yield Problem("tfVersion" if version else "framework", version or settings.framework, str(error))
+            return
+    if accelerator.slices > 1 and (version or settings.framework == "tensorflow"):
+        yield Problem("slices", accelerator.slices, "is not offered for TensorFlow. Use JAX, or one larger slice.")
+        return
     if settings.framework == "tensorflow" and not version and accelerator.hosts > 1:
         yield Problem("tfVersion", None, "is missing, and a TensorFlow pod needs its runtime. Add tfVersion: 2.18.0.")
     if trains and settings.framework == "torch":
@@ -195,7 +232,7 @@ def _framework(settings: Settings, accelerator: Accelerator) -> Iterator[Problem
         yield Problem("tfVersion", version, message)
     elif version:
         try:
-            runtimes.image(accelerator, version)
+            image_of(settings, accelerator, version)
         except ValueError as error:
             if not settings.runtime_version:
                 yield Problem("tfVersion", version, str(error))

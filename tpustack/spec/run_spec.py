@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from tpustack.spec import sweep
 from tpustack.spec.builtins import Builtin
 from tpustack.spec.catalog import prices, runtimes
-from tpustack.spec.catalog.accelerators import Accelerator
+from tpustack.spec.catalog.accelerators import COMPUTE_API, TPU_API, Accelerator
 from tpustack.spec.names import region_of
-from tpustack.spec.settings import ON_DEMAND, RESERVED, SPOT, Settings
+from tpustack.spec.settings import FLEX_START, ON_DEMAND, RESERVED, SPOT, Settings
 
 REHEARSAL_ZONE = "us-central1-b"
 BOOT_DISK_GB = 100
@@ -21,7 +21,19 @@ def zone_of(settings: Settings) -> str:
 
 def provisioning_of(settings: Settings) -> str:
     """Of one candidate."""
+    if settings.provisioning == (FLEX_START,):
+        return FLEX_START
     return SPOT if settings.spot else RESERVED if settings.reserved else ON_DEMAND
+
+
+def api_of(settings: Settings, accelerator: Accelerator) -> str:
+    return (settings.api or accelerator.generation.apis[0]) if accelerator.generation else COMPUTE_API
+
+
+def image_of(settings: Settings, accelerator: Accelerator, tensorflow: str | None) -> str:
+    """Raises ValueError, about the TensorFlow version."""
+    on_compute = accelerator.generation and api_of(settings, accelerator) == COMPUTE_API
+    return (runtimes.compute_image if on_compute else runtimes.image)(accelerator, tensorflow)
 
 
 def framework_of(settings: Settings) -> str | None:
@@ -68,7 +80,23 @@ class RunSpec:
     @property
     def accelerator(self) -> Accelerator:
         assert self.settings.accelerator, "a valid stack with a job has an accelerator"
-        return self.settings.accelerator
+        return self.settings.accelerator.times(self.settings.slices)
+
+    @property
+    def api(self) -> str:
+        return api_of(self.settings, self.accelerator)
+
+    @property
+    def machine_type(self) -> str:
+        """As its API names it."""
+        accelerator = self.accelerator
+        return accelerator.api_name if self.api == TPU_API else self.settings.machine_type or accelerator.machine_type
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether Google holds its request until there is capacity."""
+        is_group = self.api == COMPUTE_API and self.accelerator.hosts > 1
+        return self.settings.queued or self.provisioning == FLEX_START or self.settings.slices > 1 or is_group
 
     @property
     def zone(self) -> str:
@@ -84,7 +112,7 @@ class RunSpec:
 
     @property
     def image(self) -> str:
-        return self.settings.runtime_version or runtimes.image(self.accelerator, self.settings.tf_version)
+        return self.settings.runtime_version or image_of(self.settings, self.accelerator, self.settings.tf_version)
 
     @property
     def builtin(self) -> Builtin | None:
@@ -109,6 +137,8 @@ class RunSpec:
 
     @property
     def list_price(self) -> float:
+        if self.provisioning == FLEX_START:
+            return prices.flex_start_hourly(self.accelerator)
         return prices.hourly(self.accelerator, self.region, self.settings.machine_type)
 
     @property

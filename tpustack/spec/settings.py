@@ -20,7 +20,7 @@ _RESOURCE = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _ZONE = values.matching(r"[a-z]+-[a-z]+\d{1,2}-[a-z][a-z0-9]*", "a zone. Write it like us-central1-b")
 
 ANY = "any"
-ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
+ON_DEMAND, SPOT, FLEX_START, RESERVED = "on-demand", "spot", "flex-start", "reserved"
 MOST_ZONES, MOST_STAGES = 32, 20
 
 
@@ -46,13 +46,8 @@ def _zones(value: object) -> tuple[str, ...]:
 
 
 def _provisioning(value: object) -> tuple[str, ...]:
-    def read(given: object) -> str:
-        if fold(str(given)) == "flexstart":
-            raise ValueError(f"is not supported yet. Use {ON_DEMAND}, {SPOT} or {RESERVED}.")
-        return values.one_of(ON_DEMAND, SPOT, RESERVED)(given)
-
     spelled = [re.sub(r"(?i)\b(on|flex)[ _]?(demand|start)\b", r"\1-\2", values.word(each)) for each in _items(value)]
-    return _listed(spelled, read)
+    return _listed(spelled, values.one_of(ON_DEMAND, SPOT, FLEX_START, RESERVED))
 
 
 def _stages(value: object) -> dict[str, dict[str, Any]]:
@@ -313,14 +308,23 @@ class Settings(HasData):
         str | None, _by(values.matching(r"[a-z][a-z0-9]*(-[a-z0-9]+)+", "a machine type. Write it like n2-standard-16"))
     ] = Field(None, description="Overrides the machine type of a GPU or CPU machine.")
     boot_disk_gb: Annotated[int | None, Gigabytes] = Field(
-        None, description="The boot disk's size for a GPU or CPU machine. The default is 100."
+        None, description="The boot disk's size on Compute Engine. The default is 100."
     )
     provisioning: Annotated[tuple[str, ...], _by(_provisioning)] = Field(
-        (), description="`on-demand` (the default), `spot` or `reserved`, or a list of them to try in order."
+        (),
+        description="[`on-demand` (default), `spot`, `flex-start` or `reserved`](provisioning.md), or a list.",
     )
     spot: Flag = Field(False, description="The same as `provisioning: spot`. A preempted run resumes automatically.")
     reserved: Flag = Field(
         False, description="The same as `provisioning: reserved`. It uses the project's reservation."
+    )
+    reservation: Existing = Field(None, description="The reservation that a `reserved` TPU on Compute Engine uses.")
+    api: Annotated[str | None, _by(values.one_of(accelerators.TPU_API, accelerators.COMPUTE_API))] = Field(
+        None,
+        description="The API that rents a TPU: `tpu`, which is the default where it offers the type, or `compute`.",
+    )
+    slices: Annotated[int, _by(values.whole(1, accelerators.MOST_SLICES))] = Field(
+        1, description="The number of [equal slices](provisioning.md#several-slices) that run as one job."
     )
     queued: Flag = Field(False, description="Request a TPU through a queued resource.")
     secure_boot: Flag = Field(False, description="Start the machines with Secure Boot, as some organisations require.")
@@ -407,6 +411,7 @@ class Settings(HasData):
     trc: Trc | None = Field(None, description="Your TPU Research Cloud grant. Only what it covers is rented.")
     ci: Ci | None = Field(None, description="Give a repository's pull requests read-only access for previews.")
     wait_for: Annotated[str | None, _by(values.one_of("created", "started", "finished"))] = Field(
-        None, description="When `up` returns: `created`, `started` (the default unless `queued`) or `finished`."
+        None,
+        description="When `up` returns: `created`, `started` (the default unless the request queues) or `finished`.",
     )
     rehearsal: Rehearsal = Field(Rehearsal.model_validate({}), description="Settings that apply only in a rehearsal.")

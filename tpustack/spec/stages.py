@@ -10,10 +10,10 @@ from tpustack.spec.catalog import accelerators
 from tpustack.spec.catalog.accelerators import TPU, Accelerator
 from tpustack.spec.parsing import readers, values
 from tpustack.spec.problems import Problem, suggest
-from tpustack.spec.settings import ANY, ON_DEMAND, RESERVED, Settings, fold
+from tpustack.spec.settings import ANY, FLEX_START, ON_DEMAND, RESERVED, Settings, fold
 
 Config = dict[str, Any]
-OF_THE_MACHINE = ("accelerator", "zones", "provisioning", "spot", "reserved", "queued")
+OF_THE_MACHINE = ("accelerator", "zones", "provisioning", "spot", "reserved", "reservation", "queued", "api", "slices")
 OF_ITS_TYPE = ("hourlyPrice", "runtimeVersion", "machineType", "bootDiskGb")
 OF_THE_JOB = ("workload", "run", "setup", "params", "data", "workdir", "git", "apt", "env", "secrets", "resumeFrom")
 OF_ITS_PACKAGES = ("python", "framework", "tfVersion")
@@ -74,8 +74,12 @@ def _accelerator(config: Config) -> Accelerator | None:
 
 
 def _without_tpu_settings(config: Config) -> Config:
-    kept = {key: value for key, value in config.items() if key not in ("queued", "reserved", "trc")}
-    for key, only_for_tpus, instead in (("zones", (ANY,), []), ("provisioning", (RESERVED,), [ON_DEMAND])):
+    kept = {
+        key: value
+        for key, value in config.items()
+        if key not in ("queued", "reserved", "reservation", "api", "slices", "trc")
+    }
+    for key, only_for_tpus, instead in (("zones", (ANY,), []), ("provisioning", (RESERVED, FLEX_START), [ON_DEMAND])):
         with contextlib.suppress(KeyError, ValueError):
             listed = values.words(kept[key])
             if any(each.lower() in only_for_tpus for each in listed):

@@ -7,6 +7,7 @@ from tpustack.spec import trc
 from tpustack.spec.catalog import prices
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.run_spec import RunSpec
+from tpustack.spec.settings import FLEX_START, ON_DEMAND
 
 
 def cost_line(stack: Experiment) -> str:
@@ -21,7 +22,8 @@ def cost_line(stack: Experiment) -> str:
             f"{trc.STILL_BILLED}{egress and f'{egress}.'}"
         )
     at_list_price = [run for run in stack.machines if run.settings.hourly_price is None]
-    source = f"on-demand prices of {prices.DATE}" if at_list_price else "your hourlyPrice"
+    kind = "list" if any(run.provisioning == FLEX_START for run in at_list_price) else "on-demand"
+    source = f"{kind} prices of {prices.DATE}" if at_list_price else "your hourlyPrice"
     spot = "; spot usually costs less, but may rise" if any(run.settings.spot for run in at_list_price) else ""
     subject = f"{stack.at_once} machine(s) at once ({names}) cost up to" if settings.sweep else f"{names} costs"
     subject += " up to" if stack.has_choices and not settings.sweep else ""
@@ -102,6 +104,7 @@ def _candidate(run: RunSpec) -> str:
 
 def _machine(run: RunSpec) -> str:
     accelerator = run.accelerator
-    bought = ", ".join(name for name in ("spot", "reserved", "queued") if getattr(run.settings, name)) or "on demand"
-    shape = f"{accelerator.hosts} host(s), {accelerator.devices} device(s)"
-    return f"{accelerator.name} ({accelerator.api_name}) in {run.zone}: {shape}, {bought}"
+    ways = [*[run.provisioning] * (run.provisioning != ON_DEMAND), *["queued"] * run.settings.queued]
+    bought, slices = ", ".join(ways) or "on demand", f"{accelerator.slices} slices, " * (accelerator.slices > 1)
+    shape = f"{slices}{accelerator.hosts} host(s), {accelerator.devices} device(s)"
+    return f"{accelerator.name} ({run.machine_type}) in {run.zone}: {shape}, {bought}"

@@ -23,9 +23,14 @@ def chips(settings: Settings) -> int:
     assert settings.trc and settings.accelerator
     by_zone: dict[str, int] = {}
     for grant in settings.trc.grants:
-        if grant.type == settings.accelerator.family and grant.spot == settings.spot and not settings.reserved:
+        if grant.type == settings.accelerator.family and grant.spot == settings.spot and _is_granted(settings):
             by_zone[grant.zone] = by_zone.get(grant.zone, 0) + grant.chips
     return by_zone.get(settings.zone, 0) if settings.zone else max(by_zone.values(), default=0)
+
+
+def _is_granted(settings: Settings) -> bool:
+    """A grant is for the TPU API, on demand or spot."""
+    return not (settings.reserved or "flex-start" in settings.provisioning or settings.api == "compute")
 
 
 def problems(settings: Settings, now: float, is_only_candidate: bool = True) -> Iterator[Problem]:
@@ -42,7 +47,7 @@ def problems(settings: Settings, now: float, is_only_candidate: bool = True) -> 
         when = "has passed" if now >= grant.expires else f"is under {MARGIN_TICKS} minutes away"
         advice = "Nothing is free any more: ask for an extension and change the date, or remove trc to pay."
         yield Problem("trc.expires", shown(grant.expires), f"{when}. {_would_cost(settings)} {advice}")
-    elif is_only_candidate and (accelerator.kind != TPU or accelerator.chips > chips(settings)):
+    elif is_only_candidate and (accelerator.kind != TPU or accelerator.chips * settings.slices > chips(settings)):
         advice = f"The nearest free request has {_nearest(settings)}. Or remove trc to pay."
         yield Problem(
             "accelerator", accelerator.name, f"is outside trc: {_why(settings)}. {_would_cost(settings)} {advice}"
@@ -61,6 +66,7 @@ def _why(settings: Settings) -> str:
     if not chips(settings):
         tiers = " or ".join(sorted({"spot" if each.spot else "on demand" for each in here}))
         asked = "reserved" if settings.reserved else "spot" if settings.spot else "on demand"
+        asked = asked if settings.reserved or _is_granted(settings) else "flex-start, or Compute Engine"
         return f"the grant's {family} is {tiers}, and this is {asked}"
     return f"it has {settings.accelerator.chips} chips, and the grant {chips(settings)}"
 
@@ -83,6 +89,9 @@ def _nearest(settings: Settings) -> str:
             (f"gcp:zone: {grant.zone}", settings.zone not in (None, grant.zone)),
             (f"spot: {str(grant.spot).lower()}", grant.spot != settings.spot),
             ("reserved: false", settings.reserved),
+            ("no flex-start", "flex-start" in settings.provisioning),
+            ("api: tpu", settings.api == "compute"),
+            ("slices: 1", settings.slices > 1),
         )
         return [change for change, needed in wanted if needed]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tpustack.spec import sweep
 from tpustack.spec.catalog import runtimes
-from tpustack.spec.catalog.accelerators import GPU
+from tpustack.spec.catalog.accelerators import COMPUTE_API, CPU, GPU
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.names import NO_SCHEDULER
 from tpustack.spec.parsing.stackfile import unquoted_numbers
@@ -31,8 +31,14 @@ def _of_job(stack: Experiment) -> Iterator[str]:
         yield from runtimes.warnings(accelerator, tensorflow, settings.runtime_version)
         if accelerator.kind == GPU and settings.secure_boot:
             yield "secureBoot stops an unsigned GPU driver from loading. If that happens, change runtimeVersion."
-        if run.stands_for:
+        if run.stands_for and accelerator.slices > 1:
+            yield f"The slices have too many hosts for one computer, so two of {accelerator.name} are rehearsed."
+        elif run.stands_for:
             yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
+    if not settings.reservation and any(run.settings.reserved and run.api == COMPUTE_API for run in stack.machines):
+        yield "Without `reservation`, Compute Engine rents on demand if no open reservation matches. Name yours."
+    if settings.idle_timeout and all(run.accelerator.kind == CPU for run in stack.machines) and not stack.stage:
+        yield "idleTimeout has no effect without an accelerator. `stallTimeout` ends a job that is silent."
     if settings.max_cost and settings.max_cost < stack.hourly_cost / 6:
         machines = "this machine" if stack.at_once == 1 else f"{stack.at_once} machines"
         yield f"maxCost pays for less than ten minutes of {machines}, and installing the job takes a few."

@@ -34,7 +34,8 @@ def charge(lease: Lease, slot: Slot, view: SlotView, now: float, timeouts: Timeo
             return
         _start_bill(lease, view.reports, now, timeouts)
 
-    if state in (UP, CREATING, IN_QUEUE):  # a machine that restarts goes through its first states again
+    # A machine that restarts goes through its first states again.
+    if state in (UP, CREATING, IN_QUEUE) or view.machine.is_partly_up:
         lease.up_at = lease.billed_to = now
         lease.stopped, lease.deleted_at = False, None
         return

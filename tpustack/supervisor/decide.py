@@ -44,6 +44,7 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     if plan:
         ledger.limits, ledger.plan_generation = plan.limits, seen.plan_generation
         ledger.notify = plan.notify
+        ledger.kinds = sorted({*ledger.kinds, *(each.kind for run in plan.runs for each in run.machines if each.kind)})
         ledger.services = sorted({*ledger.services, *_services_to_search(plan, ledger)})
     placement = Placement(ledger, now, timeouts)
     seen = replace(seen, slots=placement.as_far_as_known(seen.slots))

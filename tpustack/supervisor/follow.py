@@ -190,6 +190,8 @@ class Follower:
             first_request = attempt.lease.requested_at == attempt.lease.opened_at
             if attempt.lease.refusal:
                 run.reason = f"no machine yet: {attempt.lease.refusal.message}"
+            elif view.machine.hint:
+                run.reason = view.machine.hint
             elif run.state == WAITING and first_request and view.machine.state in (IN_QUEUE, CREATING):
                 run.reason = f"the machine is {view.machine.detail}"
             return

@@ -74,6 +74,7 @@ class LedgerGuard:
             left = teardown.delete_all(self.supervisor.fleet, slots)
             at_rest = self._tick()
             if waited_out and at_rest and not left:
+                self._delete_accessories(slots, {*(ledger.kinds if ledger else ()), *(slot.kind for slot in slots)})
                 self._retire()
                 self._await_messages()
                 return
@@ -82,6 +83,13 @@ class LedgerGuard:
             if self.clock() > deadline:
                 raise GuardError(_not_gone(left, ledger))
             self.sleep(2 * self.timeouts.poll)
+
+    def _delete_accessories(self, slots: list[Slot], kinds: set[str]) -> None:
+        deadline = self.clock() + self.timeouts.delete
+        while trouble := teardown.delete_accessories(self.supervisor.fleet, kinds, slots):
+            if self.clock() > deadline:
+                raise GuardError(f"The machines are gone, but {trouble}. Run `pulumi destroy` again later.")
+            self.sleep(self.timeouts.poll)
 
     def _retire(self) -> None:
         self.ledger.change(lambda ledger: setattr(ledger, "retired", True))

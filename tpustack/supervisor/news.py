@@ -87,10 +87,10 @@ class Newsroom:
                     moved = _step(messages.MOVED, run, "moved", f"It was on {_place(last)}. {place}")
                     yield self._key(run, messages.MOVED), moved
         for run in self.ledger.runs.values():
-            earlier = self._earlier(run).current
-            attempt = run.attempts[earlier.number - 1] if earlier and earlier.open else None
-            if attempt and attempt.outcome == INTERRUPTED and attempt.lease.booted_at and run.state not in ENDED:
-                why = f"Reason: {attempt.reason}. It resumes from its last checkpoint by itself."
+            was_open = self._earlier(run).current
+            lost = run.attempts[was_open.number - 1] if was_open and was_open.open else None
+            if lost and lost.outcome == INTERRUPTED and lost.lease.booted_at and run.state not in ENDED:
+                why = f"Reason: {lost.reason}. It resumes from its last checkpoint by itself."
                 yield self._key(run, messages.PREEMPTED), _step(messages.PREEMPTED, run, "was preempted", why)
 
     def _key(self, run: Run, event: str) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 from tpustack.formatting import format_duration
-from tpustack.machines.driver import ABSENT, DELETING, IN_QUEUE, UNKNOWN
+from tpustack.machines.driver import ABSENT, DELETING, IN_QUEUE, UNKNOWN, with_run_time
 from tpustack.record.attempt import Attempt, Lease
-from tpustack.record.ledger import Ledger, Run
+from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.plan import Machine, Request, Slot
 from tpustack.supervisor import backstop
 from tpustack.supervisor.budget import Budget
@@ -91,7 +92,7 @@ class SlotManager:
             self.chooser.take(run, machine, lease)
         if there := self._ready(slot, machine, left):
             self._choose(there, run, machine)
-            self._create(there, attempt, request.on(machine))
+            self._create(there, run, machine)
 
     def _leave_queue_if_late(self, slot: Slot, run: Run, request: Request) -> None:
         """The next candidate is asked only once this request is gone. If it is filled first, the run keeps it."""
@@ -173,7 +174,7 @@ class SlotManager:
         if self.pulumi_launches and len(run.attempts) == 1:
             lease.by_pulumi, lease.requested_at = True, self.now
         else:
-            self._create(slot, run.attempts[-1], self.requests[run.id].on(machine))
+            self._create(slot, run, machine)
 
     def _choose(self, slot: Slot, run: Run, machine: Machine) -> None:
         """For an attempt that has no machine yet."""
@@ -194,9 +195,17 @@ class SlotManager:
         patience = self.timeouts.handover if lease.by_pulumi else self.timeouts.request
         return lease.seen or lease.refusal is not None or self.now - (lease.requested_at or 0) > patience
 
-    def _create(self, slot: Slot, attempt: Attempt, request: Request) -> None:
-        lease = attempt.lease
+    def _create(self, slot: Slot, run: Run, machine: Machine) -> None:
+        lease = run.attempts[-1].lease
         lease.requested_at = self.now
         lease.by_pulumi = lease.seen = lease.in_queue = lease.reused = False
         lease.operation = lease.refusal = None
-        self.actions.create.append((slot, request))
+        timed = replace(machine, body=with_run_time(machine.body, self._time_needed(run)))
+        self.actions.create.append((slot, self.requests[run.id].on(timed)))
+
+    def _time_needed(self, run: Run) -> float:
+        """The longest that this run, and those that may get its machine next, can use it under the limits."""
+        limits, runs = self.budget.limits, self.ledger.runs
+        unfinished = sum(runs[each].state not in ENDED for each in self.requests) if limits.reuse_machines else 1
+        in_turn = math.ceil(unfinished / (limits.max_parallel or len(self.ledger.slots)))
+        return self.budget.seconds_left(run) * max(in_turn, 1) + self.timeouts.boot

@@ -45,6 +45,17 @@ def delete_all(fleet: Fleet, slots: list[Slot]) -> dict[Slot, str]:
     return {slot: why for slot, why in zip(slots, parallel.each(delete, slots), strict=True) if why}
 
 
+def delete_accessories(fleet: Fleet, kinds: set[str], slots: list[Slot]) -> str:
+    """Returns why some may be left, or an empty text once a listing shows none."""
+    try:
+        found = fleet.accessories(kinds, slots[0].project, [slot.name for slot in slots]) if slots else []
+        for service, path in found:
+            fleet.api.call("DELETE", service, path)
+    except ApiError as error:
+        return f"what they were made from cannot be deleted: {error}"
+    return f"{found[0][1].partition('/projects/')[2]} is still being deleted" if found else ""
+
+
 def describe(left: dict[Slot, str]) -> str:
     """What is left, and the commands that delete it."""
     causes = [f"  {slot.name} in {slot.zone}: {why}" for slot, why in list(left.items())[:SHOWN]]

@@ -1,7 +1,8 @@
 """List prices in USD.
 
-Only on-demand prices are kept. A spot price may rise from one day to the next, so no limit may rest on it.
-TPUs: SkyPilot's catalogue of Google's prices (006059e). Machines and disks: public price surveys of us-central1.
+No spot price is kept: it may rise from one day to the next, so no limit may rest on it.
+TPUs: SkyPilot's catalogue of Google's prices (006059e), and Google's pricing pages for TPU7x and flex-start.
+Machines and disks: public price surveys of us-central1.
 """
 
 import re
@@ -18,7 +19,9 @@ CHIP_HOUR = {
     "v5e": {"us-central1": 1.20, "europe-west4": 1.56},
     "v5p": {"us-central1": 4.20, "us-east5": 4.20},
     "v6e": {"us-east1": 2.70, "us-east5": 2.70, "europe-west4": 2.97},
+    "tpu7x": {"us-central1": 12.00, "europe-west2": 13.20},
 }
+FLEX_START_CHIP_HOUR = {"v5e": 0.60, "v5p": 2.10, "v6e": 1.35, "tpu7x": 6.00}  # the same in every region
 V2_POD_CHIP_HOUR = {"us-central1": 1.50}  # Google prices a v2 pod apart from a single v2-8
 MACHINE_HOUR = {"n2-standard-8": 0.39, "g2-standard-4": 0.71}
 GPU_HOUR = {"t4": 0.54, "l4": 1.01, "a100": 3.68, "h100": 11.07}  # each, with its share of the usual machine
@@ -44,6 +47,10 @@ def hourly(accelerator: Accelerator, region: str, machine_type: str | None) -> f
             cores = re.search(r"-(\d+)", machine)
             price += VCPU_HOUR * (int(cores[1]) if cores else 2)
     return round(price * (1 if region == "us-central1" else ELSEWHERE), 4)
+
+
+def flex_start_hourly(accelerator: Accelerator) -> float:
+    return round(FLEX_START_CHIP_HOUR[accelerator.family] * accelerator.chips, 4)
 
 
 def egress_per_gb(location: str, region: str) -> float:

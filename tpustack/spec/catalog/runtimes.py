@@ -21,6 +21,7 @@ TENSORFLOWS = (
 )  # fmt: skip
 # Ubuntu 22.04 with NVIDIA's driver 580, which runs the CUDA 12 libraries that the frameworks' wheels bring.
 GPU_IMAGE = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580"
+_TPU_IMAGES = "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accel"
 CPU_IMAGE = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2204-lts"
 
 
@@ -43,6 +44,18 @@ def parse_tensorflow(value: object) -> str:
         hint = REWRITTEN.format(given) if given == "2.1" else f"Use {choice}."
         raise ValueError(f"has no TPU runtime. {hint}")
     return matches[-1]
+
+
+def compute_image(accelerator: Accelerator, tensorflow: str | None) -> str:
+    """For a TPU on Compute Engine, whose images have no TensorFlow runtime. Raises ValueError as `image` does."""
+    if accelerator.family == "tpu7x":
+        if tensorflow:
+            raise ValueError("does not run on TPU7x. Remove it to use JAX, or use v5p-8.")
+        return f"{_TPU_IMAGES}-2404-amd64-tpu-tpu7x"
+    if tensorflow and (accelerator.hosts > 1 or tensorflow != RECOMMENDED):
+        other = f", or {RECOMMENDED}" * (accelerator.hosts == 1)
+        raise ValueError(f"needs a runtime that only the TPU API has. Use api: tpu{other}.")
+    return f"{_TPU_IMAGES}-2204-amd64-tpu-v5e-v5p-v6e"
 
 
 def image(accelerator: Accelerator, tensorflow: str | None) -> str:
@@ -71,7 +84,7 @@ def warnings(accelerator: Accelerator, tensorflow: str | None, runtime: str | No
         return
     if tensorflow and accelerator.family == "v6e":
         yield _tensorflow_on_v6e(tensorflow)
-    if runtime and not _suits(runtime, accelerator):
+    if runtime and "/" not in runtime and not _suits(runtime, accelerator):
         yield (
             f"runtimeVersion {runtime} is not made for {accelerator.family}, so the TPU may not start. Remove it to "
             f"get the right one, which is {GENERATIONS[accelerator.family].runtime} for JAX and PyTorch."

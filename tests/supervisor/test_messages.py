@@ -1,0 +1,166 @@
+"""What the supervisor tells people, and when."""
+
+import contextlib
+import itertools
+import random
+
+import pytest
+
+from tests.support.scripted_hosts import Script
+from tests.support.sweep_world import SweepWorld
+from tests.support.world import FOREVER, TICK, Crash, Outage, World
+from tpustack.record.messages import Notify
+from tpustack.runs.warnings import ledger_warnings
+from tpustack.supervisor import outbox
+from tpustack.supervisor.timeouts import Timeouts
+
+
+def telling(world, *scripts, events=(), email=False):
+    world.notify = Notify("exp", "projects/p/secrets/chat/versions/latest", email, list(events))
+    world.scripts, world.default_script = list(scripts), scripts[-1] if scripts else Script()
+    return world.up()
+
+
+def titles(world):
+    world.wait(3 * TICK)
+    return [message.title for _, message in world.sent]
+
+
+def test_a_run_that_fails_gets_one_message_in_the_tick_that_ends_it():
+    world = telling(World(), Script("fail"))
+    status = world.settle()
+    assert titles(world) == ["exp: run run failed"]
+    (at, message), *_ = world.sent
+    assert at == status.history.attempts[-1].ended_at
+    assert all(part in message.body for part in (status.reason, "Cost so far: $", "`tpustack logs`", "| last of 0"))
+
+
+def test_the_start_and_a_preemption_are_told_only_if_asked_for():
+    found = []
+    for events in ((), ("started", "preempted")):
+        world = telling(World(), FOREVER, Script(), events=events)
+        world.until_state("running")
+        world.cloud.preempt(world.machine)
+        world.settle()
+        found.append([title.removeprefix("exp: run run ") for title in titles(world)])
+    assert found == [["succeeded"], ["started", "was preempted", "succeeded"]]
+
+
+def test_a_sweep_gets_one_start_and_one_summary():
+    world = telling(SweepWorld(30, 4), Script("fail"), Script("fail"), Script(), events=["started"])
+    world.until(lambda: len(world.sent) > 1)
+    assert titles(world)[1:] == ["exp: 30 runs ended: 28 succeeded, 2 failed"]
+    assert "and 1 more" in world.sent[-1][1].body
+
+
+def test_four_fifths_of_the_budget_are_told_once_for_each_budget():
+    world = telling(World(max_cost=20), FOREVER)
+    world.until(lambda: world.sent)
+    assert 16 <= world.ledger.cost < 17
+    world.up(max_cost=40).settle()
+    assert titles(world) == ["exp: 80% of maxCost is spent"] * 2 + ["exp: run run reached a limit"]
+
+
+def test_a_refused_delete_is_told_once_with_the_command():
+    world = telling(World(), Script())
+    world.outages.append(Outage("tpu DELETE", world.now + 3 * 3600))
+    world.settle()
+    assert titles(world) == ["exp: run run succeeded", "exp: a machine cannot be deleted"]
+    assert "gcloud" in world.sent[-1][1].body
+
+
+def ending(world):
+    """Stops just before the tick that ends the run."""
+    world.until(lambda: world.all_hosts and world.all_hosts[0].started_at)
+    world.wait(700, ticking=False)
+
+
+def test_no_message_is_lost_wherever_its_tick_dies():
+    for number in itertools.count(1):
+        world, calls = telling(World(), Script()), itertools.count(1)
+        ending(world)
+
+        def die(call, number=number, calls=calls):
+            if next(calls) == number:
+                raise Crash
+
+        has_finished, was_sent = world.tick(die), bool(world.sent)
+        died_at = world.now
+        world.wait(5 * TICK)
+        assert len(world.sent) == 1 or (was_sent and len(world.sent) == 2)  # it died between sending and noting that
+        assert world.sent[0][0] - died_at <= 2 * TICK
+        if has_finished:
+            assert number > 10
+            return
+
+
+def test_a_tick_that_overlaps_at_any_point_sends_nothing_twice():
+    for number in itertools.count(1):
+        world, calls = telling(World(), Script()), itertools.count(1)
+        ending(world)
+        world.tick(lambda call, number=number, calls=calls, world=world: next(calls) == number and world.tick())
+        assert titles(world) == ["exp: run run succeeded"]
+        if next(calls) <= number:
+            return
+
+
+def test_a_failing_webhook_comes_after_the_delete_shows_in_status_and_is_tried_again():
+    world, calls = telling(World(), Script(), email=True), []
+    world.webhook_error, world.interfere = "the webhook refused it", calls.append
+    world.settle()
+    assert calls.index("webhook POST") > next(index for index, call in enumerate(calls) if "DELETE" in call)
+    assert "A message was not sent: the webhook refused it" in ledger_warnings(world.ledger, Timeouts(TICK))[0]
+    world.wait(3600)
+    assert 3 < calls.count("webhook POST") < 9
+    world.webhook_error = ""
+    world.until(lambda: world.sent)
+    assert ledger_warnings(world.ledger, Timeouts(TICK)) == []
+    assert [event["message"] for event in world.events if event["event"] == "message"] == ["exp: run run succeeded"]
+
+
+@pytest.mark.parametrize("end", [World.stop, World.destroy])
+def test_a_run_that_is_ended_from_the_laptop_is_told_by_the_supervisor(end):
+    world = telling(World(), FOREVER)
+    world.until_state("running")
+    end(world)
+    with contextlib.suppress(KeyError):  # the control bucket is gone
+        world.wait(2 * TICK)
+    assert [message.title for _, message in world.sent] == ["exp: run run stopped"]
+
+
+def test_an_idle_accelerator_gets_a_warning_with_its_cost_and_one_message():
+    world = telling(World(), Script(after=3000, idle_after=600))
+    status = world.settle()
+    assert status.state == "succeeded"
+    assert titles(world) == ["exp: an accelerator is idle", "exp: run run succeeded"]
+    (warning,) = status.history.warnings
+    assert warning.startswith("The accelerator was idle for 39m") and "which cost $23." in warning
+
+
+@pytest.mark.parametrize(("all_idle", "state"), [(True, "stalled"), (False, "succeeded")])
+def test_idle_timeout_ends_a_run_only_when_every_host_is_idle(all_idle, state):
+    world = telling(World(hosts=4, idle_timeout=300), Script(after=3000, idle_after=600, all_idle=all_idle))
+    status = world.settle()
+    assert status.state == state
+    assert ("(idleTimeout)" in status.reason and world.billed < 600 + 300 + 4 * TICK) == all_idle
+
+
+def test_no_text_of_a_job_becomes_a_mention_or_a_link():
+    parts = [
+        "@everyone",
+        "@here",
+        "<!channel>",
+        "<@U1>",
+        "<users/all>",
+        "[a](http://b)",
+        "&lt;!here&gt;",
+        "@",
+        "<",
+        " ",
+    ]
+    generator = random.Random(0)
+    for _ in range(500):
+        line = "".join(generator.choices(parts, k=5))
+        text = outbox.as_text(line)
+        assert not any(each in text for each in parts[:7])
+        assert text.replace("\u200b", "").split() == line.split()
