@@ -1,4 +1,4 @@
-"""Trains MNIST on a real spot TPU, forces one recovery, destroys the stack and prints a report. It spends money.
+"""Trains MNIST on a real TPU, forces one recovery, destroys the stack and prints a report. It spends money.
 
 make test-cloud PROJECT=my-project
 python -m tests.cloud.acceptance --rehearse   # the same steps on this computer, as CI runs them
@@ -45,7 +45,10 @@ def write_project(root, asked):
         **({"tpustack:target": "local"} if asked.rehearse else {"gcp:project": asked.project}),
         "gcp:zone": asked.zone,
         "tpustack:accelerator": asked.accelerator,
-        "tpustack:spot": True,
+        "tpustack:provisioning": asked.provisioning,
+        "tpustack:slices": asked.slices,
+        "tpustack:queued": asked.queued,
+        **({"tpustack:api": asked.api} if asked.api else {}),
         "tpustack:workload": "mnist",
         "tpustack:params": {"epochs": EPOCHS},
         "tpustack:setup": HOLD,
@@ -64,8 +67,8 @@ def write_project(root, asked):
     (root / "__main__.py").write_text(PROGRAM)
     (root / f"Pulumi.{name}.yaml").write_text(f"{pulumi_cli.EMPTY_PASSPHRASE}config:\n{lines}")
     stack = load(stackfile.read_stack(root, name))
-    if stack.accelerator.kind != "tpu" or stack.accelerator.hosts > 1:
-        raise BadInput(f"The test takes a TPU of one host, such as v5e-1, and not {stack.accelerator.name}.")
+    if stack.accelerator.kind != "tpu":
+        raise BadInput(f"The test takes a TPU, such as v5e-1, and not {stack.accelerator.name}.")
     return stack
 
 
@@ -77,7 +80,7 @@ def run(stack):
         raise BadInput("The project is not ready, and nothing was created.")
     trial = Trial(stack)
     if not stack.local:
-        say(f"Renting a spot {stack.accelerator.name} in {stack.project}, for up to ${stack.worst_case_cost:.2f}.")
+        say(f"Renting {stack.runs[0].candidate} in {stack.project}, for up to ${stack.worst_case_cost:.2f}.")
     say(f"Ctrl-C destroys the stack. Until then its state is in {stack.file.root}.")
     for each in SIGNALS:
         signal.signal(each, _interrupt)
@@ -108,6 +111,10 @@ def main():
     parser.add_argument("--project", help="the id of the project that pays; there is no default")
     parser.add_argument("--zone", default="us-central1-a")
     parser.add_argument("--accelerator", default="v5e-1")
+    parser.add_argument("--provisioning", default="spot")
+    parser.add_argument("--api")
+    parser.add_argument("--slices", default="1")
+    parser.add_argument("--queued", default="false")
     parser.add_argument("--max-cost", default="1", help="in USD, at the on-demand price")
     parser.add_argument("--secure-boot", default="false")
     parser.add_argument("--supervisor-region")

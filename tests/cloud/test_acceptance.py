@@ -21,7 +21,7 @@ def test_mnist_survives_its_backstop_and_nothing_is_left(tmp_path):
     done = acceptance(tmp_path, "--rehearse")
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.findall(r"(?m)^  (\w+) +rehearsed ", done.stdout) == list(COVERED)
-    assert "confirmed" not in done.stdout
+    assert not re.search(r"\bconfirmed", done.stdout)
     assert "over 2 machine(s)" in done.stdout
     # Each listing that found nothing afterwards had found something before.
     assert len(re.search(r"removed +(.+)", done.stdout)[1].split(", ")) == 10

@@ -3,6 +3,7 @@
 import json
 import math
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -85,7 +86,7 @@ def check(cache, tmp_path, monkeypatch):
         run.file = tmp_path / "stack.yaml"
         run.file.write_text(json.dumps({"config": {"gcp:project": "a-project", "gcp:zone": "us-central1-b", **config}}))
         result = CliRunner().invoke(app, ["check", str(run.file), "--compile", "--json", *flags])
-        if all(each in result.stdout for each in ("Installing the requirements", "libtpu", "403 Forbidden")):
+        if re.search(r"Installing the requirements.*(libtpu|jax\[tpu\]).*403 Forbidden", result.stdout):
             pytest.skip("this computer's package index does not serve libtpu, which holds the TPU compiler")
         assert result.exit_code == status, (result.output, result.exception)
         return json.loads(result.stdout)
@@ -220,6 +221,8 @@ def test_every_slice_has_a_topology_of_its_size():
             assert math.prod(topology["chips_per_host_bounds"]) * accelerator.hosts == accelerator.chips
     named = [chips.topology(accelerators.parse(name))["topology_name"] for name in ("v5e-32", "v4-384", "v5p-4608")]
     assert named == ["v5e:4x8", "v4:4x4x12", "v5p:12x12x16"]
+    sliced = chips.topology(accelerators.parse("v6e-8").times(3))
+    assert (sliced["topology_name"], sliced["chips_per_host_bounds"], sliced["num_slices"]) == ("v6e:2x4", [2, 4, 1], 3)
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

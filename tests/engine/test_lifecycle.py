@@ -100,7 +100,7 @@ def test_a_create_that_times_out_is_adopted_or_destroyed(deployed):
     assert "timeout" in deployed.up(status=None)
     deployed.until("running")
     assert "import" in deployed.up()
-    deployed.write(run=f"{HOLD}; true", waitFor="created")
+    deployed.write(run=f"{HOLD}; true", waitFor="created", reuseMachine=False)
     deployed.conditions(machines={"hidden": 14})
     assert "timeout" in deployed.up(status=None)
     deployed.destroy()

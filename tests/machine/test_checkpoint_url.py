@@ -65,7 +65,7 @@ def test_a_hung_orbax_save_stalls_with_advice_though_a_finished_host_waits_for_t
         if [ "$WORKER_ID" = 0 ]; then mkdir 20.orbax-checkpoint-tmp; sleep 600; fi
         sleep 4"""
     deployed.submit(run=run, stallTimeout="12s", **POD).ends("stalled")
-    printed = " ".join(deployed.cli("status").out.split())
+    printed = " ".join(deployed.cli("status", status=1).out.split())
     assert "Give Orbax the gs:// folder in CHECKPOINT_URL" in printed
     assert "raise `stallTimeout`" not in printed
 

@@ -80,8 +80,8 @@ def plan_of(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def extras():
-    """What no example declares: the grants on a secret and on the team's state."""
-    from tpustack.components import ci, identity
+    """What no example declares: the grants on a secret and on the team's state, and the alerts."""
+    from tpustack.components import alerts, ci, identity
 
     path = examples()["team"]
 
@@ -90,6 +90,7 @@ def extras():
         buckets = {"results_bucket": "some-results", "control_bucket": "some-control"}
         secrets = ["projects/my-project/secrets/token"]
         identity.Identity("accounts", project="my-project", prefix="extras", secrets=secrets, **buckets)
+        alerts.Alerts("alerts", project="my-project", prefix="extras", stack="exp", email="ada@example.org")
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PULUMI_BACKEND_URL", "gs://team-state/pulumi")

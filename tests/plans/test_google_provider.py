@@ -29,6 +29,11 @@ OTHERS = {
     "softDeletePolicy.retentionDurationSeconds": 604800,
     "sourceRanges": "10.0.0.0/8",
     "sourceSubnetworkIpRangesToNat": "ALL_SUBNETWORKS_ALL_PRIMARY_IP_RANGES",
+    "serviceConfig.ingressSettings": "ALLOW_ALL",
+    "combiner": "AND",
+    "alertStrategy.autoClose": "3600s",
+    "conditions.conditionAbsent.aggregations.crossSeriesReducer": "REDUCE_MAX",
+    "conditions.conditionAbsent.aggregations.perSeriesAligner": "ALIGN_RATE",
     "service": "other.googleapis.com",
     "serviceAccountId": "projects/my-project/serviceAccounts/another@my-project.iam.gserviceaccount.com",
 }
@@ -103,7 +108,9 @@ def disagreements(verdicts):
 
 def test_googles_provider_accepts_every_kind_that_we_declare(declared, accepted):
     assert accepted.keys() == declared.keys()
-    assert {token for token, _ in declared.values()} == set(filter(tofu.knows, kinds.KINDS))
+    assert {token for token, _ in declared.values()} == set(filter(tofu.knows, kinds.KINDS)) - {
+        kinds.ORG_POLICY
+    }  # users'
 
 
 def test_googles_provider_would_refuse_a_bad_declaration(judge, declared):

@@ -1,17 +1,33 @@
 """Google's own message types read our requests."""
 
+import json
 import re
 import urllib.parse
 
 import pytest
 from google.cloud import scheduler_v1, tpu_v2
 from google.protobuf import json_format
+from googleapiclient.discovery_cache import get_static_doc
 
 from tests.support.plans import requested
-from tests.support.world import World
+from tests.support.world import GROUP, MULTISLICE, World
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
 
 pytestmark = [pytest.mark.xdist_group("plans"), pytest.mark.slow]
+
+
+COLLECTIONS = "nodes|queuedResources|instances|instanceGroupManagers|instanceTemplates|resourcePolicies|operations|jobs"
+
+
+def check_against_discovery(value, schema):
+    if "$ref" in schema:
+        schema = json.loads(get_static_doc("tpu", "v2alpha1"))["schemas"][schema["$ref"]]
+    kind = {"object": dict, "array": list, "string": str, "boolean": bool, "integer": int}[schema["type"]]
+    assert isinstance(value, kind) and value in schema.get("enum", [value])
+    for key, item in value.items() if kind is dict else ():
+        check_against_discovery(item, schema.get("additionalProperties") or schema["properties"][key])
+    for item in value if kind is list else ():
+        check_against_discovery(item, schema["items"])
 
 
 def parse(method, target, body):
@@ -19,13 +35,20 @@ def parse(method, target, body):
     from google.cloud import compute_v1  # slow to import, so not at collection
 
     url = urllib.parse.urlsplit(target)
-    collection, one = re.search(r"/(nodes|queuedResources|instances|operations|jobs)(/[^/]+)?$", url.path).groups()
+    if url.path.endswith(("/wait", "/listManagedInstances")) or "/aggregated/" in url.path:
+        assert not body and not url.query
+        return None
+    collection, one = re.search(rf"/({COLLECTIONS})(/[^/]+)?$", url.path).groups()
     verb = {"GET": "Get" if one else "List", "POST": "Create", "DELETE": "Delete", "PATCH": "Update"}[method]
     noun = collection[0].upper() + collection[1 : None if verb == "List" else -1]
+    noun = noun.replace("Policie", "Policy") if verb != "List" else noun
     fields = {key: value == "true" or value for key, value in urllib.parse.parse_qsl(url.query)}
     if url.path.startswith("/compute/"):
-        noun = noun.replace("Operation", "ZoneOperation")
-        message, holder = getattr(compute_v1, f"{verb.replace('Create', 'Insert')}{noun}Request"), "instanceResource"
+        holder = f"{noun[0].lower()}{noun[1:]}Resource"
+        noun = noun.replace("Operation", "ZoneOperation").replace("InstanceTemplate", "RegionInstanceTemplate")
+        message = getattr(compute_v1, f"{verb.replace('Create', 'Insert')}{noun}Request")
+    elif url.path.startswith("/v2alpha1/"):  # the Python messages of that version lack flex-start
+        return check_against_discovery(body, {"$ref": "QueuedResource"})
     elif collection == "operations":
         return None
     else:
@@ -42,6 +65,12 @@ def parse(method, target, body):
         (QUEUED, "mnist-pod", {}),
         (QUEUED, "dev", {"schedulingConfig": {"reserved": True}}),
         (INSTANCE, "gpu", {"name": "slot"}),
+        (INSTANCE, "tpu7x", {}),
+        (GROUP, "compute-pod", {}),
+        (GROUP, "compute-pod", {"runSeconds": 1}),
+        (QUEUED, "flex-start", {}),
+        (MULTISLICE, "multislice", {}),
+        (MULTISLICE, "flex-start", {"slices": 2}),
     ],
 )
 def test_every_request_of_the_supervisor_is_one_of_googles_messages(plan_of, kind, example, change):
@@ -54,7 +83,7 @@ def test_every_request_of_the_supervisor_is_one_of_googles_messages(plan_of, kin
     world.destroy()
     parsed = {method: parse(method, target, sent) for _, method, _, target, sent in world.calls}
     assert set(parsed) == {"GET", "POST", "PATCH", "DELETE"}
-    if kind == QUEUED:
+    if kind == QUEUED and parsed["POST"]:
         request = parsed["POST"].queued_resource
         node = request.tpu.node_spec[0].node
         assert request.HasField("spot") != bool(request.reservation_name)
@@ -68,3 +97,5 @@ def test_every_request_of_the_supervisor_is_one_of_googles_messages(plan_of, kin
 def test_a_misspelt_field_would_be_noticed():
     with pytest.raises(json_format.ParseError):
         parse("POST", "/v2/projects/p/locations/z/nodes?nodeId=a", {"serviceAccount": {"scopes": []}})
+    with pytest.raises(KeyError):
+        parse("POST", "/v2alpha1/projects/p/queuedResources", {"tpu": {"nodeSpec": [{"multisliceParams": {}}]}})

@@ -24,7 +24,7 @@ RENAMED = {
     "gcp:secretmanager/secretIamMember:SecretIamMember": "secret_manager_secret_iam_member",
 }
 SINGULAR = ("allows", "networkInterfaces", "attachedDisks", "guestAccelerators", "accessConfigs")
-MAPS = ("labels", "metadata", "environmentVariables", "attributeMapping")
+MAPS = ("labels", "metadata", "environmentVariables", "attributeMapping", "labelExtractors")
 # What the cloud would answer, where the provider takes a missing value for a change.
 FILLED_IN = {
     "google_compute_disk": {"licenses": []},

@@ -43,5 +43,5 @@ def test_an_upgrade_keeps_the_run_and_does_not_replace_its_guard(project):
     assert list(codec.load(Plan, (FOLDER / "plan.json").read_bytes()).requests()) == [request.id]
     old = json.loads((FOLDER / "guard.json").read_text())
     slots = json.dumps(machine.slots_of(stack), default=vars)
-    new = old | {"slots": slots, "machine": machine.shapes(stack, [request.machine])}
+    new = old | {"slots": slots, "machine": machine.shapes(stack, [request.machine]), "candidates": "{}"}
     assert not _GuardProvider().diff("id", old, new).replaces

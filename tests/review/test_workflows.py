@@ -64,7 +64,7 @@ def test_init_adds_them_at_the_top_of_an_existing_repository(repository):
     assert (repository.root / pinned(repository.root)).read_text() == "0.2.0"
     assert len(list((repository.root / workflows.PIN).iterdir())) == 2
     edited = repository.file(f".github/workflows/{workflows.NAMES[0]}", "mine")
-    with pytest.raises(BadInput, match="nothing was written"):
+    with pytest.raises(BadInput, match="Nothing was written"):
         init(repository.root, github=True, source=SOURCE)
     assert edited.read_text() == "mine"
 

@@ -122,7 +122,6 @@ def test_tpus_and_gpus_each_get_their_own_settings(read):
 @pytest.mark.parametrize(
     ("accelerator", "line", "message"),
     [
-        ("v3-8", "provisioning: flex-start", "has flex-start, which is not supported yet"),
         ("v3-8", "provisioning: [spot, spott]", "Did you mean spot?"),
         ("v3-8", "zones: [us-central1]", "has us-central1, which is not a zone"),
         ("v3-8", "zones: [any, us-central1-a]", "Put `any` last"),

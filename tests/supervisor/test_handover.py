@@ -116,7 +116,7 @@ def test_stages_run_in_order_and_share_a_machine_of_the_same_kind():
     cpu, first, second = world.statuses
     assert world.states == ["succeeded"] * 3 and world.boots == 2
     assert world.started(second)[0] - world.finished[first.id] <= TICK + 20
-    tpu = next(hosts for hosts in world.all_hosts if hosts.machine.is_tpu)
+    tpu = next(hosts for hosts in world.all_hosts if hosts.machine.is_node)
     assert tpu.on_at > world.all_hosts[0].off_at
     assert tpu.on_at - world.finished[cpu.id] <= 5 * TICK, "keepAlive held the CPU machine"
     assert second.history.waited == 0
@@ -125,7 +125,7 @@ def test_stages_run_in_order_and_share_a_machine_of_the_same_kind():
 def test_no_accelerator_is_held_during_a_cpu_stage():
     world = staged(Stage(), Stage(INSTANCE), Stage(), keep_alive=3600)
     world.until(lambda: world.states[1] == "running")
-    assert [machine.is_tpu for machine in world.cloud.machines.values()] == [False]
+    assert [machine.is_node for machine in world.cloud.machines.values()] == [False]
 
 
 def test_hosts_that_wake_the_supervisor_need_not_wait_for_its_tick():

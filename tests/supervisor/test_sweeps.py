@@ -28,9 +28,9 @@ def test_the_promises_hold_in_random_sweeps():
 
 
 def ignoring(**fields):
-    def broken(ledger, requests, views, chooser):
+    def broken(ledger, requests, views, chooser, promised):
         looser = dataclasses.replace(ledger, limits=ledger.limits and dataclasses.replace(ledger.limits, **fields))
-        return dispatch.dispatch(looser, requests, views, Chooser(looser, Egress(looser, requests), now=0))
+        return dispatch.dispatch(looser, requests, views, Chooser(looser, Egress(looser, requests), now=0), promised)
 
     return slots, "dispatch", broken
 
@@ -57,7 +57,7 @@ def test_a_failed_or_preempted_run_leaves_the_others_alone_and_waiting_for_a_tur
     world = SweepWorld(6, 2, (NODE, INSTANCE), max_wait=400)
     world.scripts = [Script("fail", 100), Script(after=900)]
     world.up().until(lambda: world.states[:2] == ["failed", "running"])
-    world.cloud.preempt(next(each for each in world.cloud.machines.values() if not each.is_tpu))
+    world.cloud.preempt(next(each for each in world.cloud.machines.values() if not each.is_node))
     assert world.settle() == ["failed", *["succeeded"] * 5]
     assert [len(world.board[f"run-{number}"].attempts) for number in range(6)] == [1, 2, 1, 1, 1, 1]
     assert world.most_machines == 2

@@ -3,7 +3,7 @@
 import dataclasses
 
 from tests.support.scripted_hosts import Hosts
-from tests.support.world import World, body_for
+from tests.support.world import GROUP, MULTISLICE, World, body_for
 from tpustack.record.ledger import SUCCEEDED
 from tpustack.record.plan import CONTROL_KEY, HOME, INSTANCE, NODE, Input, Job, Machine, Request
 from tpustack.record.reports import Exit
@@ -128,12 +128,13 @@ class CapacityWorld(World):
         return [each.candidate for each in self.request.machines]
 
     def _machine(self, kind, way, zone):
-        body = body_for(kind)
-        if kind == INSTANCE:
+        body = body_for(kind, self.flex_start)
+        if kind in (INSTANCE, GROUP):
             body["metadata"]["items"].append({"key": CONTROL_KEY, "value": "control"})
         else:
             body["metadata"] = {CONTROL_KEY: "control"}
-        name, hosts = ("l4", 1) if kind == INSTANCE else ("v4-8", self.hosts)
+        name = {INSTANCE: "l4", GROUP: "v6e-16", MULTISLICE: "v6e-4"}.get(kind, "v4-8")
+        hosts = 1 if kind == INSTANCE else self.hosts
         machine = Machine(name, hosts, self.hourly, body, kind, f"{way} {zone}", 4, zone, way, bucket_of(zone))
         return dataclasses.replace(machine, shape=f"{kind} {way} {zone}")
 

@@ -80,7 +80,14 @@ MUTATIONS = {
     ),
     "the backstop is pointed elsewhere before the machine is gone": (
         "were allowed",
-        [(backstop, "slot_with_backstop", lambda kind, project, zone, name, _: Slot(kind, project, zone, name, "j/b"))],
+        [
+            (
+                backstop,
+                "slot_with_backstop",
+                lambda kind, project, zone, name, _: Slot(kind, project, zone, name, "j/b"),
+            ),
+            (backstop.Backstop, "points_at", lambda own, slot: True),
+        ],
     ),
     "stop goes by the index": ("stop said", [(Stopper, "stop_all", stop_the_runs_of_the_index)]),
     "reports that could not be read are never read again": (

@@ -22,14 +22,15 @@ SERVICES = ["tpu GET", "tpu ", "compute GET", "compute ", " results/", " results
 
 class History:
     world_class = World
+    kinds, later_kinds = (NODE, NODE, QUEUED, QUEUED, INSTANCE), (NODE, QUEUED, INSTANCE)
 
     def __init__(self, seed):
         self.random = choose = random.Random(seed)
-        kind = choose.choice([NODE, NODE, QUEUED, QUEUED, INSTANCE])
+        kind = choose.choice(self.kinds)
         self.world = world = self.world_class(
             kind,
             hosts=1 if kind == INSTANCE else choose.choice([1, 1, 2]),
-            by_pulumi=kind != QUEUED and choose.random() < 0.5,
+            by_pulumi=kind in (NODE, INSTANCE) and choose.random() < 0.5,
             max_duration=choose.choice([200, 600, 1500]),
             max_cost=choose.choice([None, 3, 9]),
             max_wait=choose.choice([400, 3000]),
@@ -215,8 +216,8 @@ class History:
 
     def change_the_kind(self):
         world = self.world
-        world.kind, world.hosts = self.random.choice([NODE, QUEUED, INSTANCE]), 1
-        world.by_pulumi &= world.kind != QUEUED
+        world.kind, world.hosts = self.random.choice(self.later_kinds), 1
+        world.by_pulumi &= world.kind in (NODE, INSTANCE)
         self._try_up()
 
     def destroy_and_up(self):

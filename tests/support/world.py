@@ -53,8 +53,10 @@ _is_due = functools.lru_cache(maxsize=100_000)(is_due)
 GROUP, MULTISLICE = "group", "multislice"
 KINDS = (NODE, QUEUED, INSTANCE, GROUP, MULTISLICE)
 _SPEC = MachineSpec(
-    "slot", "zone-a", True, False, "ct6e-standard-4t", "v6e", 4, "image", True, False, False, 100, "net", "subnet", False,
-    "job", None, "", "", {SLOT_KEY: "slot"}, {"tpustack": "stack"}, "compute", boot_disk_type="hyperdisk-balanced",
+    name="slot", zone="zone-a", tpu=True, queued=False, type="ct6e-standard-4t", family="v6e", chips=4, image="image",
+    spot=True, reserved=False, secure_boot=False, boot_disk_gb=100, network="net", subnetwork="subnet",
+    external_ips=False, account="job", disk=None, disk_device="", disk_mode="", metadata={SLOT_KEY: "slot"},
+    labels={"tpustack": "stack"}, api="compute", boot_disk_type="hyperdisk-balanced",
 )  # fmt: skip
 
 

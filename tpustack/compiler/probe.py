@@ -29,7 +29,11 @@ UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "": 1}
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any] | None:
-    devices = topologies.get_topology_desc(platform="tpu", **request["topology"]).devices
+    try:
+        devices = topologies.get_topology_desc(platform="tpu", **request["topology"]).devices
+    except (RuntimeError, ValueError, TypeError) as error:
+        slices = f"{request['topology'].get('num_slices', 1)} slice(s) of {request['topology']['topology_name']}"
+        sys.exit(f"This version of libtpu cannot compile for {slices}. Try a later JAX, or one slice. It said: {error}")
     sys.path[0] = str(Path.cwd())
     del sys.modules["arrays"]  # the job may have a module of that name
     module = __import__(request["module"], fromlist=[FUNCTION])  # unlike importlib, it keeps out of tracebacks

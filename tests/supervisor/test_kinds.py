@@ -1,0 +1,115 @@
+"""What every kind of machine must do, and what is particular to groups, slices and flex-start."""
+
+import pytest
+
+from tests.support.kind_simulation import KindHistory, MixedHistory
+from tests.support.scripted_hosts import Script
+from tests.support.world import FOREVER, GROUP, KINDS, MULTISLICE, TICK, Outage, World, running
+from tpustack.machines import driver
+from tpustack.machines.fleet import DRIVERS, Fleet
+from tpustack.record.plan import INSTANCE, NODE, QUEUED
+from tpustack.record.reports import Claim
+
+FLEX = [(kind, True) for kind in KINDS[1:]]
+every_kind = pytest.mark.parametrize(("kind", "flex_start"), [*((kind, False) for kind in KINDS), *FLEX])
+
+
+def creates(world):
+    collections = ("nodes", "queuedResources", "instances", "instanceGroupManagers")
+    posts = ((at, target.partition("?")[0]) for at, method, _, target, _ in world.calls if method == "POST")
+    return [at for at, path in posts if path.endswith(collections)]
+
+
+def test_every_driver_is_tested():
+    assert set(KINDS) == set(DRIVERS)
+
+
+@every_kind
+def test_a_machine_is_listed_once_refuses_a_twin_and_goes_with_the_backstops_one_delete(kind, flex_start):
+    world = running(kind, flex_start=flex_start, max_duration=900)
+    fleet = Fleet(world.line)
+    found = [each for each in fleet.inventory("p").machines if each.name == "slot"]
+    assert [(each.kind, each.machine.state, each.labels) for each in found] == [
+        (kind, driver.UP, {"tpustack": "stack"})
+    ]
+    assert fleet.create(world.slot, world.request.machine.body) is None
+    world.alive = False
+    world.until(lambda: world.empty)
+    assert world.billed <= 900 + 5 * TICK
+    world.alive = True
+    world.destroy()
+    assert not world.cloud.templates.made
+
+
+def ticks_to_recover(kind, flex_start):
+    world = running(kind, FOREVER, Script(), flex_start=flex_start)
+    world.wait(-(world.now - 40) % TICK)
+    lost_at = world.now
+    world.cloud.preempt(world.machine)
+    assert (world.settle().state, world.status.attempts) == ("succeeded", 2)
+    return (creates(world)[1] - lost_at) // TICK
+
+
+@every_kind
+def test_a_recovery_takes_no_more_ticks_than_on_a_node(kind, flex_start):
+    assert ticks_to_recover(kind, flex_start) <= ticks_to_recover(NODE, False)
+
+
+@pytest.mark.parametrize(("kind", "flex_start"), [*FLEX, (GROUP, False)])
+@pytest.mark.parametrize("lack", ["no-capacity", "no-quota"])
+def test_a_wait_is_free_names_the_quota_and_is_ended_by_max_wait(kind, flex_start, lack):
+    world = World(kind, flex_start=flex_start, max_wait=3 * 3600)
+    world.cloud.conditions.refusals = {"zone-a": lack}
+    world.up().wait(600)
+    assert world.status.state == "waiting"
+    told = {"no-quota": "QUOTA_EXCEEDED", "no-capacity": "EXHAUSTED"}[lack] if kind == GROUP else "Missing quota"
+    assert told in world.status.reason
+    status = world.settle()
+    assert (status.state, status.history.limit, status.cost, status.attempts) == ("limit", "maxWait", 0, 1)
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_flex_start_asks_for_what_the_limits_leave_and_comes_back_when_it_expires(kind):
+    world = World(kind, flex_start=True, max_duration=3000)
+    world.cloud.conditions.run_seconds, world.default_script, asked = 2000, FOREVER, []
+    world.up()
+    for attempts in (1, 2):
+        world.until(
+            lambda count=attempts: world.status and (world.status.state, world.status.attempts) == ("running", count)
+        )
+        asked.append(world.machine.run_seconds)
+    assert asked[0] == 3000 + 15 * TICK and 800 < asked[1] - 15 * TICK < 1100
+    assert (world.settle().history.limit, world.status.history.failures) == ("maxDuration", 0)
+    assert len(world.cloud.templates.made) <= 2
+
+
+@pytest.mark.parametrize("kind", [QUEUED, INSTANCE])
+def test_flex_start_never_asks_for_more_than_seven_days(kind):
+    assert running(kind, flex_start=True, max_duration=30 * 86400).machine.run_seconds == 7 * 86400
+
+
+def test_the_slices_that_are_left_count_until_they_are_deleted():
+    world = running(MULTISLICE, FOREVER, Script())
+    world.outages.append(Outage("tpu DELETE", world.now + 1200))
+    world.cloud.preempt(world.machine)
+    assert "one slice is PREEMPTED" in world.until_state("recovering").reason
+    assert world.settle().machine_seconds >= world.billed > 1200 + 600
+
+
+def test_ssh_reaches_the_host_that_has_that_worker_id():
+    def reached(kind, claim):
+        return DRIVERS[kind].ssh_command(World(kind).slot, 5, claim)[-2:]
+
+    assert reached(MULTISLICE, Claim("", "", 1, 1)) == ["slot-1", "--worker=1"]
+    assert reached(GROUP, Claim("", "slot-002")) == ["ssh", "slot-002"]
+    assert reached(GROUP, Claim("", "--flag")) == reached(GROUP, None) == ["ssh", "slot-006"]
+
+
+@pytest.mark.parametrize("history", [KindHistory, MixedHistory])
+@pytest.mark.parametrize("first", [0, pytest.param(20, marks=pytest.mark.slow)])
+def test_the_promises_hold_in_random_histories_of_the_new_kinds(history, first):
+    for seed in range(first, 3 * first + 20):
+        try:
+            history(seed).play()
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}: {error}") from error
