@@ -62,8 +62,9 @@ bench: setup .venv/tools jobs-env
 docs: setup
 	$(BIN)/python docs/make_settings.py >docs/settings.md
 
-picture: setup
+picture: setup .venv/tools
 	$(BIN)/python -m docs.make_picture
+	$(BIN)/python -m docs.make_watching_picture
 
 plans: .venv/tools
 	UPDATE_PLANS=1 $(BIN)/python -m pytest -q tests/plans/test_plans.py -k expected

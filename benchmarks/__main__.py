@@ -20,6 +20,8 @@ BENCHMARKS = {  # the quick ones first: its environment, and whether it reads re
     "growing_file": (PRODUCT, False),
     "compile_cache": (PRODUCT, False),
     "lost_work": (PRODUCT, False),
+    "watching": (PRODUCT, False),
+    "warm_machine": (PRODUCT, False),
     "supervisor": (PRODUCT, False),
     "sweep": (PRODUCT, False),
     "capacity": (PRODUCT, False),

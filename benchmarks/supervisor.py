@@ -4,13 +4,15 @@ import logging
 import random
 import sys
 
+from tests.support.kind_simulation import KindHistory, MixedHistory
 from tests.support.mutations import MUTATIONS, first_to_notice
 from tests.support.scripted_hosts import Script
 from tests.support.simulation import History
-from tests.support.world import TICK, Outage, World, running
-from tpustack.record.plan import INSTANCE, NODE, QUEUED
+from tests.support.stage_simulation import StageHistory
+from tests.support.world import KINDS, TICK, Outage, World, running
 
 HISTORIES, RUNS = 10_000, 300
+KINDS_OF_HISTORY = {"one run": History, "stages": StageHistory, "kinds": KindHistory, "mixed kinds": MixedHistory}
 
 
 def delays(seed: int) -> tuple[float, float]:
@@ -19,7 +21,7 @@ def delays(seed: int) -> tuple[float, float]:
     The cloud here takes half a tick to delete a machine.
     """
     choose = random.Random(seed)
-    world = World(choose.choice([NODE, QUEUED, INSTANCE]))
+    world = World(choose.choice(KINDS), flex_start=choose.random() < 0.3)
     world.scripts = [Script(after=10**9), Script(after=choose.uniform(0, 300))]
     world.up().until_state("running")
     world.wait(choose.uniform(0, 300))
@@ -28,7 +30,7 @@ def delays(seed: int) -> tuple[float, float]:
     world.settle()
     ended_at = world.all_hosts[-1].ended_at
     deleted_at = min(at for at in world.times_of("DELETE") if at >= ended_at)
-    return (world.times_of("POST")[1] - lost_at) / TICK, (deleted_at - ended_at) / TICK
+    return (world.status.history.attempts[1].lease.requested_at - lost_at) / TICK, (deleted_at - ended_at) / TICK
 
 
 def delete_under_a_hang() -> float:
@@ -39,21 +41,21 @@ def delete_under_a_hang() -> float:
     return world.times_of("DELETE")[0] - started
 
 
-def histories(count: int) -> int:
+def histories(name: str, count: int) -> int:
     """Returns how many broke a promise."""
     broken, worst, worst_knowable, unknowable = 0, 0.0, 0.0, 0
     for seed in range(count):
         try:
-            promises = History(seed).play()
+            promises = KINDS_OF_HISTORY[name](seed).play()
         except AssertionError as error:
             broken += 1
-            print(f"seed {seed}: {error}")
+            print(f"{name}, seed {seed}: {error}", flush=True)
         else:
             worst = max(worst, promises.ticks_off)
             worst_knowable = max(worst_knowable, 0 if promises.unknowable else promises.ticks_off)
             unknowable += promises.unknowable > 0
         if (seed + 1) % 1000 == 0:
-            print(f"{seed + 1:,} histories, {broken} with a broken promise (target: 0)", flush=True)
+            print(f"{name}: {seed + 1:,} histories, {broken} with a broken promise (target: 0)", flush=True)
     print(f"counted against billed cost, for each lease: at most {worst_knowable:.2f} ticks apart")
     print(f"in the {unknowable:,} histories with an unknowable spell: at most {worst:.2f} ticks more than its length")
     return broken
@@ -72,7 +74,8 @@ def main(count: str = str(HISTORIES)) -> None:
     print(f"preemption to create: at most {create:.2f} ticks over {RUNS} runs (target: 2)")
     print(f"job's end to delete: at most {delete:.2f} ticks (target: 2)")
     print(f"with the results bucket hanging, a due delete goes out after {delete_under_a_hang():.0f} s (target: 55)")
-    raise SystemExit(bool(histories(int(count)) + unnoticed_mutations()))
+    broken = sum(histories(name, int(count)) for name in KINDS_OF_HISTORY)
+    raise SystemExit(bool(broken + unnoticed_mutations()))
 
 
 if __name__ == "__main__":

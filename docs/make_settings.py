@@ -58,9 +58,19 @@ def tables() -> Iterator[str]:
         price = ", ".join(f"{cost:g} in {region}" for region, cost in prices.CHIP_HOUR[family].items())
         if family == "v2":
             price += f"; {prices.V2_POD_CHIP_HOUR['us-central1']:g} in a pod"
-        cells = (single, f"`{pods[0].name}` ({pods[0].hosts} hosts) to `{pods[-1].name}`", f"`{generation.runtime}`")
+        cells = (
+            single,
+            f"`{pods[0].name}` ({pods[0].hosts} hosts) to `{pods[-1].name}`",
+            f"`{generation.runtime}`" if generation.runtime else "An image",
+        )
         lists = (", ".join(generation.disk_types), ", ".join(generation.zones))
         yield f"| {' | '.join((family, *cells, *lists, price))} |"
+    yield "\n| TPU | `api` | Machine type on Compute Engine | Flex-start per chip-hour | `slices` |"
+    yield "|---|---|---|---|---|"
+    for family, generation in accelerators.GENERATIONS.items():
+        flex_start = f"{prices.FLEX_START_CHIP_HOUR[family]:.2f}" if generation.has_flex_start else "No"
+        cells = (", ".join(generation.apis), generation.machine_types.format("N") or "None", flex_start)
+        yield f"| {family} | {' | '.join(cells)} | {'Yes' if generation.has_multislice else 'No'} |"
     yield "\n| Compute Engine | Machine type | Price per hour in us-central1 |\n|---|---|---|"
     names = [f"{model}:{count}" for model, sizes in accelerators.GPU_MACHINES.items() for count in sizes]
     for each in map(accelerators.parse, [*names, "cpu"]):

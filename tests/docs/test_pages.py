@@ -56,7 +56,7 @@ def test_its_stack_files_are_valid(page, tmp_path):
     shutil.copytree(SAMPLES / ("t2t/translate" if page == "t2t.md" else "prose"), tmp_path / "corpus")
     shutil.copytree(SAMPLES / "authors", tmp_path / "reviews")
     for number, content in enumerate(stack_files(page)):
-        name = ("prepare", "pretrain", "classify")[number] if page == "electra-your-language.md" else f"s{number}"
+        name = f"s{number}"
         (tmp_path / f"Pulumi.{name}.yaml").write_text(content)
         stack = load(stackfile.read_stack(tmp_path, name))
         assert not stack.has_job or len(prepare(stack, None, print).requests) == len(stack.runs)

@@ -31,7 +31,7 @@ def test_an_idle_run_is_seen_ended_and_told_and_no_secret_leaks(deployed):
         listed = json.loads(deployed.run(TPUSTACK, "ls", "--json").out)["stacks"][-1]
         assert [machine["accelerator"] for machine in listed["machines"]] == ["v3-8"] and listed["hourly_cost"] > 0
 
-        watching = deployed.start(TPUSTACK, "status", "--watch")
+        watching = deployed.start(TPUSTACK, "status", "--watch", "-s", "exp")
         assert any("duty cycle 85%" in line for line in watching.stdout)
         tpu.values["tensorcore.dutycycle.percent"] = [0.0, 0.0]
         rest = watching.communicate()[0]

@@ -29,7 +29,7 @@ def test_a_run_is_reached_resumes_and_leaves_nothing(deployed, settings, hosts):
     deployed.up()
     eventually(lambda: "checkpoint" in deployed.model())
     assert sorted(deployed.cli("exec", "--", "echo $WORKER_ID").out.split()) == [each[0] for each in hosts]
-    (listed,) = json.loads(deployed.cli("doctor", "--json").out)["machines"]
+    (listed,) = json.loads(deployed.start(TPUSTACK, "doctor", "--json", "-s", "exp").communicate()[0])["machines"]
     assert listed["supervised"] and listed["accelerator"] == settings["accelerator"]
     assert "1 up" in deployed.run(TPUSTACK, "ls").out
     deployed.conditions(strike="preempt")

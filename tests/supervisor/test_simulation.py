@@ -23,6 +23,9 @@ HINTS = {
     "earlier attempts are forgotten": 76,
     "any exit is a success": 6,
     "destroy ignores creates that are under way": 275,
+    "a machine's earlier time is counted again": 4,
+    "any machine fits": 7,
+    "stages do not wait": 25,
 }
 
 
