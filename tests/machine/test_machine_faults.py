@@ -29,10 +29,11 @@ def small_disk(tmp_path):
 
 
 def fake_jax(project):
-    """A project that is itself called jax, and that finds only CPUs, as the real one does without a TPU."""
-    project.file("src/jax.py", FAKE_JAX)
+    """A project with a jax of its own, which finds only CPUs, as the real one does without a TPU."""
+    project.file("src/requirements.txt", "jax @ ./own\n")
+    project.file("src/own/jax.py", FAKE_JAX)
     project.file(
-        "src/pyproject.toml",
+        "src/own/pyproject.toml",
         '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
         '[project]\nname = "jax"\nversion = "99"\noptional-dependencies = {tpu = [], cuda12 = []}\n'
         '[tool.hatch.build]\nonly-include = ["jax.py"]\n',
