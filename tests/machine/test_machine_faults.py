@@ -30,7 +30,7 @@ def small_disk(tmp_path):
 
 def fake_jax(project):
     """A project with a jax of its own, which finds only CPUs, as the real one does without a TPU."""
-    project.file("src/requirements.txt", "jax @ ./own\n")
+    project.file("src/requirements.txt", "jax @ ./own\nsix\n")
     project.file("src/own/jax.py", FAKE_JAX)
     project.file(
         "src/own/pyproject.toml",

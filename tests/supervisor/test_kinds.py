@@ -1,10 +1,12 @@
 """What every kind of machine must do, and what is particular to groups, slices and flex-start."""
 
+import dataclasses
+
 import pytest
 
 from tests.support.kind_simulation import KindHistory, MixedHistory
 from tests.support.scripted_hosts import Script
-from tests.support.world import FOREVER, GROUP, KINDS, MULTISLICE, TICK, Outage, World, running
+from tests.support.world import FOREVER, GROUP, HOURLY, KINDS, MULTISLICE, TICK, Outage, World, running
 from tpustack.machines import driver
 from tpustack.machines.fleet import DRIVERS, Fleet
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
@@ -113,3 +115,15 @@ def test_the_promises_hold_in_random_histories_of_the_new_kinds(history, first):
             history(seed).play()
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
+
+
+def test_a_bill_that_is_shortened_after_the_price_fell_is_shortened_at_the_old_price():
+    world = running()
+    world.outages.append(Outage(" results/", world.now + 900))
+    world.cloud.preempt(world.machine)
+    world.wait(600, ticking=False)
+    plan = world.control.plan.get()
+    free = dataclasses.replace(plan.runs[0], machine=dataclasses.replace(plan.runs[0].machine, hourly=0))
+    world.control.plan.put(dataclasses.replace(plan, runs=[free]))
+    world.wait(900)
+    assert world.ledger.cost < world.all_hosts[0].billed * HOURLY / 3600 + 4 * TICK * HOURLY / 3600

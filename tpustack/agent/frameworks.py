@@ -88,8 +88,8 @@ def recipe(job: Job, kind: str, linux: bool = True) -> Recipe:
 def _jax(job: Job, kind: str) -> Recipe:
     """It names no version: the lock's, or the user's, decides, and libtpu follows it."""
     found = Recipe(requirements=[{"tpu": "jax[tpu]", "gpu": "jax[cuda12]", "cpu": "jax"}[kind]])
-    version = job.environment.versions.get("jax") if job.environment else None
-    may_be_old = release(version, 3) < (0, 5, 1) if version else not job.locks
+    versions = job.environment.versions if job.environment else {}
+    may_be_old = release(versions["jax"], 3) < (0, 5, 1) if "jax" in versions else not (job.locks or versions)
     if kind == "tpu" and may_be_old:
         found.pages = LIBTPU_FOR_JAX
     return found

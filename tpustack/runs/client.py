@@ -1,9 +1,10 @@
 """A deployed stack: its buckets, and its runs by their ids or their swept values."""
 
-import functools
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results, RunFolder
@@ -19,6 +20,7 @@ from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.problems import BadInput, suggest
 from tpustack.workspace.connection import Connection, connect, lend_secrets
 
+T = TypeVar("T")
 _HAS_MACHINE = (Phase.PREPARING, Phase.WORKING)
 
 
@@ -28,6 +30,7 @@ class DeployedStack:
 
     stack: Experiment
     connection: Connection
+    _known: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def of(cls, file: StackFile) -> "DeployedStack":
@@ -48,10 +51,19 @@ class DeployedStack:
     def control(self) -> Control:
         return Control(self.connection.store(self.stack.control))
 
-    @functools.cached_property
+    @property
     def ledger(self) -> Ledger | None:
         """As it was when first asked for."""
+        return self._once(self._read_ledger)
+
+    def _read_ledger(self) -> Ledger | None:
         return self.control.ledger.get_or_none()
+
+    def _once(self, read: Callable[[], T]) -> T:
+        """In Python 3.11 `cached_property` has one lock for all objects, so `ls` would read its stacks in turn."""
+        if read.__name__ not in self._known:
+            self._known[read.__name__] = read()
+        return self._known[read.__name__]
 
     def history(self) -> list[Run]:
         """Every run that the stack has had. The ledger is newer than its public copies."""
@@ -62,10 +74,9 @@ class DeployedStack:
 
     def index(self) -> Index:
         """The stack's current runs."""
-        return self._index
+        return self._once(self._read_index)
 
-    @functools.cached_property
-    def _index(self) -> Index:
+    def _read_index(self) -> Index:
         """The plan decides, if an `up` has written the index and then failed."""
         index = self.results.index(self.stack.names.base).get_or_none()  # a job can damage its own bucket
         runs = self.ledger.runs if self.ledger else {}
@@ -120,12 +131,11 @@ class DeployedStack:
         plan = self.control.plan.get_or_none()
         return waiting.answers(self.ledger, plan.requests(), run.id) if plan else []
 
-    @functools.cached_property
-    def _reader(self) -> RunReader:
+    def _make_reader(self) -> RunReader:
         return RunReader(self.results, self.stack.names.base, self.index())
 
     def views(self, ids: list[str]) -> list[RunView]:
-        return self._reader.views(ids)
+        return self._once(self._make_reader).views(ids)
 
     def view(self, run_id: str) -> RunView:
         return self.views([run_id])[0]

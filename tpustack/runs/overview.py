@@ -65,7 +65,8 @@ def find_stacks(root: Path, only_local: bool | None = None) -> dict[str, Deploye
     def connection(local: bool) -> Connection | str:
         try:
             found = connect(local, root)
-            found.sign_in()
+            if not local:  # once, and not in every thread
+                found.sign_in()
         except (BadInput, ApiError) as error:
             return str(error)
         return found

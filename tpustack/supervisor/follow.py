@@ -59,8 +59,9 @@ class Follower:
         if machine and machine.hourly > lease.hourly:  # the time since the last tick gets the higher price
             billing.reprice(lease, machine)
         billing.charge(lease, slot, view, self.now, self.timeouts)
-        if machine:
+        if machine and not lease.stopped:  # a bill that has ended may still be shortened, at the price that it had
             billing.reprice(lease, machine)
+        if machine:
             lease.candidate = lease.candidate or machine.candidate
         if state == UP and not was_up:
             self._cooler.granted(lease.candidate)
