@@ -17,7 +17,7 @@ from tpustack.deploy.requests import prepare
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 
-EXAMPLES = ("mnist", "mnist-tensorflow", "jax", "tensorflow", "torch", "huggingface", "tunix", "maxtext")
+EXAMPLES = ("mnist", "mnist-tensorflow", "jax", "tensorflow", "torch", "huggingface", "tunix", "maxtext", "levanter")
 IMPORTS = {"jax": "import jax, libtpu", "tensorflow": "import tensorflow", "torch": "import torch_xla, libtpu"}
 ON_THE_CPU = {"JAX_PLATFORMS": "cpu", "PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "TPU_LOAD_LIBRARY": "0"}
 
