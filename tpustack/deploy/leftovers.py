@@ -100,8 +100,14 @@ class Finder:
         return [name for name in found if name != self._stack.bucket]
 
     def _accessories(self) -> list[Resource]:
+        """Whoever may not list them has not made any. If another user has, deleting the network says so."""
         kinds = [kind for kind, driver in DRIVERS.items() if driver.service in self._enabled]
-        found = Fleet(self._api).accessories(kinds, self._stack.project, [self._base])
+        try:
+            found = Fleet(self._api).accessories(kinds, self._stack.project, [self._base])
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return []
         return [Resource("part of a pod", service, path) for service, path in found]
 
     def _alerts(self) -> list[Resource]:

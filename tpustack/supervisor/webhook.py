@@ -25,7 +25,8 @@ def is_usable(url: str) -> bool:
 
 
 def send_all(api: Api, version: str, messages: list[Message]) -> dict[str, str]:
-    """By its id, why each message was not sent, or an empty text. It returns within SEND_SECONDS."""
+    """By its id, why each message was not sent, or an empty text. The webhook gets SEND_SECONDS for all."""
+    _service("json://localhost")  # loads Apprise, which takes seconds with a small function's share of a CPU
     errors = {message.id: f"the webhook did not answer within {SEND_SECONDS} seconds" for message in messages}
     given_up = threading.Event()
 
