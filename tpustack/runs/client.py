@@ -73,11 +73,7 @@ class DeployedStack:
         return [status.history for status in self.results.statuses(self.stack.names.base)]
 
     def index(self) -> Index:
-        """The stack's current runs."""
-        return self._once(self._read_index)
-
-    def _read_index(self) -> Index:
-        """The plan decides, if an `up` has written the index and then failed."""
+        """The stack's current runs. The plan decides, if an `up` has written the index and then failed."""
         index = self.results.index(self.stack.names.base).get_or_none()  # a job can damage its own bucket
         runs = self.ledger.runs if self.ledger else {}
         live = {run.id for run in runs.values() if run.state not in ENDED}

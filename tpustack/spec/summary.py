@@ -10,9 +10,14 @@ from tpustack.spec.run_spec import RunSpec
 from tpustack.spec.settings import FLEX_START, ON_DEMAND
 
 
+def _named(run: RunSpec) -> str:
+    accelerator = run.accelerator
+    return accelerator.name + f" in {accelerator.slices} slices" * (accelerator.slices > 1)
+
+
 def cost_line(stack: Experiment) -> str:
     settings = stack.settings
-    names = " or ".join(dict.fromkeys(run.accelerator.name for run in stack.machines))
+    names = " or ".join(dict.fromkeys(map(_named, stack.machines)))
     egress = f" Copies between regions may cost up to ${settings.max_egress:,.2f}" if stack.other_regions else ""
     if settings.trc and all(run.settings.trc for run in stack.machines):
         listed = max(run.list_price for run in stack.machines)
