@@ -15,7 +15,7 @@ def test_check_prints_the_columns_the_rows_and_the_classes(project):
     printed = project.cli("check").out
     assert "train.csv: 20,004 rows; text in text; label in label; 1 blank row(s) skipped" in printed
     assert "4 classes: red, na, neg, pos" in printed
-    assert "has the label(s) 'na' (1 rows)" in printed
+    assert "has the label(s) 'na' in 1 row(s)" in printed
 
 
 def test_check_finds_a_bad_row_at_the_end_of_a_file(project):

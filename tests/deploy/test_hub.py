@@ -113,6 +113,7 @@ def test_a_model_on_the_real_hub_is_listed_checked_and_read(project):
     assert [name for name, piece in pieces.items() if piece.size > 10e6] == ["model.safetensors"]
     with pieces["config.json"].open() as file:
         assert json.load(file)["num_hidden_layers"] == 6
+    assert "all-MiniLM-L6-v2: found on the Hub; its weights were not read" in project.cli("check").out
 
 
 def test_a_run_keeps_its_commit_and_the_token_is_not_stored(deployed, hub, monkeypatch):

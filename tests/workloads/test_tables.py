@@ -120,7 +120,7 @@ def test_reading_only_the_start_is_said(saved):
 @pytest.mark.parametrize("odd", ["NA", "N/A", "None", "-1"])
 def test_a_label_that_may_mean_no_label_is_named_and_can_be_skipped(saved, odd):
     path = saved(with_labels(*["neg", "pos"] * 10, odd))
-    assert f"{odd.lower()!r} (1 rows)" in summary(path).warnings[0]
+    assert f"{odd.lower()!r} in 1 row(s)" in summary(path).warnings[0]
     assert summary(path, label_type="classes").warnings == []
     skipped = summary(path, skip_labels=(odd,))
     assert (skipped.names, skipped.train_rows, skipped.warnings) == (["neg", "pos"], 20, [])

@@ -5,6 +5,7 @@ import io
 
 from tpustack.deploy.requests import Launch
 from tpustack.spec.experiment import Experiment
+from tpustack.spec.hub_url import HubUrl
 from tpustack.spec.problems import Problem, Problems
 
 
@@ -24,4 +25,10 @@ def read_data(experiment: Experiment, launch: Launch | None) -> tuple[list[str],
     if report.problems:
         problems = [Problem(each.key, each.value, each.message) for each in report.problems]
         raise Problems(experiment.file.path.name, problems)
-    return [*report.notes, *(f"{url}: not read, because it is not on this computer" for url in remote)], report.warnings
+    return [*report.notes, *map(_not_read, remote)], report.warnings
+
+
+def _not_read(url: str) -> str:
+    if url.startswith("hf://") and HubUrl.parse(url).kind == "model":
+        return f"{url}: found on the Hub; its weights were not read"
+    return f"{url}: not read, because it is not on this computer"

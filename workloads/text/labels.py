@@ -101,7 +101,7 @@ def summarise(
         raise splits[-1].refuse_label(unknown, f"which is not among the training labels ({listed(summary.names)}).")
     summary.notes.append(f"{len(summary.names):,} classes: {listed(summary.names)}")
     if not options.label_type and (doubtful := _doubtful(training.labels)):
-        counted = ", ".join(f"{label!r} ({training.labels[label]:,} rows)" for label in doubtful)
+        counted = ", ".join(f"{label!r} in {training.labels[label]:,} row(s)" for label in doubtful)
         summary.warnings.append(
             f"{some_names(train)} has the label(s) {counted}, which often mean that a row has no label. "
             "They are trained as classes. List them in skip_labels to skip those rows, or set label_type: classes."
