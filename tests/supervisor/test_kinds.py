@@ -117,6 +117,15 @@ def test_the_promises_hold_in_random_histories_of_the_new_kinds(history, first):
             raise AssertionError(f"seed {seed}: {error}") from error
 
 
+def test_a_machine_that_is_still_on_its_way_is_not_taken_for_the_next_runs():
+    world = World()
+    world.cloud.conditions.hidden, world.default_script = 400, FOREVER
+    world.up().until(lambda: world.machine)
+    first, world.run_id = world.machine, "edited"
+    world.up().until_state("running")
+    assert world.machine is not first
+
+
 def test_a_bill_that_is_shortened_after_the_price_fell_is_shortened_at_the_old_price():
     world = running()
     world.outages.append(Outage(" results/", world.now + 900))

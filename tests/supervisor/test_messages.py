@@ -118,6 +118,24 @@ def test_a_failing_webhook_comes_after_the_delete_shows_in_status_and_is_tried_a
     assert [event["message"] for event in world.events if event["event"] == "message"] == ["exp: run run succeeded"]
 
 
+def test_messages_that_had_to_wait_arrive_in_order():
+    world = telling(World(), Script(after=1500), events=["started"])
+    world.webhook_error = "the webhook refused it"
+    world.until(lambda: world.all_hosts and world.all_hosts[0].ended_at)
+    world.webhook_error = ""
+    assert titles(world) == ["exp: run run started", "exp: run run succeeded"]
+
+
+def test_stop_leaves_an_earlier_run_as_it_is():
+    world = telling(World(), FOREVER)
+    world.until_state("running")
+    world.run_id = "edited"
+    world.up().until_state("running")
+    world.stop()
+    assert titles(world) == ["exp: run run stopped", "exp: run edited stopped"]
+    assert world.ledger.runs["run"].resumes_on_up
+
+
 @pytest.mark.parametrize("end", [World.stop, World.destroy])
 def test_a_run_that_is_ended_from_the_laptop_is_told_by_the_supervisor(end):
     world = telling(World(), FOREVER)

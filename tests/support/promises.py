@@ -48,12 +48,12 @@ class Promises:
 
     # As time passes
 
-    def _after_billing(self, billed_seconds):
+    def _after_billing(self, billed_seconds, price):
         world = self.world
         self.highest_price = max(self.highest_price, world.price)
         if world.backstop_refused_at and world.now - world.backstop_refused_at <= BETWEEN_BACKSTOPS:
             self.excused_seconds += billed_seconds
-            self.excused_dollars += billed_seconds * world.price / 3600
+            self.excused_dollars += billed_seconds * price / 3600
         elif world.price > self._known_price:  # no supervisor has read the new price, and `up` has said so
             self.excused_dollars += billed_seconds * (world.price - self._known_price) / 3600
         self._spell_is_unknowable |= world.price != self._known_price
@@ -75,6 +75,7 @@ class Promises:
 
     def _end_spell(self):
         world = self.world
+        self._spell_is_unknowable |= world.price != self._known_price  # no record says when it changed
         if world.now - self._clean_at > 2 * TICK and (self._spell_is_unknowable or self._leaves_no_record()):
             self.unknowable += world.now - self._clean_at
         self.highest_price = max(self.highest_price, world.price)

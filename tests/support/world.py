@@ -175,10 +175,11 @@ class World:
         self.notify, self.sent, self.webhook_error = None, [], ""
         # What Pulumi has deployed
         self.role, self.scheduler, self.guarded, self.price = [], {}, None, HOURLY
+        self.priced_runs = set()
         # What happens
         self.scripts, self.default_script = [], Script()
         self.alive, self.interfere = True, lambda call: None
-        self.after_tick, self.after_billing = lambda *tick: None, lambda seconds: None
+        self.after_tick, self.after_billing = lambda *tick: None, lambda seconds, price: None
         self.powered, self.all_hosts, self.starts, self.finished = {}, [], [], {}
         self.billed = self.bill = 0.0  # seconds, and USD
         self.hosts_wake = self.is_woken = False  # whether hosts ask for a tick when they are done
@@ -256,7 +257,7 @@ class World:
                 Plan.of(epoch, self.limits, self.requests, self.by_pulumi), seed=seed, notify=self.notify
             )
         )
-        self.price = self.hourly
+        self.price, self.priced_runs = self.hourly, {request.id for request in self.requests}
         yield
         self.scheduler = {name: job for name, job in self.scheduler.items() if name in jobs}
 
@@ -325,10 +326,13 @@ class World:
                 self.after_tick(self.tick(), started, self.calls[first_call:])
 
     def _bill(self, hosts, seconds):
+        """A price in the stack file is that of its own runs. The machine of an earlier run keeps the one it had."""
+        if hosts.run_id in (None, *self.priced_runs):
+            hosts.price = self.price
         hosts.billed += seconds
         self.billed += seconds
-        self.bill += seconds * self.price / 3600
-        self.after_billing(seconds)
+        self.bill += seconds * hosts.price / 3600
+        self.after_billing(seconds, hosts.price)
 
     def until(self, condition, most=6 * 3600):
         deadline = self.now + most

@@ -3,6 +3,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +19,10 @@ from tpustack.runs.client import DeployedStack
 from tpustack.runs.download import places, pull_run
 from tpustack.runs.logs import LogReader, following
 from tpustack.runs.views import RunView
+from tpustack.spec.experiment import WEBHOOK_VARIABLE
 from tpustack.spec.loading import load
 from tpustack.spec.parsing.stackfile import StackFile
+from tpustack.supervisor import outbox
 from tpustack.workspace import folders, pulumi_cli, rehearsal_process
 from tpustack.workspace.connection import connect
 
@@ -72,6 +75,8 @@ def rehearse(
         output = sys.stderr if as_json else sys.stdout
         with following(deployed, output.buffer) if follow else contextlib.nullcontext():
             views = up_and_wait(pulumi, deployed, "rehearsal")
+        if experiment.notify:
+            _await_messages(deployed)
         if missed := len(wanted) - cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"]:
             longer = ", or --full" if experiment.quick and any(run.builtin for run in experiment.runs) else ""
             cure = "Let the job run on after a save" if wanted[-1].at_checkpoint else "Give an earlier time"
@@ -83,6 +88,12 @@ def rehearse(
     else:
         print_status(experiment, views, _advice(views, out))
     raise exit_for(views)
+
+
+def _await_messages(deployed: DeployedStack) -> None:
+    outbox.await_sending(deployed.control.ledger, deployed.connection.timeouts, time.time, time.sleep)
+    if (ledger := deployed.control.ledger.get_or_none()) and ledger.webhook_trouble:
+        say(f"A message was not sent: {ledger.webhook_trouble}. Check {WEBHOOK_VARIABLE}.")
 
 
 def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:

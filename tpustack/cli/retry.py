@@ -28,7 +28,9 @@ def retry(
     if not ledger or not ledger.limits or not plan or not set(ids) <= plan.requests().keys() & ledger.runs.keys():
         raise BadInput(f"{_subject(ids)} is not deployed. Run `pulumi up` with its settings first.")
     runs = [ledger.runs[run_id] for run_id in ids]
-    if failed or len(runs) > 1:
+    if len(runs) > 1 and all(each.held_up for each in runs):
+        runs = runs[:1]  # which is refused below, with the stage to retry
+    elif failed or len(runs) > 1:
         runs = [each for each in runs if each.state in ({FAILED, STALLED} if failed else ENDED - {SUCCEEDED})]
     if not runs:
         print(f"There is nothing to retry ({_states(deployed.views(ids))}).")

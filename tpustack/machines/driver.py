@@ -15,7 +15,7 @@ Body = dict[str, Any]
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # the account's grants are what limit it
 RUN_SECONDS = "runSeconds"  # in a flex-start machine's body; `create` puts it where its API wants it
 FLEX_START_SECONDS = (600, 7 * 86400)
-WAITS_FOR_QUOTA_TOO = "the request waits for capacity. Missing quota looks the same, so check it with `tpustack doctor`"
+WAITS_FOR_QUOTA_TOO = "it waits for capacity. Missing quota looks the same, so check it with `tpustack doctor`"
 
 # A machine's states, whatever its API calls them. Only UP is billed.
 ABSENT = "absent"

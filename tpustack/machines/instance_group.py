@@ -199,7 +199,7 @@ def _state(group: Body, statuses: list[str]) -> MachineState:
         if UP in hosts or CREATING in hosts:  # a host that runs is billed, whatever the others do
             return MachineState(UP, "RUNNING") if UP in hosts else MachineState(CREATING, "STAGING")
         error = bulk.get("lastProgressCheck", {}).get("error")
-        hint = f"the group waits: {instance.error_text(error)[:300]}" if error else WAITS_FOR_QUOTA_TOO
+        hint = instance.error_text(error)[:300] if error else WAITS_FOR_QUOTA_TOO
         return MachineState(IN_QUEUE, "PENDING", hint=hint)
     if not hosts and not applied and not status.get("isStable"):  # it has only just been made
         return MachineState(IN_QUEUE, "PENDING")

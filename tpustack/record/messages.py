@@ -25,4 +25,5 @@ class Message:
     body: str
     due_at: float  # no tick takes it before this, as another is sending it or the last try has failed
     tries: int = 0
+    is_claimed: bool = False
     is_logged: bool = False  # which is what sends the e-mail

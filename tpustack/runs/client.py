@@ -103,7 +103,7 @@ class DeployedStack:
         known = [*(each for each in past if each not in index.runs), *index.runs]
         if run and run not in known:
             hint = suggest(run, [*known, *index.stages], "`tpustack status --all` lists them.")
-            raise BadInput(f"--run {run} is not a run{' or a stage' * bool(index.stages)} of the stack {name}. {hint}")
+            raise BadInput(f"{run} is not a run{' or a stage' * bool(index.stages)} of the stack {name}. {hint}")
         return [run] if run else known
 
     def folder(self, run: str | None) -> tuple[str, RunFolder]:

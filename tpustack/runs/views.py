@@ -213,17 +213,23 @@ def tally(views: list[RunView]) -> str:
     return f"{len(views):,} runs: " + ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
 
 
+def _words(text: str) -> str:
+    return re.sub(r"[\d.,]+", "", text)
+
+
 class Narrator:
-    """Says a run's line when it changes, and its progress now and then."""
+    """Says a run's line when it changes, its progress now and then, and each warning once."""
 
     def __init__(self, say: Say, timeouts: Timeouts) -> None:
         self._say, self._timeouts = say, timeouts
         self._line, self._said_at = "", 0.0
+        self._warned: set[str] = set()
 
     def tell(self, views: list[RunView], ledger: Ledger | None) -> None:
-        warnings = ledger_warnings(ledger, self._timeouts)
-        line = "\n".join([standing(views), *warnings])
-        same_words = re.sub(r"[\d.,]+", "", line) == re.sub(r"[\d.,]+", "", self._line)
+        warnings, line = {_words(each): each for each in ledger_warnings(ledger, self._timeouts)}, standing(views)
+        for words in warnings.keys() - self._warned:
+            self._say(warnings[words])
+        self._warned, same_words = set(warnings), _words(line) == _words(self._line)
         if line != self._line and not (same_words and time.time() - self._said_at < max(self._timeouts.tick, 3)):
             self._line, self._said_at = line, time.time()
             self._say(line)

@@ -6,6 +6,7 @@ from tpustack.formatting import format_duration
 from tpustack.machines.fleet import delete_command
 from tpustack.record.attempt import Lease, LeasePhase
 from tpustack.record.ledger import Ledger
+from tpustack.spec.experiment import WEBHOOK_VARIABLE
 from tpustack.supervisor.timeouts import Timeouts
 
 SHOWN_MACHINES = 3
@@ -24,7 +25,8 @@ def ledger_warnings(ledger: Ledger | None, timeouts: Timeouts) -> list[str]:
 
 def of_webhook(ledger: Ledger) -> list[str]:
     then = "It is tried again later" if ledger.outbox else "It was given up"
-    advice = "Check the URL in the secret that notify.webhook names."
+    is_rehearsal = ledger.notify and ledger.notify.rehearsal
+    advice = f"Check the URL in {WEBHOOK_VARIABLE if is_rehearsal else 'the secret that notify.webhook names'}."
     return [f"A message was not sent: {ledger.webhook_trouble}. {then}. {advice}"] if ledger.webhook_trouble else []
 
 

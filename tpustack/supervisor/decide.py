@@ -62,12 +62,12 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     if plan or ledger.closed:  # a plan that cannot be read ends nothing
         _dismiss(ledger, requests, now)
     if seen.commands is not None:
-        _obey(ledger, seen.commands, now)
+        _obey(ledger, seen.commands, now, knows_plan=plan is not None)
     if ledger.spans_regions and (plan or ledger.closed):
         follow_moves(ledger, requests, now, elapsed, timeouts)
     if ledger.limits:
         for run in ledger.runs.values():
-            _enforce(run, budget)
+            _enforce(run, budget, requests, ledger)
     follow_stages(ledger, requests)
 
     actions = SlotManager(
@@ -138,13 +138,14 @@ def _dismiss(ledger: Ledger, requests: dict[str, Request], now: float) -> None:
                 transitions.end(run, transitions.BY_STACK, now)
 
 
-def _obey(ledger: Ledger, commands: dict[str, Command | None], now: float) -> None:
+def _obey(ledger: Ledger, commands: dict[str, Command | None], now: float, knows_plan: bool) -> None:
     new = [command for name, command in commands.items() if command and name not in ledger.obeyed]
     for command in sorted(new, key=lambda command: command.at):
         for run_id, endings in {command.run: command.endings, **command.others}.items():
             run = ledger.runs.get(run_id)
             if run and command.action == "stop":
-                _stop(run, now)
+                if not (run.resumes_on_up and knows_plan and not run.current):  # an earlier run, which stays as it is
+                    _stop(run, now)
             elif run and run.state in ENDED - {SUCCEEDED} and run.endings == endings and not ledger.closed:
                 _retry(run, command)
     ledger.obeyed = sorted(commands)
@@ -172,7 +173,7 @@ def _retry(run: Run, command: Command) -> None:
         run.previous_from = len(run.attempts) + 1
 
 
-def _enforce(run: Run, budget: Budget) -> None:
+def _enforce(run: Run, budget: Budget, requests: dict[str, Request], ledger: Ledger) -> None:
     held_until = run.current.lease.hold_until if run.current else None
     if run.state in ENDED and held_until is None:
         return
@@ -183,4 +184,9 @@ def _enforce(run: Run, budget: Budget) -> None:
         reason = f"{reached.sentence} ({reached.setting})"
         if reached.setting == "maxWait" and run.reason:
             reason += f"; {run.reason}"
-        transitions.end(run, Verdict(LIMIT, reason, reached.advice), budget.now, reached.setting)
+        advice = reached.advice
+        if reached.setting == "maxWait" and run.id in requests:
+            egress = Egress(ledger, requests)
+            if any(not egress.allows(run, each.bucket) for each in requests[run.id].machines):
+                advice += " Some regions were not tried, because `maxEgress` cannot pay for the copy. Raise that too."
+        transitions.end(run, Verdict(LIMIT, reason, advice), budget.now, reached.setting)

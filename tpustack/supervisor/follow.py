@@ -76,7 +76,8 @@ class Follower:
             self._judge(run, attempt, view, request)
         if not attempt.open and state not in (UP, UNKNOWN):
             lease.hold_until = None
-        if not attempt.open and state == ABSENT:
+        is_on_its_way = view.operation and not view.operation.done  # the slot's next run may want another machine
+        if not attempt.open and state == ABSENT and not is_on_its_way:
             lease.released, lease.delete_error = True, ""
             attempt.reports_unread = view.reports is None and attempt.outcome != SUCCEEDED
 
@@ -192,7 +193,7 @@ class Follower:
             if attempt.lease.refusal:
                 run.reason = f"no machine yet: {attempt.lease.refusal.message}"
             elif view.machine.hint:
-                run.reason = view.machine.hint
+                run.reason = f"the machine is {view.machine.detail}: {view.machine.hint}"
             elif run.state == WAITING and first_request and view.machine.state in (IN_QUEUE, CREATING):
                 run.reason = f"the machine is {view.machine.detail}"
             return

@@ -11,7 +11,7 @@ from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import LedgerSeed, Slot
-from tpustack.supervisor import rebuild, teardown
+from tpustack.supervisor import outbox, rebuild, teardown
 from tpustack.supervisor.tick import Supervisor
 
 
@@ -76,7 +76,7 @@ class LedgerGuard:
             if waited_out and at_rest and not left:
                 self._delete_accessories(slots, {*(ledger.kinds if ledger else ()), *(slot.kind for slot in slots)})
                 self._retire()
-                self._await_messages()
+                outbox.await_sending(self.ledger, self.timeouts, self.clock, self.sleep)  # its sender is deleted next
                 return
             if ledger and ledger.egress_cost > copied:  # files are on their way home
                 deadline, copied = self.clock() + patience, ledger.egress_cost
@@ -94,16 +94,6 @@ class LedgerGuard:
     def _retire(self) -> None:
         self.ledger.change(lambda ledger: setattr(ledger, "retired", True))
         self._tick()  # puts the backstops away
-
-    def _await_messages(self) -> None:
-        """The deployed supervisor sends them, and is deleted next. A webhook that has failed is not waited for."""
-        deadline = self.clock() + max(2 * self.timeouts.tick, 10)
-        with contextlib.suppress(ApiError):
-            while self.clock() < deadline:
-                ledger = self.ledger.get_or_none()
-                if not ledger or not ledger.outbox or ledger.webhook_trouble:
-                    return
-                self.sleep(self.timeouts.poll)
 
     def _rebuilt(self, seed: LedgerSeed, epoch: str) -> Ledger:
         return rebuild.from_results(seed, epoch, self.supervisor.results(seed.bucket), self.clock())

@@ -65,7 +65,7 @@ class Newsroom:
 
     def _endings(self) -> Iterator[News]:
         ended = [run for run in self.ledger.runs.values() if run.endings > self._earlier(run).endings]
-        ended = [run for run in ended if run.state in ENDED]
+        ended = [run for run in ended if run.state in ENDED and not self._earlier(run).resumes_on_up]
         dismissed = [run for run in ended if run.resumes_on_up or (self.requests and run.id not in self.requests)]
         dismissed_ids = {run.id for run in dismissed}
         one_by_stage = {run.stage: run for run in ended if run.id not in dismissed_ids}

@@ -5,10 +5,14 @@ A message stays until a tick notes that it was sent. So only a tick that dies ju
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
+from tpustack.cloud.api import ApiError
 from tpustack.formatting import plain_line
+from tpustack.record.buckets import Record
 from tpustack.record.ledger import Ledger
 from tpustack.record.messages import Message
 from tpustack.supervisor.events import Event, event
@@ -46,11 +50,13 @@ def add(ledger: Ledger, news: list[News], now: float) -> None:
 
 
 def claim(ledger: Ledger, now: float) -> list[Message]:
-    """Those that are due. They are this tick's for as long as it can live."""
+    """All or none, so that they arrive in order. They are this tick's for as long as it can live."""
+    waiting = [each for each in ledger.outbox if each.due_at > now]
+    if len(waiting) == len(ledger.outbox) or any(each.is_claimed for each in waiting):
+        return []
     until = now + FUNCTION_TIMEOUT
-    due = {each.id: replace(each, due_at=until, tries=each.tries + 1) for each in ledger.outbox if each.due_at <= now}
-    ledger.outbox = [due.get(each.id, each) for each in ledger.outbox]
-    return list(due.values())
+    ledger.outbox = [replace(each, due_at=until, tries=each.tries + 1, is_claimed=True) for each in ledger.outbox]
+    return ledger.outbox
 
 
 def note(ledger: Ledger, errors: dict[str, str], now: float, timeouts: Timeouts) -> None:
@@ -61,8 +67,18 @@ def note(ledger: Ledger, errors: dict[str, str], now: float, timeouts: Timeouts)
             kept.append(message)
         elif errors[message.id] and message.tries < MOST_TRIES:
             pause = (2 ** (message.tries - 1) - 0.5) * timeouts.tick
-            kept.append(replace(message, due_at=now + pause, is_logged=True))
+            kept.append(replace(message, due_at=now + pause, is_claimed=False, is_logged=True))
     ledger.outbox, ledger.webhook_trouble = kept, next(filter(None, errors.values()), "")
+
+
+def await_sending(
+    record: Record[Ledger], timeouts: Timeouts, clock: Callable[[], float], sleep: Callable[[float], None]
+) -> None:
+    """Give the deployed supervisor time to send what waits. A webhook that has failed is not waited for."""
+    deadline = clock() + max(2 * timeouts.tick, 15)
+    with contextlib.suppress(ApiError):
+        while clock() < deadline and (ledger := record.get_or_none()) and ledger.outbox and not ledger.webhook_trouble:
+            sleep(timeouts.poll)
 
 
 def for_email(message: Message) -> Event:
