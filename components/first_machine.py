@@ -14,10 +14,12 @@ from tpustack.machines.fleet import DRIVERS, Fleet
 from tpustack.machines.instance import Instance
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, LIMIT, RUNNING, SUCCEEDED, Ledger, Run
+from tpustack.record.plan import Request
 from tpustack.runs import table
 from tpustack.runs.views import Narrator, RunReader, RunView, current_stage
 from tpustack.runs.waking import wake_supervisor
 from tpustack.spec.experiment import Experiment
+from tpustack.supervisor.egress import Egress
 from tpustack.workspace.connection import Connection
 
 MOST_WAKINGS = 3  # one to read the plan, one to use the backstop that it armed, and one in case a tick was under way
@@ -34,6 +36,7 @@ class FirstMachine:
     ) -> None:
         self.stack, self.connection, self.ledger, self.parent = stack, connection, ledger, parent
         self.request, self.ids = launch.requests[0], [request.id for request in launch.requests]
+        self.requests = {request.id: request for request in launch.requests}
         self.slot = machine.slots_of(stack)[0]
         self.control = Control(connection.store(stack.control))
         self.results = Results(connection.store(stack.bucket))
@@ -90,6 +93,8 @@ class FirstMachine:
                 runs = [ledger.runs[run_id] for run_id in self.ids]
                 if any(run.attempts for run in runs) or all(run.state in ENDED or run.held_up for run in runs):
                     return runs
+                if held := _held_by_egress(ledger, runs, self.requests):
+                    raise pulumi.RunError(f"The run cannot start: {held}. Raise `maxEgress`, and run `pulumi up`.")
             if ledger and ledger.ticked_at not in woken_after and len(woken_after) < MOST_WAKINGS:
                 woken_after.add(ledger.ticked_at)
                 wake_supervisor(self.stack, self.connection)
@@ -150,6 +155,14 @@ class FirstMachine:
         else:
             summary, advice = table.ending(views), table.advice(views)
         return f"{summary}\n{advice}" if self.gives_advice else summary
+
+
+def _held_by_egress(ledger: Ledger, runs: list[Run], requests: dict[str, Request]) -> str | None:
+    """Why the first run may use none of its candidates, if that is so."""
+    egress, machines = Egress(ledger, requests), requests[runs[0].id].machines
+    if runs[0].state in ENDED or any(egress.allows(runs[0], each.bucket) for each in machines):
+        return None
+    return egress.refusal(runs[0], machines[0].bucket)
 
 
 def log_progress(message: str) -> None:

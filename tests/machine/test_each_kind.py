@@ -28,7 +28,9 @@ def test_a_run_is_reached_resumes_and_leaves_nothing(deployed, settings, hosts):
     deployed.write(run=RUN, waitFor="started", **settings)
     deployed.up()
     eventually(lambda: "checkpoint" in deployed.model())
-    assert sorted(deployed.cli("exec", "--", "echo $WORKER_ID").out.split()) == [each[0] for each in hosts]
+    assert sorted(deployed.cli("exec", "--", "sleep 600 &>/dev/null & echo $WORKER_ID").out.split()) == [
+        each[0] for each in hosts
+    ]
     (listed,) = json.loads(deployed.start(TPUSTACK, "doctor", "--json", "-s", "exp").communicate()[0])["machines"]
     assert listed["supervised"] and listed["accelerator"] == settings["accelerator"]
     assert "1 up" in deployed.run(TPUSTACK, "ls").out

@@ -81,7 +81,7 @@ def test_a_run_keeps_its_id_whatever_its_candidates_are(read):
 @pytest.mark.parametrize(
     ("line", "why", "zones"),
     [
-        ("spot: true", "only if `maxEgress` is set", {"us-central1-a", "us-central1-b"}),
+        ("spot: true", "only if `maxEgress` is above 0", {"us-central1-a", "us-central1-b"}),
         ("disk: {sizeGb: 10, type: hyperdisk-ml}", "a `disk` cannot leave us-central1-b", {"us-central1-b"}),
         ("data: {url: 'gs://a-bucket/b', mode: stream}", "streamed data", {"us-central1-a", "us-central1-b"}),
         ("network: {existing: shared}", "`network.existing`", {"us-central1-a", "us-central1-b"}),
@@ -131,8 +131,8 @@ def test_tpus_and_gpus_each_get_their_own_settings(read):
         ("[v3-8, V3-8]", "spot: true", "has v3-8 twice"),
         ("[v3-8, v2-8]", "hourlyPrice: 1", "would apply to every accelerator"),
         ("[v3-8, v6e-8]", "disk: {sizeGb: 10}", "cannot be of one type"),
-        ("[v3-8, v3-32]", "disk: {sizeGb: 10}", "a pod such as v3-32"),
-        ("v4-8", "zones: [us-central2-b]", "only if `maxEgress` is set"),
+        ("[v3-8, v3-32]", "disk: {sizeGb: 10}", "4 hosts can only mount it"),
+        ("v4-8", "zones: [us-central2-b]", "only if `maxEgress` is above 0"),
         ("v5p-8", f"zones: any\n  {GRANT}", "the grant does not cover v5p-8"),
         ("l4", "zones: any", "is only for TPUs"),
     ],
@@ -157,7 +157,7 @@ def test_a_built_ins_batch_is_checked_for_each_type(read):
 
 def test_the_summary_that_a_review_compares_has_a_line_for_each_candidate(read):
     lines = [line for _, line in summary.lines(read(with_choices("zones: [us-central1-a]")))]
-    assert "v5e-8 (v5litepod-8) in us-central1-a: 1 host(s), 8 device(s), on demand, $9.60 an hour" in lines
+    assert "v5e-8 (v5litepod-8) in us-central1-a: 1 host(s), 8 device(s), on demand, counted as $9.60 an hour" in lines
 
 
 def test_random_choices_give_only_distinct_candidates_that_exist(read):

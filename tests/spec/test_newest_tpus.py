@@ -38,7 +38,7 @@ def test_the_kind_the_shape_and_the_price_follow_from_the_settings(read, acceler
     ("accelerator", "lines", "key", "advice"),
     [
         ("tpu7x-8", ["api: tpu"], "api", "v6e-4"),
-        ("v5e-16", ["api: compute"], "api", "v5p-32"),
+        ("v5e-16", ["api: compute"], "api", "v6e-16"),
         ("l4", ["api: tpu"], "api", "Remove it"),
         ("tpu7x-24", [], "accelerator", "tpu7x-16 or tpu7x-32"),
         ("v6e-3x4", [], "accelerator", "which is 2x4"),
@@ -54,7 +54,7 @@ def test_the_kind_the_shape_and_the_price_follow_from_the_settings(read, acceler
         ("tpu7x-8", ["tfVersion: 2.19.1"], "tfVersion", "JAX"),
         ("v5p-8", ["api: compute", "tfVersion: 2.17.1"], "tfVersion", "api: tpu"),
         ("tpu7x-8", ["queued: true"], "queued", "flex-start"),
-        ("v6e-8", ["reservation: mine"], "reservation", "api: compute"),
+        ("v6e-8", ["reserved: true", "reservation: mine"], "reservation", "api: compute"),
         ("v3-8", ["notify: {email: ada.example.org}"], "notify.email", "ada@example.org"),
         ("v3-8", ["notify: {webhook: chat, events: [startet]}"], "notify.events", "started"),
         ("v3-8", ["notify: {events: [started]}"], "notify", "webhook or email"),

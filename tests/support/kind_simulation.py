@@ -16,8 +16,9 @@ class OfNewKinds:
         world.cloud.conditions.run_seconds = self.random.choice([300, 10**9])
 
     def play(self):
-        super().play()
+        promises = super().play()
         assert not self.world.cloud.templates.made, "a template or a policy outlived destroy"
+        return promises
 
 
 class KindHistory(OfNewKinds, History):

@@ -46,7 +46,7 @@ def _runs(stack: Overview) -> str:
 
 def _machines(stack: Overview) -> str:
     up = [lease for lease in stack.machines if lease.booted_at is not None]
-    kinds = ", ".join(dict.fromkeys(lease.accelerator for lease in up if lease.accelerator))
+    kinds = ", ".join(dict.fromkeys(lease.size for lease in up if lease.accelerator))
     requested = len(stack.machines) - len(up)
     parts = [f"{len(up)} up" + f" ({kinds})" * bool(kinds)] * bool(up) + [f"{requested} requested"] * bool(requested)
     return ", ".join(parts) or "none"

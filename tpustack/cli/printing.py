@@ -106,9 +106,9 @@ def _where(view: RunView) -> str:
     lease = view.last_lease
     if lease is None or not lease.zone:
         return ""
-    accelerator, provisioning, zone = lease.candidate.split(" ")
+    _, provisioning, zone = lease.candidate.split(" ")
     kept = ", on a machine that was already up" if lease.reused else ""
-    return f"{'last on ' if lease.released else ''}{accelerator} ({provisioning}) in {zone}{kept}"
+    return f"{'last on ' if lease.released else ''}{lease.size} ({provisioning}) in {zone}{kept}"
 
 
 def _usage(view: RunView) -> list[tuple[str, str]]:

@@ -171,7 +171,7 @@ def _compute_tpus(project: Project, inventory: Inventory) -> Iterator[Room | Fin
     """They have quotas of their own, which count chips and are often 0."""
     stack = project.stack
     tpus = [(run, count) for run, count in _at_once(stack) if run.accelerator.kind == TPU and run.api == COMPUTE_API]
-    if any(run.accelerator.family == "tpu7x" and run.provisioning in _PREEMPTIBLE for run, _ in tpus):
+    if any(run.needs_allowlist for run, _ in tpus):
         message = "Not checked: spot and flex-start TPU7x need Google to put the project on an allowlist. Ask for that."
         yield Finding("quota", UNKNOWN, message)
     if any(run.settings.reserved for run, _ in tpus):

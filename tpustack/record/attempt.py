@@ -53,6 +53,7 @@ class Lease:
     chosen_at: float = 0.0
     shape: str = ""
     script: str = ""
+    slices: int = 1
 
     # The last request
     by_pulumi: bool = False
@@ -93,6 +94,11 @@ class Lease:
     @property
     def accelerator(self) -> str:
         return self.candidate.partition(" ")[0]
+
+    @property
+    def size(self) -> str:
+        """For people."""
+        return self.accelerator + f" in {self.slices} slices" * (self.slices > 1)
 
     @property
     def zone(self) -> str:

@@ -5,9 +5,11 @@ import contextlib
 import functools
 import os
 import subprocess
+from pathlib import Path
 from typing import Any
 
 from tpustack.record.plan import Slot
+from tpustack.rehearsal.tools import LOGGED_IN
 from tpustack.runs.ssh import Pairs
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.connection import Connection
@@ -29,6 +31,7 @@ class LocalAccess:
         if not (hosts := self._hosts()):
             raise BadInput("The machine has just been deleted. See `tpustack status`.")
         env = {**hosts[worker], "TERM": os.environ.get("TERM", "dumb")}
+        Path(env["TPUSTACK_ROOT"], LOGGED_IN).touch()
         for _ in range(GCLOUD_TRIES):
             done = subprocess.run(["bash", "-c", script], env=env, cwd=env["TPUSTACK_ROOT"], **streams)
             if done.returncode != SSH_FAILED:

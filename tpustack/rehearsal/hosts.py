@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
 import uv
 
 from tpustack.rehearsal import tools
@@ -74,6 +75,13 @@ class Host:
             with contextlib.suppress(BrokenPipeError), self.process.stdin as plug:
                 plug.write(b"\n" if gently else b"")
 
+    def end_logins(self) -> None:
+        """What `ssh` and `exec` started is outside the host's own tree of processes, but has its variables."""
+        for process in psutil.process_iter() if (self.root / tools.LOGGED_IN).exists() else ():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TPUSTACK_ROOT") == str(self.root):
+                    process.kill()
+
     def reboot(self) -> None:
         self.halt(gently=False)
         if self.process:
@@ -121,6 +129,7 @@ class Hosts:
         if any(host.process and host.process.poll() is None for host in self.of.get(machine.path, [])):
             return False
         for host in self.of.pop(machine.path, []):
+            host.end_logins()
             host.scratch.unlink(missing_ok=True)
         shutil.rmtree(self._folder(machine), ignore_errors=True)
         return True
@@ -132,6 +141,7 @@ class Hosts:
         for host in every:
             if host.process:
                 host.process.wait()
+            host.end_logins()
             host.scratch.unlink(missing_ok=True)
 
     def _folder(self, machine: Machine) -> Path:

@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+LOGGED_IN = "logged-in"  # a file in the folder of a host that `ssh` or `exec` has reached
 FORMATTED = b"ext4"
 IGNORED = ("apt", "apt-get", "chown", "poweroff", "reboot", "resize2fs", "shutdown", "umount", "useradd")
 COMMANDS = (*IGNORED, "blkid", "id", "mkfs.ext4", "mount", "mountpoint", "sudo", "systemctl")

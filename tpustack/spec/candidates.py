@@ -113,7 +113,7 @@ def _obstacle(settings: Settings, zone: str) -> str | None:
     if any(data.mode == "stream" for data in settings.data.values()):
         return "streamed data would be read from another region again and again"
     if not settings.max_egress:
-        return f"a run leaves {region_of(home)} only if `maxEgress` is set, to pay for copying its files"
+        return f"a run leaves {region_of(home)} only if `maxEgress` is above 0, to pay for copying its files"
     return None
 
 

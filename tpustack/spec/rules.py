@@ -62,7 +62,8 @@ def _candidates(settings: Settings, is_placed: bool) -> Iterator[Problem]:
         yield from _framework(kind, accelerator)
         yield from _disk(kind, accelerator)
     if settings.reservation and not any(kind.reserved and _is_compute_tpu(kind) for kind in kinds):
-        message = "is only for a reserved TPU on Compute Engine. Add provisioning: reserved and api: compute."
+        lacking = "api: compute" if any(kind.reserved for kind in kinds) else "provisioning: reserved"
+        message = f"is only for a reserved TPU on Compute Engine. Add {lacking}, or remove this."
         yield Problem("reservation", settings.reservation, message)
     if is_placed:
         yield from trc.problems(kinds[0], time.time(), is_only_candidate=not has_choices)
@@ -251,9 +252,7 @@ def _disk(settings: Settings, accelerator: Accelerator) -> Iterator[Problem]:
     if disk is None or disk.existing:
         return
     if accelerator.hosts > 1:
-        message = (
-            f"would stay blank: a pod such as {accelerator.name} mounts disks read-only. Use `data` or `existing`."
-        )
+        message = f"would stay blank: {accelerator.hosts} hosts can only mount it read-only. Use `data` or `existing`."
         yield Problem("disk", None, message)
     elif disk.type and disk.type not in accelerator.disk_types:
         message = f"cannot be attached to {accelerator.name}. Use {' or '.join(accelerator.disk_types)}."

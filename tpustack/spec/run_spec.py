@@ -93,6 +93,17 @@ class RunSpec:
         return accelerator.api_name if self.api == TPU_API else self.settings.machine_type or accelerator.machine_type
 
     @property
+    def needs_allowlist(self) -> bool:
+        return self.accelerator.family == "tpu7x" and self.provisioning in (SPOT, FLEX_START)
+
+    @property
+    def has_assumed_price(self) -> bool:
+        """Whether the catalogue lacks its TPU's price in its region."""
+        known = prices.CHIP_HOUR.get(self.accelerator.family, {self.region: 0})
+        is_listed = self.region in known or self.provisioning == FLEX_START
+        return not (is_listed or self.settings.trc or self.settings.hourly_price is not None)
+
+    @property
     def may_wait(self) -> bool:
         """Whether Google holds its request until there is capacity."""
         is_group = self.api == COMPUTE_API and self.accelerator.hosts > 1

@@ -30,7 +30,7 @@ def _listed(value: object, read: Callable[[object], str]) -> tuple[str, ...]:
         try:
             found.append(read(given))
         except ValueError as error:
-            raise ValueError(f"has {given}, which {error}") from None
+            raise ValueError(f"has {given}, which {error}" if given != value else str(error)) from None
         if found.count(found[-1]) > 1:
             raise ValueError(f"has {found[-1]} twice. Remove one.")
     return tuple(found)
@@ -39,7 +39,7 @@ def _listed(value: object, read: Callable[[object], str]) -> tuple[str, ...]:
 def _zones(value: object) -> tuple[str, ...]:
     if len(given := values.words(value)) > MOST_ZONES:
         raise ValueError(f"has {len(given):,} zones, and may have {MOST_ZONES}. Remove some, or write `any`.")
-    zones = _listed(value, lambda each: ANY if str(each).lower() == ANY else _ZONE(each))
+    zones = _listed(value, lambda each: ANY if str(each).lower() in (ANY, "all") else _ZONE(each))
     if ANY in zones[:-1]:
         raise ValueError("has zones after `any`, which includes them. Put `any` last.")
     return zones

@@ -30,6 +30,8 @@ def cost_line(stack: Experiment) -> str:
     kind = "list" if any(run.provisioning == FLEX_START for run in at_list_price) else "on-demand"
     source = f"{kind} prices of {prices.DATE}" if at_list_price else "your hourlyPrice"
     spot = "; spot usually costs less, but may rise" if any(run.settings.spot for run in at_list_price) else ""
+    if any(run.has_assumed_price for run in stack.machines):
+        source += ", with a high guess where a region's is not known"
     subject = f"{stack.at_once} machine(s) at once ({names}) cost up to" if settings.sweep else f"{names} costs"
     subject += " up to" if stack.has_choices and not settings.sweep else ""
     subject = f"The {len(stack.stages)} stages cost up to" if stack.stages else subject
@@ -78,7 +80,7 @@ def lines(stack: Experiment) -> Iterator[tuple[str, str]]:
         yield "cost", cost_line(stack)
     elif stack.has_job:
         if stack.has_choices:
-            yield "machine", f"one of {len(stack.machines)} candidate(s), in this order"
+            yield "machine", f"{len(stack.machines)} candidate(s), tried in this order"
             yield from ((f"  {number}", _candidate(run)) for number, run in enumerate(stack.machines, 1))
         else:
             yield "machine", "; ".join(map(_machine, stack.machines))
@@ -104,7 +106,7 @@ def _stage(stage: Experiment) -> str:
 
 
 def _candidate(run: RunSpec) -> str:
-    return f"{_machine(run)}, ${run.price:,.2f} an hour"
+    return f"{_machine(run)}, counted as ${run.price:,.2f} an hour" + " (assumed)" * run.has_assumed_price
 
 
 def _machine(run: RunSpec) -> str:

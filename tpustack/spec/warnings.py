@@ -37,6 +37,8 @@ def _of_job(stack: Experiment) -> Iterator[str]:
             yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
     if not settings.reservation and any(run.settings.reserved and run.api == COMPUTE_API for run in stack.machines):
         yield "Without `reservation`, Compute Engine rents on demand if no open reservation matches. Name yours."
+    if any(run.needs_allowlist for run in stack.machines):
+        yield "Google grants spot and flex-start TPU7x only to projects on an allowlist. Ask for that first."
     if settings.idle_timeout and all(run.accelerator.kind == CPU for run in stack.machines) and not stack.stage:
         yield "idleTimeout has no effect without an accelerator. `stallTimeout` ends a job that is silent."
     if settings.max_cost and settings.max_cost < stack.hourly_cost / 6:

@@ -187,6 +187,7 @@ def _enforce(run: Run, budget: Budget, requests: dict[str, Request], ledger: Led
         advice = reached.advice
         if reached.setting == "maxWait" and run.id in requests:
             egress = Egress(ledger, requests)
-            if any(not egress.allows(run, each.bucket) for each in requests[run.id].machines):
-                advice += " Some regions were not tried, because `maxEgress` cannot pay for the copy. Raise that too."
+            if barred := [each for each in requests[run.id].machines if not egress.allows(run, each.bucket)]:
+                reason += f"; {barred[0].zone} was not tried, as maxEgress cannot pay for the copy"
+                advice = "Raise `maxEgress` and run `pulumi up`. Then `tpustack retry`."
         transitions.end(run, Verdict(LIMIT, reason, advice), budget.now, reached.setting)

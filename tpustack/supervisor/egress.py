@@ -80,4 +80,4 @@ class Egress:
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.01 or amount == 0 else f"${amount:.9f}".rstrip("0")
+    return f"${amount:,.2f}" if amount >= 0.01 or amount == 0 else f"${float(f'{amount:.2g}'):.12f}".rstrip("0")

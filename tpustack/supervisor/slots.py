@@ -182,7 +182,7 @@ class SlotManager:
         lease = attempt.lease
         if lease.candidate != machine.candidate or lease.is_answered:
             lease.candidate, lease.chosen_at = machine.candidate, self.now
-        lease.kind, lease.bucket = slot.kind, machine.bucket
+        lease.kind, lease.bucket, lease.slices = slot.kind, machine.bucket, machine.slices
         lease.shape, lease.script, lease.reusable = machine.shape, machine.script, True
         lease.hourly, lease.grant, lease.chips = machine.hourly, machine.grant, machine.chips
         attempt.heard = [None for _ in range(machine.hosts)]

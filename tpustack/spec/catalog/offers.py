@@ -32,7 +32,9 @@ def objections(
 
 
 def _nearest(accelerator: Accelerator, offered: list[Generation]) -> str:
-    """The closest generation, with about as many chips."""
+    """The closest generation, with about as many chips. For v5e that is v6e, which is built alike."""
+    if accelerator.family == "v5e" and GENERATIONS["v6e"] in offered:
+        return sizes("v6e", accelerator.chips)[-1].name
     families = list(GENERATIONS)
     place = families.index(accelerator.family if accelerator.generation else "v5e")
     family = min(
