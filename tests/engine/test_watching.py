@@ -79,7 +79,8 @@ def test_clean_keeps_what_is_needed_and_ls_adds_everything_up(deployed):
     deployed.cli("plot", "both.svg", "--run", old, "--run", done)
     assert all(run in (deployed.root / "both.svg").read_text() for run in (old, done))
     deployed.cli("clean", "--run", done, "--yes")
-    assert {name.rpartition("/")[2] for name in names() if done in name} <= {"status.json", "request.json"}
+    assert {name.rpartition("/")[2] for name in names() if done in name} <= {"status.json", "request.json", "cleaned"}
+    assert "has since deleted" in deployed.cli("pull", "out", "--run", done, status=2).err
     deployed.submit(run='test -s "$MODEL_DIR/weights"', resumeFrom=old).ends("succeeded")
 
     deployed.file("Pulumi.broken.yaml", "config: [")

@@ -32,7 +32,9 @@ def test_a_run_that_fails_gets_one_message_in_the_tick_that_ends_it():
     assert titles(world) == ["exp: run run failed"]
     (at, message), *_ = world.sent
     assert at == status.history.attempts[-1].ended_at
-    assert all(part in message.body for part in (status.reason, "Cost so far: $", "`tpustack logs`", "| last of 0"))
+    assert all(
+        part in message.body for part in (status.reason, "Cost of this run: $", "`tpustack logs`", "| last of 0")
+    )
 
 
 def test_the_start_and_a_preemption_are_told_only_if_asked_for():

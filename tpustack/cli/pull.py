@@ -5,7 +5,7 @@ import typer
 
 from tpustack.cli.common import RunOption, StackOption, find_deployed, say
 from tpustack.runs.download import is_empty, places, pull_run, write_run_list
-from tpustack.runs.views import tally
+from tpustack.runs.views import CLEANED, tally
 from tpustack.spec.problems import BadInput
 
 
@@ -31,6 +31,8 @@ def pull(
     )
     if count and swept and swept[0][1].exists():
         write_run_list([view for view, _ in swept], swept[0][1], force or is_fresh, say)
+    if not count and views[0].status.reason == CLEANED:
+        raise BadInput(f"There is nothing to pull: {CLEANED}. {views[0].status.advice}")
     if not count:
         state = f"Run {views[0].status.id} is {views[0].status.state}" if len(views) == 1 else tally(views)
         raise BadInput(f"{state}, and there is nothing to pull.")

@@ -186,6 +186,10 @@ class Resolver:
         folder = Results(self.connection.store(self.experiment.bucket)).run(run_id) if self.connection else None
         status = folder.status.get_or_none() if folder else None
         if folder and status and status.state == SUCCEEDED and not folder.store.tree(split_url(url)[1]):
+            if folder.store.stat(folder.cleaned):
+                raise ValueError(
+                    f"was deleted by `tpustack clean`. Change a parameter of {stage}, so that it runs again."
+                )
             raise ValueError(f"contains no files. See what the stage left with `tpustack pull DIR --stage {stage}`.")
         return Resolved(Input(name, url, data.mode == "stream"), f"{run_id}/{within}", 0)
 

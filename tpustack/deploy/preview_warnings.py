@@ -56,10 +56,10 @@ def run_ending_warnings(
         more = f" and {len(runs) - NAMED:,} more" if len(runs) > NAMED else ""
         return ", ".join(map(one, runs[:NAMED])) + more
 
-    if ended := [run for run in live if run.id not in wanted]:
+    if ended := [run for run in live if run.id not in wanted and not run.awaited_stage]:
         first, successors = ended[0], [each for each in launch.requests if each.stage == ended[0].stage]
         changed = _changed(before.get(first.id), (successors or launch.requests)[0])
-        if len(successors) == 1 == sum(run.stage == first.stage for run in live) and not first.awaited_stage:
+        if len(successors) == 1 == sum(run.stage == first.stage for run in live):
             line = f" to the stage {first.stage}:\n  resumeFrom" if first.stage else ":\n  tpustack:resumeFrom"
             yield (
                 f"{changed}, so this ends {where([first])} and starts "
@@ -71,7 +71,9 @@ def run_ending_warnings(
     staying = {slot.identity for slot in slots}
     reshaped = any(loses_a_candidate(before[run.id], wanted[run.id]) for run in kept)
     if kept and (reshaped or any(slot.identity not in staying for slot in found.ledger.slots)):
-        yield f"The machine changed, so this ends {where(kept)} for now. A new one resumes from the last checkpoint."
+        old, new = (each[kept[0].id].machine.candidate for each in (before, wanted))
+        why = f"It was {old}, and will be {new}" if old != new else "One of its settings or candidates is different"
+        yield f"The machine changed, so this ends {where(kept)} for now. {why}. It resumes from its last checkpoint."
     budget = Budget(limits, time.time(), found.ledger.cost)
     over = {run.id: reached for run in live if run.id in wanted and (reached := budget.exceeded(run))}
     if over:

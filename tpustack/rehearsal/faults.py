@@ -99,12 +99,15 @@ class Faults:
             self.machines.conditions.no_capacity_until = time.time() + fault.seconds
 
     def is_watching(self, name: str) -> bool:
-        return bool(self.waiting and re.search(r"/worker-0/heartbeat\.json$", name))
+        return bool((self.waiting or self._timed) and re.search(r"/worker-0/heartbeat\.json$", name))
 
     def on_heartbeat(self, machine: Machine, bucket: Bucket, name: str) -> None:
         """A fault's time counts from the start of the job, which the first host's heartbeat shows."""
         content = bucket.read(name)
         fresh = name not in self._chosen
+        for missed in [each for each in self._timed if fresh and each[2] is machine]:  # its job ended first
+            self._timed.remove(missed)
+            self.waiting.insert(0, missed[1])
         if fresh and self.waiting and self.waiting[0].kind not in AT_CREATE and codec.load(Heartbeat, content).started:
             self._chosen.add(name)
             fault = self.waiting.pop(0)

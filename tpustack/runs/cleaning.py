@@ -60,6 +60,8 @@ class Cleaner:
         for each in findings:
             if each.manifest and each.spare:
                 self._deployed.results.run(each.run.id).snapshots.put(*each.manifest)
+        for run_id in self._named:
+            self._store.write(self._deployed.results.run(run_id).cleaned, b"")
         items = [*(item for each in findings for item in each.spare), *uploads]
         progress = Progress(say, "Deleting", sum(item.size for item in items))
 
@@ -86,7 +88,7 @@ class Cleaner:
         if why := self._why_kept(run):
             return Finding(run, kept=items, why_kept=why)
         if run.id in self._named:  # its status stays, as the stack's limits count what it has spent
-            records = (folder.status.name, folder.request.name)
+            records = (folder.status.name, folder.request.name, folder.cleaned)
             spare = [item for item in items if item.name not in records]
             return Finding(run, spare, [item for item in items if item.name in records])
         manifest, generation = folder.snapshots.read_or_none()

@@ -22,6 +22,7 @@ from tpustack.spec import sweep
 from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.progress import Say
 
+CLEANED = "the job finished, and `tpustack clean` has since deleted its results"
 NOT_CURVES = ("step", "total_steps", "steps_per_second", "format", "time", "seconds", "epoch")
 
 
@@ -37,7 +38,10 @@ class RunView:
     def read(cls, folder: RunFolder, run_id: str) -> "RunView":
         status = folder.status.get() or Status.of("", Run(run_id))
         beats = (folder.worker(number, 0).heartbeat.get_or_none() for number in range(status.attempts, 0, -1)[:2])
-        return cls(status, next(filter(None, beats), None), _result(folder, status.history))
+        beat = next(filter(None, beats), None)
+        if status.state == SUCCEEDED and not beat and folder.store.stat(folder.cleaned):
+            status = replace(status, reason=CLEANED, advice="To compute them again, change a parameter such as a seed.")
+        return cls(status, beat, _result(folder, status.history))
 
     @property
     def label(self) -> str:

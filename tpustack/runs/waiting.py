@@ -10,7 +10,7 @@ from tpustack.supervisor.egress import Egress
 
 def answers(ledger: Ledger, requests: dict[str, Request], run_id: str) -> list[tuple[str, str]]:
     run, request = ledger.runs.get(run_id), requests.get(run_id)
-    if run is None or request is None or run.files.finished or run.awaited_stage:
+    if run is None or request is None or run.files.finished or run.awaited_stage or not request.others:
         return []
     egress, now = Egress(ledger, requests), time.time()
     asked = run.current.lease.candidate if run.current and run.current.open else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tpustack.spec import sweep
 from tpustack.spec.catalog import runtimes
 from tpustack.spec.catalog.accelerators import COMPUTE_API, CPU, GPU
-from tpustack.spec.experiment import Experiment
+from tpustack.spec.experiment import WEBHOOK_VARIABLE, Experiment
 from tpustack.spec.names import NO_SCHEDULER
 from tpustack.spec.parsing.stackfile import unquoted_numbers
 
@@ -60,6 +60,8 @@ def _of_stack(stack: Experiment) -> Iterator[str]:
         yield f"The grant covers only TPUs, so these stages are billed: {', '.join(billed)}."
     elif settings.trc and settings.max_cost:
         yield "maxCost has no effect here: it counts only machines, and those of the grant are free."
+    if stack.notify and settings.notify and settings.notify.webhook and not stack.notify.webhook:
+        yield f"This rehearsal sends no message, because {WEBHOOK_VARIABLE} is not set."
     if settings.max_egress and not stack.other_regions:
         yield f"maxEgress has no effect here: every candidate is in {stack.region}."
     if stack.control_region in NO_SCHEDULER:

@@ -206,7 +206,7 @@ class Follower:
 
 def idle_warning(attempt: Attempt) -> str:
     cost = attempt.idle_seconds * attempt.lease.hourly / 3600
-    return f"{_IDLE} {format_duration(attempt.idle_seconds)}, which cost ${cost:,.2f}. `idleTimeout` ends such a run."
+    return f"{_IDLE} {format_duration(attempt.idle_seconds)}, which cost ${cost:,.2f}."
 
 
 def _with_new_warnings(known: list[str], reports: Reports) -> list[str]:

@@ -64,8 +64,10 @@ class Newsroom:
         return [each for each in known if each is run or (each.stage == run.stage and not each.resumes_on_up)]
 
     def _endings(self) -> Iterator[News]:
+        """A run that never had its turn is not worth a message."""
         ended = [run for run in self.ledger.runs.values() if run.endings > self._earlier(run).endings]
         ended = [run for run in ended if run.state in ENDED and not self._earlier(run).resumes_on_up]
+        ended = [run for run in ended if run.attempts or not (run.resumes_on_up or self._earlier(run).awaited_stage)]
         dismissed = [run for run in ended if run.resumes_on_up or (self.requests and run.id not in self.requests)]
         dismissed_ids = {run.id for run in dismissed}
         one_by_stage = {run.stage: run for run in ended if run.id not in dismissed_ids}
@@ -109,7 +111,7 @@ class Newsroom:
         working = [(run, attempt) for run, attempt in holders.values() if attempt.phase is Phase.WORKING]
         if idle := [pair for pair in working if pair[1].idle_seconds >= self.timeouts.idle_warning]:
             lines = [f"Run {run.id}: {idle_warning(attempt)}" for run, attempt in idle[:SHOWN_CAUSES]]
-            advice = "Next: look at `tpustack logs`, and end the run with `tpustack stop` if it hangs."
+            advice = "Next: look at `tpustack logs`, and if it hangs, run `tpustack stop`. `idleTimeout` can do that."
             yield "idle", News(messages.RISK, "an accelerator is idle", [*lines, advice])
 
     def _refused_deletes(self) -> Iterator[str]:
@@ -139,14 +141,19 @@ def _step(event: str, run: Run, verb: str, sentence: str) -> News:
 
 def _cost(runs: list[Run]) -> str:
     cost = sum(run.cost + run.files.egress_cost for run in runs)
-    return f"Cost so far: ${cost:,.2f} for {format_duration(sum(run.seconds for run in runs))} of machine time."
+    whose = "this stage" if runs[0].stage else "these runs" if len(runs) > 1 else "this run"
+    return f"Cost of {whose}: ${cost:,.2f} for {format_duration(sum(run.seconds for run in runs))} of machine time."
 
 
 def _ending(run: Run) -> News:
     lines = [f"Reason: {run.reason[:400]}.", _cost([run])]
     if numbers := _numbers(run):
         lines.append(f"Result: {numbers}")
-    if run.advice:
+    if run.stage and run.state == SUCCEEDED:
+        lines.append(
+            f"Next: any later stage starts by itself. Fetch this one: `tpustack pull DIR --stage {run.stage}`."
+        )
+    elif run.advice:
         lines.append(f"Next: {run.advice}")
     if run.tail:
         lines += ["Last lines:", *(f"| {line[:LINE_WIDTH]}" for line in run.tail[-SHOWN_LINES:])]
