@@ -36,7 +36,7 @@ def launch(project, **settings):
 def test_a_plot_in_the_workdir_starts_no_new_run_though_another_picture_does(project):
     first = launch(project, workdir=".").requests[0].id
     for name in ("curves.png", "curves.SVG"):
-        plot._draw({"run": {"loss": {1: 2.0}}}, ["loss"], [], "title", project.root / name)
+        plot.save(plot.draw({"run": {"loss": {1: 2.0}}}, ["loss"], {}, [], "title"), project.root / name)
     assert launch(project, workdir=".").requests[0].id == first
     project.file("input.png", b"\x89PNG")
     assert launch(project, workdir=".").requests[0].id != first

@@ -98,6 +98,15 @@ def test_the_slices_that_are_left_count_until_they_are_deleted():
     assert world.settle().machine_seconds >= world.billed > 1200 + 600
 
 
+def test_they_also_count_while_no_tick_sees_them():
+    world = running(MULTISLICE, FOREVER, Script())
+    world.cloud.preempt(world.machine)
+    world.wait(1200, ticking=False)
+    Fleet(world.line).delete(world.slot)
+    world.wait(60, ticking=False)
+    assert world.settle().machine_seconds >= world.billed
+
+
 def test_ssh_reaches_the_host_that_has_that_worker_id():
     def reached(kind, claim):
         return DRIVERS[kind].ssh_command(World(kind).slot, 5, claim)[-2:]

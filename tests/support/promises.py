@@ -66,7 +66,8 @@ class Promises:
             came_unheard = hosts.on_at >= since - TICK and (hosts.found_at or 1e18) > hosts.on_at + 2 * TICK
             went_unheard = hosts.off_at and (hosts.ended_at or (hosts.beat_at or 0) < hosts.off_at - 2 * STEP)
             ready_unseen = hosts.ready_at >= since and hosts.ready_at > hosts.on_at + 2 * TICK
-            if came_unheard or went_unheard or ready_unseen or hosts.run_id is None:
+            may_have_gone_in_parts = hosts.off_at and (hosts.machine.group or hosts.machine.slices > 1)
+            if came_unheard or went_unheard or may_have_gone_in_parts or ready_unseen or hosts.run_id is None:
                 return True
         statuses = (self.world.results.run(run_id).status.get() for run_id in self.run_ids)
         runs = self.world.ledger.runs.values() if self.world.ledger else [each.history for each in statuses if each]

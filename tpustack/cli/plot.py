@@ -3,7 +3,7 @@ import itertools
 import json
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,9 @@ from tpustack.runs.figure import DUTY_CYCLE, PREEMPTED, Curves, Mark, draw
 from tpustack.runs.views import NOT_CURVES, RunView
 from tpustack.spec.problems import BadInput, suggest
 from tpustack.workspace.progress import format_size
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_PANELS, MOST_RUNS = 12, 20
 MOST_BYTES = 256 << 20
@@ -64,9 +67,14 @@ def plot(
     file = file or Path(f"{title}.png")
     marks = _interruptions(deployed, views[0]) if len(every) == 1 else None
     figure = draw(runs, names, usage, marks, title + (" (rehearsal)" if deployed.stack.local else ""))
+    save(figure, file)
+    print(f"Wrote {file}.")
+
+
+def save(figure: "Figure", file: Path) -> None:
+    """With a mark, so that a picture in the `workdir` does not count as new code."""
     file.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(file, dpi=120, metadata={"Creator" if file.suffix.lower() == ".svg" else "Software": PLOT_MARK})
-    print(f"Wrote {file}.")
 
 
 def _curves(deployed: DeployedStack, view: RunView, most: int) -> Curves:

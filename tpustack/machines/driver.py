@@ -124,6 +124,7 @@ class Driver(Protocol):
     service: str  # the API's host, without .googleapis.com
     permissions: Permissions
     create_ends_with_machine: bool  # whether a create operation that succeeds proves that the machine was up
+    goes_down_whole: bool  # if not, a host that stops says nothing about the others
 
     def suits(self, spec: MachineSpec) -> bool:
         """Whether this is the driver for such a machine. Exactly one is."""

@@ -36,7 +36,7 @@ STATES = {
 class Instance:
     kind = "instance"
     service = "compute"
-    create_ends_with_machine = True
+    create_ends_with_machine = goes_down_whole = True
     permissions = Permissions(
         create=(
             "compute.disks.create",

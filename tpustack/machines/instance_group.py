@@ -44,7 +44,7 @@ def _named(resource: str, verbs: str) -> tuple[str, ...]:
 
 class InstanceGroup(Instance):
     kind = "group"
-    create_ends_with_machine = False
+    create_ends_with_machine = goes_down_whole = False
     permissions = replace(
         Instance.permissions,
         create=(

@@ -105,6 +105,7 @@ class Multislice(QueuedResource):
     """Several equal nodes, all or none. When one is lost we delete all, as the others would be billed meanwhile."""
 
     kind = "multislice"
+    goes_down_whole = False
 
     def suits(self, spec: MachineSpec) -> bool:
         return spec.slices > 1

@@ -33,7 +33,7 @@ _STATES = {
 class TpuNode:
     kind = "node"
     service = "tpu"
-    create_ends_with_machine = True
+    create_ends_with_machine = goes_down_whole = True
     permissions = Permissions(
         create=("tpu.nodes.create",),
         observe=("tpu.nodes.get", "tpu.nodes.list", "tpu.operations.get"),

@@ -68,7 +68,8 @@ def _narrow(lease: Lease, reports: Reports | None, timeouts: Timeouts) -> None:
     if lease.billed_to is None or reports is None:
         return
     alive_at = max(lease.up_at or lease.unbilled_to, _last_report(reports))
-    if lease.stopped and _went_down_mid_job(reports):
+    goes_down_whole = not lease.kind or DRIVERS[lease.kind].goes_down_whole
+    if lease.stopped and goes_down_whole and _went_down_mid_job(reports):
         lease.billed_to = min(lease.billed_to, alive_at + timeouts.tick)
     elif lease.deleted_at is not None and alive_at <= lease.deleted_at + timeouts.tick:
         lease.billed_to = min(lease.billed_to, lease.deleted_at + timeouts.tick)
