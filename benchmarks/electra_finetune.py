@@ -147,7 +147,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (accuracy, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--rows", type=int, default=6920, help="use only this many training rows")
+    parser.add_argument("--rows", type=int, default=2048, help="training rows, of 6,920")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--keep", type=Path, help="work in this folder")
     options = parser.parse_args()
