@@ -18,7 +18,7 @@ KILL_SECONDS = 30  # a process that holds a TPU can take a while to give it back
 
 def clean(host: Host) -> None:
     """Raises BadHost, after which the run gets a new machine."""
-    if left := processes.end_leftovers(KILL_SECONDS):
+    if left := processes.end_leftovers(host.service, KILL_SECONDS):
         raise BadHost(f"the machine could not be cleaned: process {left[0]} of the last run does not end")
     try:
         _unmount_below(home())

@@ -42,6 +42,7 @@ class Host:
     slice: int = 0
     number: int = 0  # within its slice, which is all that Google counts
     instance: str = ""
+    service: int = field(default_factory=os.getpid)  # the agent's main process
 
     @classmethod
     def discover(cls, slices: int = 1) -> Host:

@@ -38,10 +38,13 @@ def reap() -> None:
             pass
 
 
-def end_leftovers(seconds: float) -> list[int]:
-    """From the process of a new attempt, before it has started any. Returns those that would not end in time."""
+def end_leftovers(service: int, seconds: float) -> list[int]:
+    """From the process of a new attempt, before it has started any. Returns those that would not end in time.
+
+    `service` is given, because this process's parent is init if the service has died, and its children are not ours.
+    """
     deadline = time.time() + seconds
-    while (left := _leftovers()) and time.time() < deadline:
+    while (left := _leftovers(service)) and time.time() < deadline:
         for process in left:
             try:
                 os.kill(process, signal.SIGKILL)
@@ -53,7 +56,7 @@ def end_leftovers(seconds: float) -> list[int]:
     return left
 
 
-def _leftovers() -> list[int]:
+def _leftovers(service: int) -> list[int]:
     marker, parents, found = f"{HOST_MARKER}={home()}".encode(), {}, set()
     for process in all_processes():
         with contextlib.suppress(OSError):
@@ -62,7 +65,6 @@ def _leftovers() -> list[int]:
                 parents[process] = int(parent)
                 if marker in Path(f"/proc/{process}/environ").read_bytes().split(b"\0"):
                     found.add(process)
-    service = os.getppid()
     while children := {process for process, parent in parents.items() if parent in (service, *found)} - found:
         found |= children
     return sorted(found)

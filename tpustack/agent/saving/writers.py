@@ -191,7 +191,7 @@ class JobWatch:
         for process in all_processes():
             with contextlib.suppress(OSError):
                 self._marked[process] = known.get(process, False)
-                if os.getpgid(process) == self._group:
+                if self._group and os.getpgid(process) == self._group:
                     self._marked[process] = True
                 elif process not in known:
                     self._marked[process] = marker in _read(f"/proc/{process}/environ")
