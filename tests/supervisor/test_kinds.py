@@ -11,6 +11,7 @@ from tpustack.machines import driver
 from tpustack.machines.fleet import DRIVERS, Fleet
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
 from tpustack.record.reports import Claim
+from tpustack.supervisor.guard import GuardError
 
 FLEX = [(kind, True) for kind in KINDS[1:]]
 every_kind = pytest.mark.parametrize(("kind", "flex_start"), [*((kind, False) for kind in KINDS), *FLEX])
@@ -145,3 +146,15 @@ def test_a_bill_that_is_shortened_after_the_price_fell_is_shortened_at_the_old_p
     world.control.plan.put(dataclasses.replace(plan, runs=[free]))
     world.wait(900)
     assert world.ledger.cost < world.all_hosts[0].billed * HOURLY / 3600 + 4 * TICK * HOURLY / 3600
+
+
+def test_a_machine_that_outlasts_its_closed_ledger_is_counted_at_the_last_price():
+    world = World()
+    world.hourly, world.default_script = 0, FOREVER
+    world.up().until_state("running")
+    world.hourly, world.cloud.conditions.deletes_refused = HOURLY, True
+    world.up()
+    world.zone = "zone-b"
+    with pytest.raises(GuardError, match="Not everything is gone"):
+        world.up()
+    assert world.ledger.cost == pytest.approx(world.bill, abs=2 * TICK * HOURLY / 3600)

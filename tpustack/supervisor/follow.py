@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tpustack.formatting import format_duration
 from tpustack.machines.driver import ABSENT, CREATING, IN_QUEUE, UNKNOWN, UP
@@ -51,11 +52,17 @@ class Follower:
     def _cooler(self) -> Cooler:
         return Cooler(self.ledger, self.now, self.timeouts)
 
+    @cached_property
+    def _planned(self) -> dict[str, Request]:
+        """A closed ledger has no requests, but a machine whose delete is refused still costs what the plan says."""
+        return self.seen.plan.requests() if self.seen.plan else {}
+
     def follow(self, run: Run, slot: Slot, request: Request | None) -> None:
         """For an attempt that may still have a machine."""
         attempt, view = run.attempts[-1], self.seen.slots[slot.name]
         lease, state = attempt.lease, view.machine.state
-        machine, was_up = request and request.machine_for(lease.candidate), lease.booted_at is not None
+        planned, was_up = request or self._planned.get(run.id), lease.booted_at is not None
+        machine = planned and planned.machine_for(lease.candidate)
         if machine and machine.hourly > lease.hourly:  # the time since the last tick gets the higher price
             billing.reprice(lease, machine)
         billing.charge(lease, slot, view, self.now, self.timeouts)
