@@ -227,6 +227,12 @@ class History:
             self._heal()
             self._up_must_work()
 
+    def destroy_while_pulumi_launches(self):
+        """The ledger knows the supervisor's own creates, but only the cloud's list of operations shows this one."""
+        self.world.cloud.conditions.hidden = 200
+        self.pulumi_launches()
+        self.destroy_and_up()
+
     def _try_up(self, **limits):
         killed_after = self.random.choice([None, self.random.randrange(STEPS_OF_UP)])
         with contextlib.suppress(GuardError, ApiError, Conflict):
@@ -259,4 +265,5 @@ EVENTS = [
     History.change_the_zone,
     History.change_the_kind,
     History.destroy_and_up,
+    History.destroy_while_pulumi_launches,
 ]
