@@ -1,17 +1,14 @@
 """What every kind of machine must do, and what is particular to groups, slices and flex-start."""
 
-import dataclasses
-
 import pytest
 
 from tests.support.kind_simulation import KindHistory, MixedHistory
 from tests.support.scripted_hosts import Script
-from tests.support.world import FOREVER, GROUP, HOURLY, KINDS, MULTISLICE, TICK, Outage, World, running
+from tests.support.world import FOREVER, GROUP, KINDS, MULTISLICE, TICK, Outage, World, running
 from tpustack.machines import driver
 from tpustack.machines.fleet import DRIVERS, Fleet
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
 from tpustack.record.reports import Claim
-from tpustack.supervisor.guard import GuardError
 
 FLEX = [(kind, True) for kind in KINDS[1:]]
 every_kind = pytest.mark.parametrize(("kind", "flex_start"), [*((kind, False) for kind in KINDS), *FLEX])
@@ -134,27 +131,3 @@ def test_a_machine_that_is_still_on_its_way_is_not_taken_for_the_next_runs():
     first, world.run_id = world.machine, "edited"
     world.up().until_state("running")
     assert world.machine is not first
-
-
-def test_a_bill_that_is_shortened_after_the_price_fell_is_shortened_at_the_old_price():
-    world = running()
-    world.outages.append(Outage(" results/", world.now + 900))
-    world.cloud.preempt(world.machine)
-    world.wait(600, ticking=False)
-    plan = world.control.plan.get()
-    free = dataclasses.replace(plan.runs[0], machine=dataclasses.replace(plan.runs[0].machine, hourly=0))
-    world.control.plan.put(dataclasses.replace(plan, runs=[free]))
-    world.wait(900)
-    assert world.ledger.cost < world.all_hosts[0].billed * HOURLY / 3600 + 4 * TICK * HOURLY / 3600
-
-
-def test_a_machine_that_outlasts_its_closed_ledger_is_counted_at_the_last_price():
-    world = World()
-    world.hourly, world.default_script = 0, FOREVER
-    world.up().until_state("running")
-    world.hourly, world.cloud.conditions.deletes_refused = HOURLY, True
-    world.up()
-    world.zone = "zone-b"
-    with pytest.raises(GuardError, match="Not everything is gone"):
-        world.up()
-    assert world.ledger.cost == pytest.approx(world.bill, abs=2 * TICK * HOURLY / 3600)

@@ -12,7 +12,11 @@ ROUNDING = 1e-6
 
 
 class CapacityPromises(Promises):
+    deployed_zones = frozenset()  # an `up` that was killed may not have deployed a zone of the stack file
+
     def check(self):
+        if plan := self.world.control.plan.get_or_none():
+            self.deployed_zones = {machine.zone for request in plan.runs for machine in request.machines}
         super().check()
         world = self.world
         assert world.most_billing <= 1, "two machines were billed at once"
@@ -40,7 +44,9 @@ class CapacityPromises(Promises):
         if "refused" not in status.reason:
             super()._check_failure_is_not_the_clouds(status)
         else:
-            assert set(self.world.zones) <= self.world.ever_closed, "a run failed although a zone was open to it"
+            zones = self.deployed_zones.intersection(self.world.zones)
+            assert zones, "no zone is known to be deployed"
+            assert zones <= self.world.ever_closed, "a run failed although a zone was open to it"
 
 
 class CapacityHistory(History):

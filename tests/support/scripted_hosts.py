@@ -53,7 +53,8 @@ class Hosts:
         world, status = self.world, None if self.told_at else self.folder.status.get_or_none()
         if status and any(each.number == self.attempt and not each.open for each in status.history.attempts):
             self.told_at = world.now
-        if self.told_at and not self.is_idle and world.now - self.told_at >= self.script.saves:
+        saves = self.script.saves if self.started_at else 0
+        if self.told_at and not self.is_idle and world.now - self.told_at >= saves:
             for worker in (self.folder.worker(self.attempt, index) for index in range(self.count)):
                 last = worker.exit.get_or_none() or Exit(world.now, CANCELLED)
                 worker.exit.put(dataclasses.replace(last, idle=True))

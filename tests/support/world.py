@@ -327,7 +327,8 @@ class World:
 
     def _bill(self, hosts, seconds):
         """A price in the stack file is that of its own runs. The machine of an earlier run keeps the one it had."""
-        if hosts.run_id in (None, *self.priced_runs):
+        held = None if hosts.run_id or not self.ledger else self.ledger.holder("slot")  # its hosts may never report
+        if (held[0].id if held else hosts.run_id) in (None, *self.priced_runs):
             hosts.price = self.price
         hosts.billed += seconds
         self.billed += seconds

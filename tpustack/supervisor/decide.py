@@ -50,6 +50,7 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     seen = replace(seen, slots=placement.as_far_as_known(seen.slots))
 
     follower = Follower(ledger, seen, timeouts, now, elapsed)
+    follower.claim_late_machines()
     slots = {slot.name: slot for slot in ledger.placed}
     for run in ledger.runs.values():
         if run.current:

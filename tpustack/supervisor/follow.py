@@ -57,6 +57,15 @@ class Follower:
         """A closed ledger has no requests, but a machine whose delete is refused still costs what the plan says."""
         return self.seen.plan.requests() if self.seen.plan else {}
 
+    def claim_late_machines(self) -> None:
+        """The ledger knows no operation of Pulumi's, so its machine may show only after its lease was given up."""
+        there = {name for name, view in self.seen.slots.items() if view.machine.state not in (ABSENT, UNKNOWN)}
+        last_leases = [run.attempts[-1].lease for run in self.ledger.runs.values() if run.attempts]
+        for name in there - self.ledger.holders().keys():
+            lease = max((each for each in last_leases if each.slot == name), key=lambda it: it.opened_at, default=None)
+            if lease and lease.by_pulumi and not lease.seen and lease.epoch == self.ledger.epoch:
+                lease.released = False
+
     def follow(self, run: Run, slot: Slot, request: Request | None) -> None:
         """For an attempt that may still have a machine."""
         attempt, view = run.attempts[-1], self.seen.slots[slot.name]
@@ -81,6 +90,8 @@ class Follower:
             self._hear(run, attempt, view.reports)
         if attempt.open:
             self._judge(run, attempt, view, request)
+        if not attempt.open and lease.booted_at is None:  # so that it is never billed, even if it goes unobserved
+            lease.refusal = lease.refusal or view.machine.refusal
         if not attempt.open and state not in (UP, UNKNOWN):
             lease.hold_until = None
         is_on_its_way = view.operation and not view.operation.done  # the slot's next run may want another machine

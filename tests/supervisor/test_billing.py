@@ -1,0 +1,60 @@
+"""What is counted when a price changes, or a machine comes or goes at an awkward moment."""
+
+import dataclasses
+
+import pytest
+
+from tests.support.world import FOREVER, HOURLY, TICK, Outage, World, running
+from tpustack.machines.fleet import Fleet
+from tpustack.record.plan import QUEUED
+from tpustack.supervisor.guard import GuardError
+
+
+def test_a_bill_that_is_shortened_after_the_price_fell_is_shortened_at_the_old_price():
+    world = running()
+    world.outages.append(Outage(" results/", world.now + 900))
+    world.cloud.preempt(world.machine)
+    world.wait(600, ticking=False)
+    plan = world.control.plan.get()
+    free = dataclasses.replace(plan.runs[0], machine=dataclasses.replace(plan.runs[0].machine, hourly=0))
+    world.control.plan.put(dataclasses.replace(plan, runs=[free]))
+    world.wait(900)
+    assert world.ledger.cost < world.all_hosts[0].billed * HOURLY / 3600 + 4 * TICK * HOURLY / 3600
+
+
+def test_a_machine_that_outlasts_its_closed_ledger_is_counted_at_the_last_price():
+    world = World()
+    world.hourly, world.default_script = 0, FOREVER
+    world.up().until_state("running")
+    world.hourly, world.cloud.conditions.deletes_refused = HOURLY, True
+    world.up()
+    world.zone = "zone-b"
+    with pytest.raises(GuardError, match="Not everything is gone"):
+        world.up()
+    assert world.ledger.cost == pytest.approx(world.bill, abs=2 * TICK * HOURLY / 3600)
+
+
+def test_a_machine_of_pulumis_that_shows_after_its_run_was_stopped_is_counted():
+    world = World(by_pulumi=True)
+    world.up().until(lambda: world.ledger.holder("slot"))
+    world.cloud.conditions.hidden, world.cloud.conditions.deletes_refused = 200, True
+    Fleet(world.line).create(world.slot, world.request.machine.body)
+    world.command("stop")
+    world.wait(1500)
+    assert world.bill > 0
+    assert world.ledger.cost == pytest.approx(world.bill, abs=2 * TICK * HOURLY / 3600)
+
+
+def test_a_request_that_failed_in_the_queue_costs_nothing_even_if_it_goes_unobserved():
+    world = World(QUEUED)
+    conditions = world.cloud.conditions
+    conditions.no_capacity_until, conditions.deletes_refused = world.now + 300, True
+    world.up().until(lambda: world.cloud.requests)
+    world.command("stop")
+    conditions.refusals = {world.zone: "no-quota"}
+    world.wait(600)
+    assert [each.state["state"] for each in world.cloud.requests.values()] == ["FAILED"]
+    conditions.deletes_refused = False
+    Fleet(world.line).delete(world.slot)
+    world.wait(3000, ticking=False)
+    assert world.settle().cost == 0
