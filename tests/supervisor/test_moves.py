@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.capacity_simulation import CapacityHistory
 from tests.support.capacity_world import GIB, PRICE, ZONES, CapacityWorld
-from tests.support.world import TICK, Crash, refusing
+from tests.support.scripted_hosts import Script
+from tests.support.world import TICK, Crash, Outage, refusing
 
 
 def training(work=3000, **settings):
@@ -154,3 +155,13 @@ def test_the_promises_hold_in_random_histories_with_moves(first):
             CapacityHistory(seed).play()
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
+
+
+def test_a_status_from_before_the_move_does_not_start_the_job_without_its_files():
+    world = CapacityWorld().offer_only("west-a")
+    world.default_script = Script(waits_until_ready=False)
+    world.up().until(lambda: world.status and world.status.attempts)
+    assert not world.status.history.attempts[0].awaits_copy
+    world.outages.append(Outage("status.json", world.now + 900))
+    assert world.settle().state == "succeeded"
+    assert len(world.resumed) == 1 and resumed_from_its_last_checkpoint(world)

@@ -5,18 +5,31 @@ import dataclasses
 from tests.support.capacity_world import GIB, PRICE, ZONES, CapacityWorld
 from tests.support.promises import Promises
 from tests.support.simulation import EVENTS, History
-from tpustack.record.ledger import SUCCEEDED
+from tpustack.record.ledger import FAILED, SUCCEEDED
 from tpustack.record.plan import INSTANCE
 
 ROUNDING = 1e-6
 
 
 class CapacityPromises(Promises):
-    deployed_zones = frozenset()  # an `up` that was killed may not have deployed a zone of the stack file
+    def __init__(self, world):
+        super().__init__(world)
+        self._zones_at_ending = {}
+
+    def _note_zones(self):
+        """Those of the plan when a run failed. The stack file may have others, or get them later."""
+        ledger = self.world.ledger
+        failed = [(run.id, run.endings) for run in ledger.runs.values() if run.state == FAILED] if ledger else []
+        new = set(failed) - self._zones_at_ending.keys()
+        if new and (plan := self.world.control.plan.get_or_none()):
+            self._zones_at_ending |= dict.fromkeys(new, {machine.zone for machine in plan.runs[0].machines})
+
+    def _after_tick(self, *tick):
+        super()._after_tick(*tick)
+        self._note_zones()
 
     def check(self):
-        if plan := self.world.control.plan.get_or_none():
-            self.deployed_zones = {machine.zone for request in plan.runs for machine in request.machines}
+        self._note_zones()
         super().check()
         world = self.world
         assert world.most_billing <= 1, "two machines were billed at once"
@@ -44,8 +57,7 @@ class CapacityPromises(Promises):
         if "refused" not in status.reason:
             super()._check_failure_is_not_the_clouds(status)
         else:
-            zones = self.deployed_zones.intersection(self.world.zones)
-            assert zones, "no zone is known to be deployed"
+            zones = self._zones_at_ending.get((status.id, status.history.endings), set(self.world.zones))
             assert zones <= self.world.ever_closed, "a run failed although a zone was open to it"
 
 

@@ -33,14 +33,13 @@ class TrainingHosts(Hosts):
     def _must_wait(self):
         status = self.folder.status.get_or_none()
         attempts = status.history.attempts if status else []
-        is_copied = any(each.number == self.attempt and not each.awaits_copy for each in attempts)
-        return super()._must_wait() or (self.needs_copy and not is_copied)
+        is_copied = any(each.shows_copy_for(self.found) for each in attempts)
+        return super()._must_wait() or (self.found.awaits_copy and not is_copied)
 
     def _find_attempt(self):
         was_found = self.run_id is not None
         if super()._find_attempt() and not was_found:
-            attempt = self.world.ledger.runs[self.run_id].attempts[-1]
-            self.needs_copy = attempt.awaits_copy
+            self.found = self.world.ledger.runs[self.run_id].attempts[-1]
             self.files = self.world.results.in_bucket(bucket_of(self.machine.zone)).run(self.run_id)
         return self.run_id is not None
 

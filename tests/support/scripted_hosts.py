@@ -31,7 +31,7 @@ class Hosts:
         self.world, self.machine, self.script, self.reused = world, machine, script, reused
         self.told_at, self.is_idle = None, False
         self.on_at, self.ready_at, self.off_at = world.now, machine.due, None
-        self.billed, self.price = 0.0, world.price
+        self.billed = 0.0
         self.run_id = self.attempt = self.found_at = self.started_at = self.ended_at = self.beat_at = None
 
     def work(self):

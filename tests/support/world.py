@@ -175,7 +175,7 @@ class World:
         self.notify, self.sent, self.webhook_error = None, [], ""
         # What Pulumi has deployed
         self.role, self.scheduler, self.guarded, self.price = [], {}, None, HOURLY
-        self.priced_runs = set()
+        self.prices = {}  # by run
         # What happens
         self.scripts, self.default_script = [], Script()
         self.alive, self.interfere = True, lambda call: None
@@ -257,7 +257,8 @@ class World:
                 Plan.of(epoch, self.limits, self.requests, self.by_pulumi), seed=seed, notify=self.notify
             )
         )
-        self.price, self.priced_runs = self.hourly, {request.id for request in self.requests}
+        self.price = self.hourly
+        self.prices |= {request.id: self.hourly for request in self.requests}
         yield
         self.scheduler = {name: job for name, job in self.scheduler.items() if name in jobs}
 
@@ -328,12 +329,11 @@ class World:
     def _bill(self, hosts, seconds):
         """A price in the stack file is that of its own runs. The machine of an earlier run keeps the one it had."""
         held = None if hosts.run_id or not self.ledger else self.ledger.holder("slot")  # its hosts may never report
-        if (held[0].id if held else hosts.run_id) in (None, *self.priced_runs):
-            hosts.price = self.price
+        price = self.prices.get(held[0].id if held else hosts.run_id, self.price)
         hosts.billed += seconds
         self.billed += seconds
-        self.bill += seconds * hosts.price / 3600
-        self.after_billing(seconds, hosts.price)
+        self.bill += seconds * price / 3600
+        self.after_billing(seconds, price)
 
     def until(self, condition, most=6 * 3600):
         deadline = self.now + most

@@ -204,7 +204,7 @@ class HostAttempt:
             with contextlib.suppress(ApiError):
                 status = self.polled.status.get_or_none()
                 attempts = status.history.attempts if status else []
-                if any(each.number == self.number and not each.awaits_copy for each in attempts):
+                if any(each.shows_copy_for(self.attempt) for each in attempts):
                     return
             self.log.touch()
             self.shell.pause(POLL_SECONDS)

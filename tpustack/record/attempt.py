@@ -175,3 +175,7 @@ class Attempt:
     @property
     def hosts(self) -> int:
         return len(self.heard)
+
+    def shows_copy_for(self, awaiting: Attempt) -> bool:
+        """An old status can show the same attempt with an earlier candidate, which needed no copy."""
+        return (self.number, self.lease.bucket) == (awaiting.number, awaiting.lease.bucket) and not self.awaits_copy
