@@ -58,3 +58,18 @@ def test_a_request_that_failed_in_the_queue_costs_nothing_even_if_it_goes_unobse
     Fleet(world.line).delete(world.slot)
     world.wait(3000, ticking=False)
     assert world.settle().cost == 0
+
+
+def test_a_first_report_shortens_the_bill_of_a_machine_that_came_unobserved():
+    world = World(QUEUED)
+    world.cloud.conditions.no_capacity_until, world.default_script = world.now + 1500, FOREVER
+    world.up().until(lambda: world.cloud.requests)
+    world.wait(2 * TICK)
+    world.alive = False
+    world.until(lambda: world.billed)
+    world.all_hosts[0].script = dataclasses.replace(FOREVER, boot=100)
+    world.tick()
+    assert world.ledger.cost > world.bill + 10 * TICK * HOURLY / 3600
+    world.alive = True
+    world.wait(5 * TICK)
+    assert world.ledger.cost == pytest.approx(world.bill, abs=2 * TICK * HOURLY / 3600)

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.promises import OVERSHOOT
 from tests.support.scripted_hosts import Script
+from tests.support.simulation import LATE_ON_A_MONTHS_LAST_DAY
 from tests.support.sweep_world import SweepWorld
 from tests.support.world import FOREVER, HOURLY, START, TICK, Outage, World, refusing, running
 from tpustack.machines.fleet import Fleet
@@ -282,3 +283,28 @@ def test_a_decision_edits_nothing_that_it_is_given(monkeypatch):
     world.command("stop")
     world.settle()
     assert len(decisions) > 10
+
+
+def test_the_backstop_stays_on_a_machine_whose_api_does_not_answer():
+    world = running()
+    world.outages.append(Outage("tpu ", world.now + 2 * TICK))
+    world.run_id = "edited"
+    world.up().wait(TICK)
+    world.alive = False
+    world.wait(6 * TICK)
+    assert world.empty
+
+
+def test_the_backstop_is_armed_again_for_a_machine_that_came_after_it_had_fired():
+    world = World(by_pulumi=True, max_duration=60)
+    world.now = LATE_ON_A_MONTHS_LAST_DAY
+    world.up().until(lambda: world.ledger.holder("slot"))
+    world.alive = False
+    world.wait(2100)  # past midnight, the backstop repeats only once an hour
+    Fleet(world.line).create(world.slot, world.request.machine.body)
+    world.wait(200)
+    world.cloud.conditions.deletes_refused = True
+    world.tick()
+    world.cloud.conditions.deletes_refused = False
+    world.wait(6 * TICK)
+    assert world.billed and world.empty

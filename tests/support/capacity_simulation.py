@@ -22,7 +22,7 @@ class CapacityPromises(Promises):
         failed = [(run.id, run.endings) for run in ledger.runs.values() if run.state == FAILED] if ledger else []
         new = set(failed) - self._zones_at_ending.keys()
         if new and (plan := self.world.control.plan.get_or_none()):
-            self._zones_at_ending |= dict.fromkeys(new, {machine.zone for machine in plan.runs[0].machines})
+            self._zones_at_ending |= {key: {machine.zone for machine in plan.runs[0].machines} for key in new}
 
     def _after_tick(self, *tick):
         super()._after_tick(*tick)

@@ -79,6 +79,9 @@ class Promises:
         self._spell_is_unknowable |= world.price != self._known_price  # no record says when it changed
         if world.now - self._clean_at > 2 * TICK and (self._spell_is_unknowable or self._leaves_no_record()):
             self.unknowable += world.now - self._clean_at
+            # Hosts that reported in the spell may have been up. Being created looks the same as a restart.
+            early = [each.ready_at for each in world.powered.values() if (each.found_at or 0) > self._clean_at]
+            self.unknowable += max([world.now, *early]) - world.now
         self.highest_price = max(self.highest_price, world.price)
         self._clean_at, self._known_price, self._spell_is_unknowable = world.now, world.price, False
 
@@ -178,5 +181,8 @@ class Promises:
         counted = sum(each.cost for each in statuses)
         leases = sum(not attempt.lease.reused for each in statuses for attempt in each.history.attempts)
         seconds_off = abs(counted - world.bill) * 3600 / self.highest_price
+        if counted > world.bill:  # the next `up` reads the last reports, and shortens the bill
+            unread = (each.history.attempts[-1].lease for each in statuses if each.history.phase is Phase.COLLECTING)
+            self.unknowable += sum(lease.billed_to - lease.up_at for lease in unread if lease.booted_at)
         self.ticks_off = max(seconds_off - self.unknowable, 0) / TICK / max(leases, world.boots, 1)
         assert self.ticks_off <= TICKS_PER_LEASE, f"counted ${counted:.2f} where ${world.bill:.2f} was billed"

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from tpustack.record.attempt import Phase
 from tpustack.record.ledger import FAILED, INTERRUPTED, SUCCEEDED
 from tpustack.record.plan import SLOT_KEY
 from tpustack.record.reports import CANCELLED, PREPARING, WORKING, Exit, Heartbeat
@@ -84,7 +83,8 @@ class Hosts:
         ledger = self.world.ledger
         run = ledger and ledger.runs.get(self.run_id)
         supervised = run and self.world.now - max(ledger.ticked_at or 0, self.found_at) < 300
-        return self.script.waits_until_ready and supervised and run.phase is Phase.WAITING
+        is_unseen = run and any(each.number == self.attempt and not each.lease.booted_at for each in run.attempts)
+        return self.script.waits_until_ready and supervised and is_unseen
 
     def _run_job(self):
         world, does = self.world, self.script.does

@@ -33,6 +33,9 @@ def charge(lease: Lease, slot: Slot, view: SlotView, now: float, timeouts: Timeo
             lease.unbilled_to, lease.billed_to, lease.deleted_at = now, None, None
             return
         _start_bill(lease, view.reports, now, timeouts)
+    elif not lease.repriced and (boot := _earliest_boot(view.reports, timeouts)) <= lease.booted_at:
+        lease.unbilled_to = max(lease.unbilled_to, boot)  # its hosts had not yet reported when it was first seen
+        lease.up_at = lease.up_at and max(lease.up_at, boot)
 
     # A machine that restarts goes through its first states again.
     if state in (UP, CREATING, IN_QUEUE) or view.machine.is_partly_up:

@@ -61,9 +61,10 @@ class SlotManager:
                 continue
             lease = attempt.lease if attempt else None
             self._empty(slot, lease)
-            # While a delete is refused, the backstop must stay on that machine.
-            stuck = bool(lease.delete_error if lease else self.ledger.delete_trouble)
-            if slot.name in next_runs and not (stuck and self.views[slot.name].machine.state != ABSENT):
+            # While a delete is refused, or its API does not answer, the backstop must stay on that machine.
+            state = self.views[slot.name].machine.state
+            stuck = bool((lease.delete_error or state == UNKNOWN) if lease else self.ledger.delete_trouble)
+            if slot.name in next_runs and not (stuck and state != ABSENT):
                 self._fill(slot, *next_runs[slot.name], lease)
             else:
                 self._rest(slot, lease)
@@ -114,7 +115,8 @@ class SlotManager:
         view = self.views[slot.name]
         has_fired = view.backstop.fires_at is not None and view.backstop.fires_at < self.now
         if lease or view.machine.state not in (ABSENT, UNKNOWN):
-            self._arm(slot, 0, only_sooner=True)
+            came_later = lease and lease.booted_at and (view.backstop.fires_at or math.inf) < lease.unbilled_to
+            self._arm(slot, 0, only_sooner=not came_later)  # its next repeat could be an hour away
         elif view.machine.state == ABSENT:
             slot = self.placement.send_home(slot)
             if has_fired or self._is_armed_for_nothing(view) or not view.backstop.points_at(slot):
