@@ -308,3 +308,12 @@ def test_the_backstop_is_armed_again_for_a_machine_that_came_after_it_had_fired(
     world.cloud.conditions.deletes_refused = False
     world.wait(6 * TICK)
     assert world.billed and world.empty
+
+
+def test_a_backstop_that_cannot_be_read_is_not_put_off():
+    world = running()
+    world.cloud.conditions.deletes_refused = True
+    world.outages.append(Outage("cloudscheduler GET", world.now + 3600))
+    world.command("stop")
+    world.wait(OVERSHOOT)
+    assert world.backstop_refused_at

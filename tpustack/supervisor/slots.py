@@ -164,6 +164,8 @@ class SlotManager:
         target = backstop.round_up(self.now + left + self.timeouts.margin)
         if only_sooner and jobs.fires_at is not None:
             target = min(target, jobs.fires_at)
+        elif only_sooner and jobs.target is None:  # it could not be read, and may be about to fire
+            target = backstop.round_up(self.now + 1)
         armed_for = jobs.armed_for if jobs.points_at(slot) else None
         if armed_for != target:
             self.actions.arm.append((slot, target))
