@@ -69,22 +69,23 @@ class Throttle:
 
 
 class ScriptedHosts:
-    """Each job takes a few seconds, and one machine in ten is preempted before its job ends."""
+    """Each job takes a few seconds, and one in ten is preempted. A machine then serves the next run that gets it."""
 
     def __init__(self, cloud: Cloud, control: str, bucket: str) -> None:
         self.cloud, self.control, self.bucket, self.random = cloud, control, bucket, random.Random(1)
         self.since: dict[str, float] = {}
-        self.jobs: dict[str, tuple[Machine, float, bool]] = {}
+        self.machines: dict[str, Machine] = {}
+        self.jobs: dict[tuple[str, int], tuple[float, bool] | None] = {}  # by attempt; None once it has ended
         self.seconds, self.most, self.preemptions = 0.0, 0, 0
 
     def on(self, machine: Machine) -> None:
         self.since[machine.path] = time.time()
-        self.jobs[machine.path] = machine, time.time() + self.random.uniform(2, 10), self.random.random() < 0.1
+        self.machines[machine.path] = machine
         self.most = max(self.most, len(self.since))
 
     def off(self, machine: Machine, preempted: bool = False) -> None:
         self.seconds += time.time() - self.since.pop(machine.path, time.time())
-        self.jobs.pop(machine.path, None)
+        self.machines.pop(machine.path, None)
 
     def is_off(self, machine: Machine) -> bool:
         return True
@@ -94,22 +95,27 @@ class ScriptedHosts:
 
     def work(self, ledger: Ledger) -> None:
         holders, results, now = ledger.holders(), Results(Store(Api(dict), self.bucket)), time.time()
-        for machine, ends_at, preempted in list(self.jobs.values()):
+        for machine in list(self.machines.values()):
             if not (held := holders.get(machine.metadata[SLOT_KEY])):
                 continue
             folder, number = results.run(held[0].id), held[1].number
+            attempt = held[0].id, number
+            job = self.jobs.setdefault(attempt, (now + self.random.uniform(2, 10), self.random.random() < 0.1))
+            if job is None:
+                continue
+            ends_at, preempted = job
             written = {
                 folder.worker(number, 0).heartbeat.name: Heartbeat(now, WORKING, "", now, True, None, {"step": 1})
             }
             if now >= ends_at and preempted:
-                self.preemptions += 1
+                self.preemptions, self.jobs[attempt] = self.preemptions + 1, None
                 self.cloud.machines.preempt(machine)
             elif now >= ends_at:
-                del self.jobs[machine.path]
+                self.jobs[attempt] = None
                 result = {name: self.random.random() for name in ("test_accuracy", "test_loss", "train_seconds")}
                 self.cloud.buckets[self.bucket].put(folder.result, json.dumps(result).encode())
                 written[folder.snapshots.name] = Snapshots(number, final=True)
-                written[folder.worker(number, 0).exit.name] = Exit(now, SUCCEEDED)
+                written[folder.worker(number, 0).exit.name] = Exit(now, SUCCEEDED, idle=True)
             for name, record in written.items():
                 self.cloud.buckets[self.bucket].put(name, codec.dump(record))
 
