@@ -18,7 +18,7 @@ from tests.support.capacity_simulation import CapacityHistory
 from tests.support.capacity_world import GIB, ZONES, CapacityWorld
 from tests.support.project import Project
 from tests.support.world import TICK
-from tpustack.supervisor.candidates import Chooser
+from tpustack.supervisor.slots.candidates import Chooser
 
 HOUR = 3600
 WORK, SAVE_EVERY = 6 * HOUR, 600

@@ -11,7 +11,7 @@ import uv
 from benchmarks.figures import in_turns, report
 from tests.support import release
 from tests.support.project import STACK, TPUSTACK, Project
-from tpustack.deploy.code_listing import list_code
+from tpustack.deploy.code.listing import list_code
 from tpustack.deploy.packages.resolver import PLATFORM
 from tpustack.deploy.requests import prepare
 from tpustack.spec.loading import load

@@ -27,12 +27,12 @@ from tpustack.record.ledger import ENDED, SUCCEEDED, Ledger
 from tpustack.record.plan import SLOT_KEY
 from tpustack.record.reports import WORKING, Exit, Heartbeat
 from tpustack.record.snapshots import Snapshots
+from tpustack.record.timeouts import Timeouts
 from tpustack.rehearsal.cloud import Cloud
-from tpustack.rehearsal.machine import Machine
+from tpustack.rehearsal.compute.machine import Machine
 from tpustack.rehearsal.web import Server
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
-from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace import rehearsal_process
 from tpustack.workspace.connection import Connection
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import uv
 
-from tpustack.agent import frameworks, install
 from tpustack.cli.common import examples
 from tpustack.deploy.requests import prepare
+from tpustack.recipes import frameworks, install
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 

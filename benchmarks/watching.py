@@ -16,7 +16,7 @@ from tests.support.project import STACK, Project
 from tests.support.scripted_hosts import Script
 from tests.support.world import TICK, World
 from tpustack.agent.host import Host
-from tpustack.agent.usage import Sampler
+from tpustack.agent.report.usage import Sampler
 from tpustack.record.messages import Notify
 from tpustack.spec.loading import locate
 from tpustack.spec.parsing import stackfile

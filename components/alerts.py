@@ -5,7 +5,7 @@ from typing import Any
 import pulumi
 import pulumi_gcp as gcp
 
-from tpustack.supervisor.outbox import EMAIL_EVENT
+from tpustack.supervisor.notify.outbox import EMAIL_EVENT
 
 SILENT_MINUTES = 10
 _REPAIR = (

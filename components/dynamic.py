@@ -18,7 +18,7 @@ from pulumi import dynamic
 
 if TYPE_CHECKING:
     from tpustack.record.plan import LedgerSeed, Slot
-    from tpustack.supervisor.guard import LedgerGuard
+    from tpustack.runs.guard import LedgerGuard
     from tpustack.workspace.connection import Connection
 
 Props = dict[str, Any]
@@ -151,8 +151,8 @@ def _digests(machine: str) -> dict[str, str]:
 @contextlib.contextmanager
 def _ledger_guard(props: Props) -> "Iterator[tuple[LedgerGuard, LedgerSeed]]":
     from tpustack.record.plan import LedgerSeed
+    from tpustack.runs.guard import GuardError, LedgerGuard
     from tpustack.spec.problems import BadInput
-    from tpustack.supervisor.guard import GuardError, LedgerGuard
     from tpustack.supervisor.tick import Supervisor
 
     try:

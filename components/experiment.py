@@ -17,15 +17,16 @@ from tpustack.components.identity import Identity
 from tpustack.components.network import Network
 from tpustack.components.project import NewProject, Project
 from tpustack.components.supervisor import Supervisor
-from tpustack.deploy import machine, notices, permissions, reuse
-from tpustack.deploy.preflight import run_preflight
-from tpustack.deploy.preview_warnings import run_ending_warnings
+from tpustack.deploy import machine
+from tpustack.deploy.checks import notices, permissions, reuse
+from tpustack.deploy.checks.preflight import run_preflight
+from tpustack.deploy.checks.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import Launch, limits_of, prepare
 from tpustack.deploy.uploads import record_requests, upload
 from tpustack.formatting import plain_line
 from tpustack.record import buckets, codec
 from tpustack.record.plan import Slot
-from tpustack.runs.deployments import find_deployments
+from tpustack.runs.supervisors import find_deployments
 from tpustack.spec import experiment as spec
 from tpustack.spec.problems import Problems
 from tpustack.workspace.connection import Connection

@@ -7,7 +7,8 @@ import pulumi
 
 from tpustack.components.compute_vm import ComputeVm
 from tpustack.components.tpu_vm import TpuVm
-from tpustack.deploy import machine, notices
+from tpustack.deploy import machine
+from tpustack.deploy.checks import notices
 from tpustack.deploy.requests import Launch
 from tpustack.machines.driver import ABSENT
 from tpustack.machines.fleet import DRIVERS, Fleet
@@ -16,10 +17,10 @@ from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, LIMIT, RUNNING, SUCCEEDED, Ledger, Run
 from tpustack.record.plan import Request
 from tpustack.runs import table
+from tpustack.runs.tick_now import wake_supervisor
 from tpustack.runs.views import Narrator, RunReader, RunView, current_stage
-from tpustack.runs.waking import wake_supervisor
 from tpustack.spec.experiment import Experiment
-from tpustack.supervisor.egress import Egress
+from tpustack.supervisor.regions.egress import Egress
 from tpustack.workspace.connection import Connection
 
 MOST_WAKINGS = 3  # one to read the plan, one to use the backstop that it armed, and one in case a tick was under way

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_gcp as gcp
 
-from tpustack.deploy.permissions import NAT_PORTS
+from tpustack.deploy.checks.permissions import NAT_PORTS
 
 
 class Network(pulumi.ComponentResource):

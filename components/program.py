@@ -13,7 +13,7 @@ from pulumi.runtime.config import get_config_env
 
 from tpustack.cloud.api import ApiError
 from tpustack.components.dynamic import Pin
-from tpustack.deploy import ownership
+from tpustack.deploy.checks import ownership
 from tpustack.record.codec import Unreadable
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.loading import load

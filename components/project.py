@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_gcp as gcp
 
-from tpustack.deploy.permissions import BASE_SERVICES, JOB_SERVICES
+from tpustack.deploy.checks.permissions import BASE_SERVICES, JOB_SERVICES
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_gcp as gcp
 
-from tpustack.deploy import bundles, file_tree
+from tpustack.deploy import bundles
+from tpustack.deploy.code import file_tree
 from tpustack.machines import fleet
 from tpustack.record.plan import Slot
+from tpustack.record.timeouts import FUNCTION_TIMEOUT
 from tpustack.supervisor import backstop
-from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
 
 
 class Supervisor(pulumi.ComponentResource):

@@ -14,11 +14,11 @@ from moto.server import ThreadedMotoServer
 
 from tests.support.project import STACK
 from tpustack.cli import plot
-from tpustack.deploy import file_tree
-from tpustack.deploy.preflight import run_preflight
+from tpustack.deploy.checks.preflight import run_preflight
+from tpustack.deploy.code import file_tree
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.uploads import upload
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import Problems

@@ -12,15 +12,15 @@ from packaging.specifiers import SpecifierSet
 from typer.testing import CliRunner
 
 from tests.support.package_index import PackageIndex
-from tpustack.agent import frameworks
 from tpustack.cli.common import examples
 from tpustack.cli.main import app
 from tpustack.deploy.packages import poetry
 from tpustack.deploy.requests import prepare
+from tpustack.recipes import frameworks
 from tpustack.record import codec
+from tpustack.record.timeouts import Timeouts
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
-from tpustack.supervisor.timeouts import Timeouts
 
 PROJECT = '[project]\nname = "demo"\nversion = "1"\n'
 

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.support.project import STACK
-from tpustack.deploy import ownership
-from tpustack.deploy.preflight import run_preflight
-from tpustack.deploy.purge import Purge
-from tpustack.rehearsal import kinds
+from tpustack.deploy.checks import ownership
+from tpustack.deploy.checks.preflight import run_preflight
+from tpustack.deploy.purge.removal import Purge
+from tpustack.rehearsal.provider import kinds
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput, Problems

@@ -8,8 +8,8 @@ import pytest
 
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import uploads
-from tpustack.deploy.inputs import Piece
-from tpustack.rehearsal import kinds
+from tpustack.deploy.data.inputs import Piece
+from tpustack.rehearsal.provider import kinds
 from tpustack.spec.problems import BadInput
 
 

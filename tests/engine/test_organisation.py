@@ -7,7 +7,7 @@ import pytest
 from tests.support.policies import allow, enforce, set_policies
 from tests.support.project import STACK, eventually
 from tpustack.cloud.api import ApiError
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 POLICIES = {
     "compute.requireShieldedVm": enforce(),

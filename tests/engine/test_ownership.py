@@ -4,7 +4,7 @@ import json
 import shutil
 
 from tests.support.project import STACK, Project, eventually
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 LIVE = {"run": 'echo saved > "$MODEL_DIR/weights"; sleep 600', "waitFor": "started"}
 PROJECT = "tpustack-rehearsal"

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from tpustack.agent import frameworks, install
+from tpustack.recipes import frameworks, install
 from tpustack.record.environment import TORCH_TPU, Environment
 from tpustack.record.plan import Job
-from tpustack.rehearsal import hosts
-from tpustack.rehearsal.machine import Machine
+from tpustack.rehearsal.compute.machine import Machine
+from tpustack.rehearsal.host import hosts
 
 # Stand-ins that answer as the frameworks do, for a host with the given devices.
 JAX = "import types\ndef local_devices(): return [types.SimpleNamespace(platform={platform!r})] * {count}"

@@ -9,7 +9,9 @@ import pytest
 
 from tests.support.project import eventually
 
-CLEAN = "import sys; from tpustack.agent.processes import end_leftovers; print(end_leftovers(int(sys.argv[1]), 10))"
+CLEAN = (
+    "import sys; from tpustack.agent.prepare.processes import end_leftovers; print(end_leftovers(int(sys.argv[1]), 10))"
+)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

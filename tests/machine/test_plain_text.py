@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpustack.agent import log
+from tpustack.agent.report import log
 from tpustack.formatting import plain_line, plain_text
 
 SECRET = "hf_SeCrEt1234567890"

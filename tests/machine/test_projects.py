@@ -8,8 +8,8 @@ import uv
 
 from tests.support.package_index import PackageIndex
 from tests.support.project import STACK, eventually
-from tpustack.agent import frameworks, install
 from tpustack.deploy.requests import prepare
+from tpustack.recipes import frameworks, install
 from tpustack.record.environment import Environment
 from tpustack.record.plan import Job
 from tpustack.spec.loading import load

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.saving import SavingHost, described
 from tpustack.agent.host import Failure
-from tpustack.agent.log import Log
+from tpustack.agent.report.log import Log
 from tpustack.agent.saving import scan, threads, uploader
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.cloud import transfer

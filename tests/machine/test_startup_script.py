@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tpustack import startup_scripts
-from tpustack.agent import environment
+from tpustack.agent.prepare import environment
 from tpustack.deploy import bundles
 from tpustack.startup_scripts import Boot
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.libtpu_metrics import GIB, metrics_server
 from tests.support.webhooks import chat
-from tpustack.agent import gauges, usage
-from tpustack.agent.gauges import Devices
+from tpustack.agent.report import gauges, usage
+from tpustack.agent.report.gauges import Devices
 
 
 def read(*ports):

@@ -10,7 +10,7 @@ from tests.support.plans import of
 from tests.support.project import STACK
 from tests.support.stacks import stack as stack_file
 from tpustack.components import Experiment, ci
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 from tpustack.workspace.connection import lend_secrets

@@ -7,7 +7,7 @@ import pytest
 
 from tests.plans import tofu
 from tpustack.cli.common import examples
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 pytestmark = pytest.mark.xdist_group("plans")
 

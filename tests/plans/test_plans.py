@@ -17,7 +17,7 @@ import pytest
 from tests.support.plans import every_example, of, record_of, requested
 from tpustack import components
 from tpustack.cli.common import examples
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.plans import every_example, of
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 pytestmark = pytest.mark.xdist_group("plans")
 FIREWALL, ON_PROJECT = "gcp:compute/firewall:Firewall", "gcp:projects/iAMMember:IAMMember"

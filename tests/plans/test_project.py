@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.plans import of
 from tpustack.components.project import NewProject, Project
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 pytestmark = pytest.mark.xdist_group("plans")
 PARENTS = {"folderId", "orgId"}

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 SOURCE = "registry.terraform.io/hashicorp/google"
 LACKING = (kinds.NODE, "gcp:projects/serviceIdentity:ServiceIdentity")  # in the provider's GA build

@@ -13,7 +13,7 @@ from google.api_core import exceptions
 from tests.support.buckets import new_bucket
 from tpustack.cloud import api, transfer
 from tpustack.cloud.storage import Store
-from tpustack.rehearsal import storage_api
+from tpustack.rehearsal.storage import storage_api
 from tpustack.workspace import rehearsal_process
 
 CONTENT = random.Random(0).randbytes(3 << 20)

@@ -7,7 +7,7 @@ import pytest
 from tests.support.project import STACK
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.uploads import upload
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 from tpustack.review.affected import Affected
 from tpustack.review.assess import Assessor
 from tpustack.spec.loading import load

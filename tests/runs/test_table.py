@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.project import STACK
 from tpustack.deploy import machine
-from tpustack.deploy.preflight import Preflight, run_preflight
-from tpustack.deploy.preview_warnings import run_ending_warnings
+from tpustack.deploy.checks.preflight import Preflight, run_preflight
+from tpustack.deploy.checks.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import prepare
 from tpustack.record.attempt import Attempt, Lease
 from tpustack.record.buckets import Results

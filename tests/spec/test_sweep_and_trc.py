@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from tests.support.stacks import stack
 from tpustack.deploy import machine
 from tpustack.deploy.requests import prepare
+from tpustack.record.timeouts import Timeouts
 from tpustack.spec import summary, sweep
 from tpustack.spec.parsing import values
 from tpustack.spec.problems import Problems
 from tpustack.spec.warnings import stack_warnings
-from tpustack.supervisor.timeouts import Timeouts
 
 JOB = "run: echo"
 GRANT = (

@@ -7,7 +7,7 @@ from cronsim import CronSim
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpustack.rehearsal.scheduler import is_due
+from tpustack.rehearsal.project.scheduler import is_due
 from tpustack.supervisor import backstop
 
 

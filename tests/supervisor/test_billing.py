@@ -7,7 +7,7 @@ import pytest
 from tests.support.world import FOREVER, HOURLY, TICK, Outage, World, running
 from tpustack.machines.fleet import Fleet
 from tpustack.record.plan import QUEUED
-from tpustack.supervisor.guard import GuardError
+from tpustack.runs.guard import GuardError
 
 
 def test_a_bill_that_is_shortened_after_the_price_fell_is_shortened_at_the_old_price():

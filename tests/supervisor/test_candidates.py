@@ -8,7 +8,7 @@ from tests.support.capacity_world import ZONES, CapacityWorld
 from tests.support.world import TICK, refusing
 from tpustack.machines import fleet
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
-from tpustack.runs import waiting
+from tpustack.runs import capacity_report
 
 NEVER_ENDS = 10**9
 
@@ -150,8 +150,8 @@ def test_a_sweep_spreads_over_the_candidates_within_each_line_of_its_grant():
 def test_status_tells_each_candidates_last_answer_and_next_try(monkeypatch):
     world = endless(zones=ZONES[:3], max_egress=0.01).refuse(*ZONES).up()
     world.until(lambda: len(world.asked) == 2)
-    monkeypatch.setattr(waiting.time, "time", lambda: world.now)
-    first, second, third = (text for _, text in waiting.answers(world.ledger, {"run": world.request}, "run"))
+    monkeypatch.setattr(capacity_report.time, "time", lambda: world.now)
+    first, second, third = (text for _, text in capacity_report.answers(world.ledger, {"run": world.request}, "run"))
     assert first.startswith("next try in ")
     assert "ago: no capacity: There is no more capacity in the zone" in first
     assert second == "being asked now"

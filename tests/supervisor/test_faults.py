@@ -9,8 +9,8 @@ from tests.support.scripted_hosts import Script
 from tests.support.world import FOREVER, HOURLY, START, TICK, Crash, World, refusing, running
 from tpustack.machines.fleet import Fleet
 from tpustack.record.plan import INSTANCE, NODE, QUEUED, Command
+from tpustack.runs.guard import GuardError
 from tpustack.supervisor import backstop
-from tpustack.supervisor.guard import GuardError
 
 every_kind = pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
 

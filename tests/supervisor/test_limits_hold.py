@@ -13,11 +13,12 @@ from tests.support.world import FOREVER, HOURLY, START, TICK, Outage, World, ref
 from tpustack.machines.fleet import Fleet
 from tpustack.record.attempt import Phase
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
+from tpustack.record.timeouts import FUNCTION_TIMEOUT, Timeouts
+from tpustack.runs.guard import GuardError
 from tpustack.runs.views import RunView
 from tpustack.runs.warnings import ledger_warnings
-from tpustack.supervisor import backstop, decide, tick
-from tpustack.supervisor.guard import GuardError
-from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT, Timeouts
+from tpustack.supervisor import backstop, tick
+from tpustack.supervisor.rules import decide
 
 every_kind = pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
 TWO_TICKS = 2 * TICK * HOURLY / 3600  # in USD

@@ -10,9 +10,9 @@ from tests.support.scripted_hosts import Script
 from tests.support.sweep_world import SweepWorld
 from tests.support.world import FOREVER, TICK, Crash, Outage, World
 from tpustack.record.messages import Notify
+from tpustack.record.timeouts import Timeouts
 from tpustack.runs.warnings import ledger_warnings
-from tpustack.supervisor import outbox
-from tpustack.supervisor.timeouts import Timeouts
+from tpustack.supervisor.notify import outbox
 
 
 def telling(world, *scripts, events=(), email=False):

@@ -11,9 +11,11 @@ from tests.support.sweep_world import SweepWorld, play
 from tests.support.world import HOURLY, LIMITS, TICK, World
 from tpustack.record import codec
 from tpustack.record.plan import INSTANCE, NODE, Job, Machine, Plan, Request
-from tpustack.supervisor import budget, dispatch, publish, slots
-from tpustack.supervisor.candidates import Chooser
-from tpustack.supervisor.egress import Egress
+from tpustack.supervisor import publish
+from tpustack.supervisor.regions.egress import Egress
+from tpustack.supervisor.rules import budget
+from tpustack.supervisor.slots import actions, dispatch
+from tpustack.supervisor.slots.candidates import Chooser
 
 QUOTA = {"code": 8, "message": "Quota limit 'TPUV4PodPerProjectPerZoneForTPUAPI' has been exceeded."}
 
@@ -32,7 +34,7 @@ def ignoring(**fields):
         looser = dataclasses.replace(ledger, limits=ledger.limits and dataclasses.replace(ledger.limits, **fields))
         return dispatch.dispatch(looser, requests, views, Chooser(looser, Egress(looser, requests), now=0), promised)
 
-    return slots, "dispatch", broken
+    return actions, "dispatch", broken
 
 
 @pytest.mark.parametrize(

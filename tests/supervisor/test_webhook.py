@@ -12,7 +12,7 @@ import requests
 
 from tests.support.webhooks import chat
 from tpustack.record.messages import Message
-from tpustack.supervisor import outbox, webhook
+from tpustack.supervisor.notify import outbox, webhook
 
 TOKEN = "T0ken" * 5
 MESSAGE = Message("1", "ended", "exp: run a failed", outbox.as_text("| oops @everyone <!channel> <users/all>"), 0)

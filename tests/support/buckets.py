@@ -2,7 +2,7 @@
 
 import uuid
 
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 
 def new_bucket(cloud, name=None, location="us-central1"):

@@ -10,8 +10,8 @@ import time
 import psutil
 
 from tests.support.project import STACK, Project
-from tpustack.rehearsal import kinds
-from tpustack.rehearsal.store import ResourceStore
+from tpustack.rehearsal.provider import kinds
+from tpustack.rehearsal.provider.store import ResourceStore
 from tpustack.supervisor import backstop
 
 # A job that notes its attempt, and runs until a file `go` appears on the disk.

@@ -11,25 +11,16 @@ from unittest import mock
 from tests.support.simulation import History
 from tests.support.stage_simulation import StageHistory
 from tpustack.cloud.api import ApiError
-from tpustack.deploy import permissions
+from tpustack.deploy.checks import permissions
 from tpustack.machines import fleet, refusals
 from tpustack.record import buckets
 from tpustack.record.attempt import Lease
 from tpustack.record.plan import Slot
+from tpustack.runs import guard
 from tpustack.runs.stopping import Outcome, Stopper
-from tpustack.supervisor import (
-    backstop,
-    billing,
-    budget,
-    follow,
-    guard,
-    handover,
-    rebuild,
-    slots,
-    stages,
-    tick,
-    verdict,
-)
+from tpustack.supervisor import backstop, rebuild, tick
+from tpustack.supervisor.rules import billing, budget, follow, stages, verdict
+from tpustack.supervisor.slots import actions, handover
 
 
 def then(owner, name, afterwards):
@@ -130,7 +121,7 @@ MUTATIONS = {
         [(follow, "MOST_BAD_HOSTS", 0), (follow, "MOST_BAD_HOSTS_AT_FIRST", 0)],
     ),
     "hosts that boot early end the wait": ("maxWait", [then(follow.Follower, "_describe", stop_waiting_once_started)]),
-    "nothing is deleted": ("no open attempt", [(slots.SlotManager, "_empty", lambda *arguments: None)]),
+    "nothing is deleted": ("no open attempt", [(actions.SlotManager, "_empty", lambda *arguments: None)]),
     "the backstop is a day late": ("were allowed", [(backstop, "round_up", lambda when: when // 60 * 60 + 86400)]),
     "earlier attempts are forgotten": (
         "were allowed",

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tpustack.cli.common import examples
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 every_example = pytest.mark.parametrize("example", examples())
 

@@ -1,6 +1,6 @@
 """Organisation policies in a rehearsed cloud."""
 
-from tpustack.rehearsal import kinds
+from tpustack.rehearsal.provider import kinds
 
 
 def allow(*values):

@@ -9,8 +9,8 @@ import collections
 from tests.support.world import HOURLY, STEP, TICK
 from tpustack.record.attempt import Phase
 from tpustack.record.ledger import FAILED, SUCCEEDED
+from tpustack.record.timeouts import FUNCTION_TIMEOUT, Timeouts
 from tpustack.runs.warnings import ledger_warnings
-from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT, Timeouts
 
 OVERSHOOT = 5 * TICK  # docs/lifecycle.md states these two
 TICKS_PER_LEASE = 4

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 
-from tpustack.agent.log import Log
+from tpustack.agent.report.log import Log
 from tpustack.agent.saving.notes import Notes
 from tpustack.agent.saving.saver import Saver, Setup
 from tpustack.agent.saving.writers import JobWatch

@@ -11,8 +11,8 @@ from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict
 from tpustack.machines.fleet import Fleet
 from tpustack.record.plan import INSTANCE, NODE, QUEUED
-from tpustack.supervisor.guard import GuardError
-from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT
+from tpustack.record.timeouts import FUNCTION_TIMEOUT
+from tpustack.runs.guard import GuardError
 
 STEPS_OF_UP = 7
 LATE_ON_A_MONTHS_LAST_DAY = calendar.timegm((2027, 1, 31, 23, 35, 0))

@@ -12,7 +12,7 @@ from tests.support.scripted_hosts import Hosts, Script
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError
 from tpustack.cloud.storage import Conflict
-from tpustack.deploy import permissions
+from tpustack.deploy.checks import permissions
 from tpustack.machines import fleet
 from tpustack.machines.driver import MachineSpec
 from tpustack.record.buckets import Control, Results
@@ -30,15 +30,15 @@ from tpustack.record.plan import (
     Plan,
     Request,
 )
+from tpustack.record.timeouts import Timeouts
 from tpustack.rehearsal import web
-from tpustack.rehearsal.machines import Conditions, Machines
-from tpustack.rehearsal.project import Project
-from tpustack.rehearsal.scheduler import is_due
+from tpustack.rehearsal.compute.machine_api import Conditions, Machines
+from tpustack.rehearsal.project.project_api import Project
+from tpustack.rehearsal.project.scheduler import is_due
+from tpustack.runs.guard import LedgerGuard
 from tpustack.runs.stopping import Stopper
 from tpustack.supervisor import backstop
-from tpustack.supervisor.guard import LedgerGuard
 from tpustack.supervisor.tick import Supervisor
-from tpustack.supervisor.timeouts import Timeouts
 
 TICK, STEP = 60, 20
 START = 1_798_000_020.0

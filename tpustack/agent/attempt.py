@@ -12,20 +12,23 @@ import uuid
 from dataclasses import replace
 from typing import Callable, Iterator
 
-from tpustack.agent import caches, cleaning, contract, environment, frameworks, gauges, readiness, staging
-from tpustack.agent.bad_host import BadHost, copy_libtpu_log
+from tpustack.agent import contract
 from tpustack.agent.host import POLL_SECONDS, Failure, Host, under_root
-from tpustack.agent.log import Log
 from tpustack.agent.patient_api import PatientApi
-from tpustack.agent.reporter import Reporter
+from tpustack.agent.prepare import caches, cleaning, environment, staging
+from tpustack.agent.report import gauges, readiness
+from tpustack.agent.report.bad_host import BadHost, copy_libtpu_log
+from tpustack.agent.report.log import Log
+from tpustack.agent.report.reporter import Reporter
+from tpustack.agent.report.usage import Sampler
 from tpustack.agent.saving.job_files import JobFiles
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.agent.shell import Shell, Stopped, ending
-from tpustack.agent.usage import Sampler
 from tpustack.cloud import metadata
 from tpustack.cloud.api import Api, ApiError
 from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
 from tpustack.cloud.transfer import Damaged
+from tpustack.recipes import frameworks
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import FAILED, INTERRUPTED, SUCCEEDED, Ledger
 from tpustack.record.plan import Request

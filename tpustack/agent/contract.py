@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from tpustack.agent.host import Failure, Host, home
-from tpustack.agent.processes import HOST_MARKER
+from tpustack.agent.prepare.processes import HOST_MARKER
 from tpustack.cloud.api import Api, ApiError
 from tpustack.record.buckets import RunFolder
 from tpustack.record.plan import Request

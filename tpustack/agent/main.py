@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
-from tpustack.agent import contract, staging
+from tpustack.agent import contract
 from tpustack.agent.host import Failure, Host
+from tpustack.agent.prepare import staging
 from tpustack.agent.service import Service
 from tpustack.cloud import metadata
 from tpustack.cloud.api import ApiError

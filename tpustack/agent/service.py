@@ -10,9 +10,9 @@ import time
 import traceback
 from typing import Generic, TypeVar
 
-from tpustack.agent import processes
 from tpustack.agent.attempt import HostAttempt
 from tpustack.agent.host import POLL_SECONDS, Host
+from tpustack.agent.prepare import processes
 from tpustack.cloud import metadata
 from tpustack.cloud.api import Api, ApiError, send
 from tpustack.cloud.storage import Store

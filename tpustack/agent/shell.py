@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Sequence
 
 from tpustack.agent.host import Failure
-from tpustack.agent.log import Log
+from tpustack.agent.report.log import Log
 from tpustack.agent.saving.writers import JobWatch
 
 GRACE_SECONDS = 15  # a spot machine has about 30, and the last upload needs some of them

@@ -7,8 +7,8 @@ import typer
 from tpustack.cli.common import BAD_INPUT, FileArgument, JsonOption, StackOption, say, stack_or_example
 from tpustack.compiler.report import sections
 from tpustack.compiler.stack import TIME_LIMIT, UTILISATION, Outcome, compile_stack
-from tpustack.deploy.code_listing import Listing
-from tpustack.deploy.data_report import read_data
+from tpustack.deploy.code.listing import Listing
+from tpustack.deploy.data.data_report import read_data
 from tpustack.deploy.requests import Launch, prepare
 from tpustack.formatting import plain_line
 from tpustack.record.plan import Job, Request

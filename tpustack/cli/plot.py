@@ -9,7 +9,7 @@ import typer
 
 from tpustack.cli.common import StackOption, find_deployed, say
 from tpustack.cloud import parallel
-from tpustack.deploy.code_listing import PLOT_MARK
+from tpustack.deploy.code.listing import PLOT_MARK
 from tpustack.record.ledger import INTERRUPTED
 from tpustack.runs import table
 from tpustack.runs.client import DeployedStack

@@ -6,7 +6,7 @@ import typer
 
 from tpustack.cli.common import StackOption, find_deployed, say
 from tpustack.cli.printing import rehearsal_label
-from tpustack.deploy.purge import Purge
+from tpustack.deploy.purge.removal import Purge
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput
 from tpustack.workspace import pulumi_state

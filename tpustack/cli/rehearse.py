@@ -14,7 +14,8 @@ from tpustack.cli.common import FileArgument, JsonOption, StackOption, exit_for,
 from tpustack.cli.printing import print_json, print_status
 from tpustack.cli.up import up_and_wait
 from tpustack.record.ledger import SUCCEEDED
-from tpustack.rehearsal import faults, seed_resources
+from tpustack.rehearsal import faults
+from tpustack.rehearsal.provider import seed_resources
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.download import places, pull_run
 from tpustack.runs.logs import LogReader, following
@@ -22,7 +23,7 @@ from tpustack.runs.views import RunView
 from tpustack.spec.experiment import WEBHOOK_VARIABLE
 from tpustack.spec.loading import load
 from tpustack.spec.parsing.stackfile import StackFile
-from tpustack.supervisor import outbox
+from tpustack.supervisor.notify import outbox
 from tpustack.workspace import folders, pulumi_cli, rehearsal_process
 from tpustack.workspace.connection import connect
 

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import RunOption, StackOption, WorkerOption, find_deployed, say
-from tpustack.deploy import code
-from tpustack.rehearsal.access import LocalAccess
+from tpustack.deploy.code import job_code
+from tpustack.rehearsal.host.access import LocalAccess
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.ssh import Access, Iap, as_job, notebook_address, only_once
 from tpustack.spec.loading import load
@@ -66,7 +66,7 @@ def exec(
     deployed = find_deployed(stack)
     access, hosts, stage = _reach(deployed, run, worker or 0)
     try:
-        edits = code.gather(load(deployed.stack.file).part(stage), say)
+        edits = job_code.gather(load(deployed.stack.file).part(stage), say)
     except InvalidSetting as invalid:
         raise BadInput(str(invalid)) from None
     remote = as_job("exec", *(["bash", "-c", *command] if len(command) == 1 else command))

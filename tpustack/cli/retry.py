@@ -7,10 +7,10 @@ from tpustack.cli.common import RunOption, StackOption, find_deployed, say
 from tpustack.record.ledger import ENDED, FAILED, STALLED, SUCCEEDED, Run
 from tpustack.record.plan import Command
 from tpustack.runs.client import DeployedStack
+from tpustack.runs.tick_now import wake_supervisor
 from tpustack.runs.views import RunView, tally
-from tpustack.runs.waking import wake_supervisor
 from tpustack.spec.problems import BadInput
-from tpustack.supervisor.budget import Budget
+from tpustack.supervisor.rules.budget import Budget
 
 
 def retry(

@@ -2,10 +2,10 @@ import typer
 
 from tpustack.cli.common import RUN_FAILED, RunOption, StackOption, find_deployed, say
 from tpustack.cloud.api import ApiError
+from tpustack.runs import teardown
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.stopping import Stopper
 from tpustack.runs.views import tally
-from tpustack.supervisor import teardown
 
 
 def stop(stack: StackOption = None, run: RunOption = None) -> None:

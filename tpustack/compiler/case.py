@@ -12,8 +12,8 @@ from pathlib import Path
 
 from tpustack.compiler import environment
 from tpustack.compiler.process import require
-from tpustack.deploy import file_tree
-from tpustack.deploy.code import Code
+from tpustack.deploy.code import file_tree
+from tpustack.deploy.code.job_code import Code
 from tpustack.record.plan import Job
 from tpustack.spec.catalog import chips
 from tpustack.spec.catalog.accelerators import TPU

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import uv
 
-from tpustack.agent import frameworks
-from tpustack.agent.install import steps
 from tpustack.compiler.process import require
-from tpustack.deploy import file_tree
+from tpustack.deploy.code import file_tree
+from tpustack.recipes import frameworks
+from tpustack.recipes.install import steps
 from tpustack.record.plan import Job
 from tpustack.spec.problems import BadInput
 from tpustack.workspace import folders

@@ -8,7 +8,7 @@ from tpustack.compiler import search
 from tpustack.compiler.case import Case, Measure, obstacle
 from tpustack.compiler.process import OutOfTime
 from tpustack.compiler.report import Report, title
-from tpustack.deploy.code import Code
+from tpustack.deploy.code.job_code import Code
 from tpustack.deploy.requests import Launch
 from tpustack.formatting import format_duration
 from tpustack.record.plan import Request

@@ -33,7 +33,10 @@ def _sources(*packages: str) -> dict[str, str]:
 
 
 def agent() -> Bundle:
-    files = {"__main__.py": "from tpustack.agent.main import main\n\nmain()\n", **_sources("agent", "cloud", "record")}
+    files = {
+        "__main__.py": "from tpustack.agent.main import main\n\nmain()\n",
+        **_sources("agent", "recipes", "cloud", "record"),
+    }
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:  # not compressed: zlib's output differs between its versions
         for name, text in files.items():

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from tpustack import startup_scripts
-from tpustack.deploy import file_tree
 from tpustack.deploy.bundles import Bundle
+from tpustack.deploy.code import file_tree
 from tpustack.machines.driver import Driver, MachineSpec
 from tpustack.machines.fleet import DRIVERS, driver_for
 from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Machine, Request, Slot

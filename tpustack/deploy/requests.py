@@ -7,15 +7,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tpustack.deploy import bundles, code, code_checks, file_tree, machine
+from tpustack.deploy import bundles, machine
 from tpustack.deploy.bundles import Bundle
-from tpustack.deploy.code import Code
-from tpustack.deploy.commands import commands
-from tpustack.deploy.deployed import Deployed, framework_in_run_ids
-from tpustack.deploy.inputs import Resolved, Resolver
+from tpustack.deploy.checks.webhook_check import check_webhook
+from tpustack.deploy.code import file_tree, job_code, mistakes
+from tpustack.deploy.code.commands import commands
+from tpustack.deploy.code.job_code import Code
+from tpustack.deploy.data.inputs import Resolved, Resolver
+from tpustack.deploy.earlier_runs import Deployed, framework_in_run_ids
 from tpustack.deploy.packages.environments import Environments
-from tpustack.deploy.webhook_check import check_webhook
 from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot
+from tpustack.record.timeouts import Timeouts
 from tpustack.spec import stages, sweep, trc
 from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.experiment import Experiment
@@ -23,7 +25,6 @@ from tpustack.spec.loading import builtin_problems
 from tpustack.spec.names import slug
 from tpustack.spec.problems import InvalidSetting, Problem, Problems, suggest
 from tpustack.spec.run_spec import RunSpec
-from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.connection import Connection
 from tpustack.workspace.progress import Say, format_size
 
@@ -104,7 +105,7 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
         present = {} if experiment.lenient else experiment.local_inputs
         problems += builtin_problems(experiment.runs, {**present, ".": gathered.folder})
     started = commands(experiment.settings, gathered) if gathered else []
-    problems += code_checks.problems(experiment.settings, gathered, started) if gathered else ()
+    problems += mistakes.problems(experiment.settings, gathered, started) if gathered else ()
     if problems or gathered is None:
         raise Problems(experiment.file.path.name, problems)
 
@@ -131,7 +132,7 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
             message = f"makes one run twice: {twins} are the same in {experiment.settings.workload}. Remove one."
             raise Problems(experiment.file.path.name, [Problem("sweep", None, message)])
         requests[run_id] = replace(pattern, id=run_id, job=replace(pattern.job, params=run.settings.params))
-    warnings = [*code_checks.warnings(experiment.settings, gathered, started), *environments.warnings]
+    warnings = [*mistakes.warnings(experiment.settings, gathered, started), *environments.warnings]
     return Launch(list(requests.values()), agent, gathered, inputs, list(dict.fromkeys(warnings)))
 
 
@@ -139,10 +140,10 @@ def _gather(stack: Experiment, inputs: list[Resolved], deployed: Deployed, say: 
     """Runs that the first release deployed keep their files, and so their ids, until the job changes."""
     if deployed.by_first_release:
         with contextlib.suppress(InvalidSetting):
-            released = code.gather(stack, say, as_released=True)
+            released = job_code.gather(stack, say, as_released=True)
             if set(deployed.run_ids).intersection(_run_ids(stack, released, inputs)):
                 return released
-    return code.gather(stack, say)
+    return job_code.gather(stack, say)
 
 
 def _user() -> str:

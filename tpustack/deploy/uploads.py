@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError, error_message
-from tpustack.deploy.inputs import Piece
+from tpustack.deploy.data.inputs import Piece
 from tpustack.deploy.requests import Launch
 from tpustack.record.buckets import CODE, DATA, Results
 from tpustack.spec.problems import BadInput

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tpustack.cloud.api import ApiError
-from tpustack.deploy import permissions
+from tpustack.deploy.checks import permissions
 from tpustack.doctor import policies, quota, running
 from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, gcloud
 from tpustack.doctor.project import Project, credentials

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from tpustack.cloud.api import ApiError
-from tpustack.deploy import permissions
+from tpustack.deploy.checks import permissions
 from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, enable, gcloud
 from tpustack.spec.experiment import Experiment
 from tpustack.workspace.connection import Connection

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpustack.cloud.api import ApiError
-from tpustack.deploy import machine, permissions
+from tpustack.deploy import machine
+from tpustack.deploy.checks import permissions
 from tpustack.doctor.findings import OK, PROBLEM, UNKNOWN, Finding, enable, gcloud
 from tpustack.doctor.inventory import accelerator_of, stack_of
 from tpustack.doctor.project import Project

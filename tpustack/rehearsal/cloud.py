@@ -11,17 +11,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tpustack.rehearsal.buckets import Buckets
+from tpustack.rehearsal.compute.machine import Machine
+from tpustack.rehearsal.compute.machine_api import Machines
 from tpustack.rehearsal.faults import Fault, Faults
-from tpustack.rehearsal.functions import Functions
-from tpustack.rehearsal.hosts import Host, Hosts
-from tpustack.rehearsal.machine import Machine
-from tpustack.rehearsal.machines import Machines
-from tpustack.rehearsal.project import Project
-from tpustack.rehearsal.resources import Resources
-from tpustack.rehearsal.scheduler import Scheduler
-from tpustack.rehearsal.storage_api import StorageApi
-from tpustack.rehearsal.store import OWNER, ResourceStore
+from tpustack.rehearsal.host.hosts import Host, Hosts
+from tpustack.rehearsal.project.functions import Functions
+from tpustack.rehearsal.project.project_api import Project
+from tpustack.rehearsal.project.scheduler import Scheduler
+from tpustack.rehearsal.provider.resources import Resources
+from tpustack.rehearsal.provider.store import OWNER, ResourceStore
+from tpustack.rehearsal.storage.buckets import Buckets
+from tpustack.rehearsal.storage.storage_api import StorageApi
 from tpustack.rehearsal.web import HttpError, Request, Route, Router
 from tpustack.spec.names import region_of
 

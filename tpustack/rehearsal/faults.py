@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from tpustack.record import codec
 from tpustack.record.ledger import Status
 from tpustack.record.reports import Heartbeat
-from tpustack.rehearsal.buckets import Bucket, Buckets
+from tpustack.rehearsal.compute.machine import Machine
+from tpustack.rehearsal.compute.machine_api import Machines
 from tpustack.rehearsal.first_save import FirstSave
-from tpustack.rehearsal.hosts import Hosts
-from tpustack.rehearsal.machine import Machine
-from tpustack.rehearsal.machines import Machines
+from tpustack.rehearsal.host.hosts import Hosts
+from tpustack.rehearsal.storage.buckets import Bucket, Buckets
 from tpustack.spec.catalog import accelerators
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.parsing import values

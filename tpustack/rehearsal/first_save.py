@@ -5,7 +5,7 @@ import time
 
 from tpustack.record import codec
 from tpustack.record.snapshots import Snapshots
-from tpustack.rehearsal.buckets import Bucket
+from tpustack.rehearsal.storage.buckets import Bucket
 from tpustack.rehearsal.web import HttpError
 
 # What a job writes before it has trained. Anything else in MODEL_DIR is taken for a checkpoint.

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tpustack.deploy import bundles, code
+from tpustack.deploy import bundles
+from tpustack.deploy.code import job_code
 from tpustack.review.history import Change
 from tpustack.review.workflows import PIN
 from tpustack.spec.experiment import Experiment
@@ -99,7 +100,7 @@ def _changed_inputs(change: Change, top: Path, name: str) -> Iterator[str]:
     data = [path.resolve() for part in stack.parts for path in part.local_inputs.values()]
     job_files: set[Path] = set()
     with contextlib.suppress(InvalidSetting, OSError):
-        job_files = {path.resolve() for part in stack.parts for path in code.local_files(part)}
+        job_files = {path.resolve() for part in stack.parts for path in job_code.local_files(part)}
     holders = {folder for path in job_files for folder in path.parents}  # git names a submodule, and not its files
     for each in change.changed:
         path = Path(os.path.realpath(top / each))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from tpustack.deploy import missing_data
+from tpustack.deploy.data import missing_data
 from tpustack.deploy.requests import prepare
 from tpustack.review.affected import Affected
 from tpustack.review.previews import SharedState

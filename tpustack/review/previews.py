@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tpustack.deploy import notices
+from tpustack.deploy.checks import notices
 from tpustack.review.report import Action, ResourceChange
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.problems import BadInput

@@ -8,13 +8,13 @@ from typing import Any
 
 from tpustack.deploy.requests import Launch, prepare
 from tpustack.record import buckets, codec
-from tpustack.rehearsal import kinds, seed_resources
+from tpustack.record.timeouts import Timeouts
+from tpustack.rehearsal.provider import kinds, seed_resources
 from tpustack.review import previews
 from tpustack.review.report import ResourceChange, StackReview
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput
 from tpustack.spec.warnings import stack_warnings
-from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace import folders, pulumi_cli, rehearsal_process
 from tpustack.workspace.connection import connect
 

@@ -10,7 +10,7 @@ from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results, RunFolder
 from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.plan import Index
-from tpustack.runs import waiting
+from tpustack.runs import capacity_report
 from tpustack.runs.views import RunReader, RunView
 from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
@@ -125,7 +125,7 @@ class DeployedStack:
         if not (self.ledger and self.ledger.services) or run.state in ENDED or run.phase in _HAS_MACHINE:
             return []
         plan = self.control.plan.get_or_none()
-        return waiting.answers(self.ledger, plan.requests(), run.id) if plan else []
+        return capacity_report.answers(self.ledger, plan.requests(), run.id) if plan else []
 
     def _make_reader(self) -> RunReader:
         return RunReader(self.results, self.stack.names.base, self.index())

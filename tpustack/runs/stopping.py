@@ -11,10 +11,10 @@ from tpustack.cloud.storage import Conflict
 from tpustack.machines.fleet import Fleet
 from tpustack.record.ledger import ENDED
 from tpustack.record.plan import Command, Slot
-from tpustack.runs.deployments import Deployment, find_deployments
-from tpustack.runs.waking import wake_supervisor
+from tpustack.runs import teardown
+from tpustack.runs.supervisors import Deployment, find_deployments
+from tpustack.runs.tick_now import wake_supervisor
 from tpustack.spec.experiment import Experiment
-from tpustack.supervisor import teardown
 from tpustack.supervisor.tick import Supervisor
 from tpustack.workspace.connection import Connection
 from tpustack.workspace.progress import Say

@@ -17,9 +17,9 @@ from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
 from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
 from tpustack.record.plan import Index
 from tpustack.record.reports import NOT_FINITE, WORKING, Heartbeat, Usage
+from tpustack.record.timeouts import Timeouts
 from tpustack.runs.warnings import ledger_warnings, refused_delete
 from tpustack.spec import sweep
-from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.progress import Say
 
 CLEANED = "the job finished, and `tpustack clean` has since deleted its results"

@@ -3,9 +3,9 @@
 import time
 
 from tpustack.record.ledger import ENDED
+from tpustack.record.timeouts import Timeouts
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import Narrator, RunView
-from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace.progress import Say
 
 

@@ -6,8 +6,8 @@ from tpustack.formatting import format_duration
 from tpustack.machines.fleet import delete_command
 from tpustack.record.attempt import Lease, LeasePhase
 from tpustack.record.ledger import Ledger
+from tpustack.record.timeouts import Timeouts
 from tpustack.spec.experiment import WEBHOOK_VARIABLE
-from tpustack.supervisor.timeouts import Timeouts
 
 SHOWN_MACHINES = 3
 

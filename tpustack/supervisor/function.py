@@ -7,10 +7,10 @@ import os
 import sys
 
 from tpustack.cloud import metadata
-from tpustack.supervisor import webhook
+from tpustack.record.timeouts import Timeouts
 from tpustack.supervisor.events import Event
+from tpustack.supervisor.notify import webhook
 from tpustack.supervisor.tick import Supervisor
-from tpustack.supervisor.timeouts import Timeouts
 
 
 def _log(event: Event) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.plan import LedgerSeed
-from tpustack.supervisor import transitions
+from tpustack.supervisor.rules import transitions
 
 
 def from_results(seed: LedgerSeed, epoch: str, results: Results, now: float) -> Ledger:

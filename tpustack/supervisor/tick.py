@@ -19,14 +19,15 @@ from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import ENDED, Ledger
 from tpustack.record.messages import Message, Notify
 from tpustack.record.plan import Request, Slot
-from tpustack.supervisor import backstop, events, outbox, rebuild, webhook
-from tpustack.supervisor.decide import decide
+from tpustack.record.timeouts import FUNCTION_TIMEOUT, Timeouts
+from tpustack.supervisor import backstop, events, rebuild
 from tpustack.supervisor.events import Event
-from tpustack.supervisor.mover import Chores, Mover
+from tpustack.supervisor.notify import outbox, webhook
 from tpustack.supervisor.observe import Observation, observe
 from tpustack.supervisor.publish import Publication
-from tpustack.supervisor.slots import Actions
-from tpustack.supervisor.timeouts import FUNCTION_TIMEOUT, Timeouts
+from tpustack.supervisor.regions.relocation import Chores, Mover
+from tpustack.supervisor.rules.decide import decide
+from tpustack.supervisor.slots.actions import Actions
 
 Send = Callable[[Api, str, list[Message]], dict[str, str]]
 

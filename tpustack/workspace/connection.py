@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from tpustack.cloud.api import NO_ANSWER, Api, ApiError, Response
 from tpustack.cloud.storage import Store
+from tpustack.record.timeouts import Timeouts
 from tpustack.spec.problems import BadInput
-from tpustack.supervisor.timeouts import Timeouts
 from tpustack.workspace import rehearsal_process
 
 if TYPE_CHECKING:

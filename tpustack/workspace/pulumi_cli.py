@@ -122,9 +122,8 @@ def _warn_of_stranded_stacks(root: Path) -> None:
 def _write_plugin(root: Path) -> None:
     """Kept off PATH, where Pulumi would prefer it to the real provider."""
     plugin = folders.private(root) / "plugin" / "pulumi-resource-gcp"
-    script = (
-        f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m tpustack.rehearsal.provider {shlex.quote(str(root))}\n"
-    )
+    command = shlex.join([sys.executable, "-P", "-m", "tpustack.rehearsal.provider.plugin", str(root)])
+    script = f"#!/bin/sh\nexec {command}\n"
     if not plugin.exists() or plugin.read_text() != script:
         plugin.parent.mkdir(exist_ok=True)
         plugin.write_text(script)

@@ -9,7 +9,7 @@ import traceback
 from typing import Callable, Iterator, Sequence
 
 from tpustack.agent.host import Failure
-from tpustack.agent.reporter import Reporter
+from tpustack.agent.report.reporter import Reporter
 from tpustack.agent.saving.compile_cache import CompileCache
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.agent.saving.notes import Notes

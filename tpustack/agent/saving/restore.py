@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Callable
 
-from tpustack.agent.staging import Download, fetch_all
+from tpustack.agent.prepare.staging import Download, fetch_all
 from tpustack.cloud import transfer
 from tpustack.cloud.storage import NO_GENERATION, Store, Stored
 from tpustack.record import layout

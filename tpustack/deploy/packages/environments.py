@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tpustack.agent import frameworks
-from tpustack.deploy import file_tree
-from tpustack.deploy.code import Code
-from tpustack.deploy.commands import Command
-from tpustack.deploy.deployed import framework_in_run_ids
+from tpustack.deploy.code import file_tree
+from tpustack.deploy.code.commands import Command
+from tpustack.deploy.code.job_code import Code
+from tpustack.deploy.earlier_runs import framework_in_run_ids
 from tpustack.deploy.packages import pythons, resolver, solve
 from tpustack.deploy.packages.framework_choice import Sources
 from tpustack.deploy.packages.project import PIP, PYPROJECT, REQUIREMENTS, Project
+from tpustack.recipes import frameworks
 from tpustack.record import codec
 from tpustack.record.environment import Environment
 from tpustack.record.plan import Job

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tpustack.deploy.code import Code
+from tpustack.deploy.code.job_code import Code
 
 _PACKAGES = {
     "jax": {"jax", "jaxlib"},

@@ -12,8 +12,8 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from tpustack.deploy.code import Code
-from tpustack.deploy.commands import Command
+from tpustack.deploy.code.commands import Command
+from tpustack.deploy.code.job_code import Code
 from tpustack.deploy.packages import poetry
 from tpustack.record.environment import Environment
 from tpustack.spec.problems import InvalidSetting

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import uv
 
-from tpustack.agent import install
-from tpustack.agent.frameworks import Recipe
 from tpustack.deploy.packages.project import Project
 from tpustack.deploy.packages.pythons import newest_patch
+from tpustack.recipes import install
+from tpustack.recipes.frameworks import Recipe
 from tpustack.record.environment import Environment
 from tpustack.record.plan import Job
 

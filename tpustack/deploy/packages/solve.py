@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tpustack.agent import frameworks, install
-from tpustack.agent.frameworks import LIBTPU, release
 from tpustack.deploy.packages import framework_choice, locks, pythons
 from tpustack.deploy.packages.framework_choice import Sources
 from tpustack.deploy.packages.project import Project
 from tpustack.deploy.packages.resolver import Conflict, NoAnswer, Resolver, Solution
+from tpustack.recipes import frameworks, install
+from tpustack.recipes.frameworks import LIBTPU, release
 from tpustack.record.environment import TORCH_TPU, TORCH_XLA, Environment
 from tpustack.record.plan import Job
 

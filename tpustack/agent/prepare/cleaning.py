@@ -1,0 +1,76 @@
+"""Removes what the last run left on this host, apart from the caches."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from pathlib import Path
+from typing import Iterator
+
+from tpustack.agent.host import Host, home, under_root
+from tpustack.agent.prepare import caches, processes
+from tpustack.agent.prepare.input_cache import InputCache
+from tpustack.agent.report.bad_host import LIBTPU_LOGS, BadHost
+
+TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm", LIBTPU_LOGS)
+KILL_SECONDS = 30  # a process that holds a TPU can take a while to give it back
+
+
+def clean(host: Host) -> None:
+    """Raises BadHost, after which the run gets a new machine."""
+    if left := processes.end_leftovers(host.service, KILL_SECONDS):
+        raise BadHost(f"the machine could not be cleaned: process {left[0]} of the last run does not end")
+    try:
+        _unmount_below(home())
+        if not host.has_disk:
+            InputCache(host).take_back()
+        _remove([*_all_but(home(), [home() / name for name in caches.KEPT]), *_temporary_files()])
+        caches.make_room(home())
+    except OSError as error:
+        raise BadHost(f"the machine could not be cleaned: {error}") from None
+
+
+def _all_but(folder: Path, kept: list[Path]) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.is_symlink():  # a link in the place of a cache leads to something else
+            yield path
+        elif path.is_dir() and any(path in each.parents for each in kept):
+            yield from _all_but(path, kept)
+        elif path not in kept:
+            yield path
+
+
+def _temporary_files() -> Iterator[Path]:
+    """Those of the job's user, with the TPU's lock file among them."""
+    folders = [under_root(name) for name in TEMPORARY]
+    for folder in filter(Path.is_dir, folders):
+        own = [path for path in folder.iterdir() if path not in folders and path.lstat().st_uid == os.getuid()]
+        for path in own:
+            _unmount_below(path)
+        yield from own
+
+
+def _unmount_below(folder: Path) -> None:
+    """A job may have mounted a bucket here, and removing the folder would then empty the bucket."""
+    for point in sorted(_mount_points(folder), reverse=True):
+        subprocess.run(["sudo", "umount", "--lazy", "--", str(point)], capture_output=True)
+    if left := _mount_points(folder):
+        raise OSError(f"{left[0]} cannot be unmounted")
+
+
+def _mount_points(folder: Path) -> list[Path]:
+    table, real = Path("/proc/self/mounts"), folder.parent.resolve() / folder.name
+    lines = table.read_bytes().splitlines() if table.exists() else []
+    points = (Path(os.fsdecode(line.split()[1].decode("unicode_escape").encode("latin-1"))) for line in lines)
+    return [point for point in points if real in point.parents or (point == real and folder != home())]
+
+
+def _remove(paths: list[Path]) -> None:
+    """With sudo, because the job may have used it too."""
+    names = b"".join(bytes(path) + b"\0" for path in paths)
+    if subprocess.run(["xargs", "-0", "rm", "-rf", "--"], input=names, capture_output=True).returncode:
+        folders = b"".join(bytes(path) + b"\0" for path in paths if path.is_dir() and not path.is_symlink())
+        subprocess.run(["sudo", "xargs", "-0", "chmod", "-R", "u+rwx", "--"], input=folders, capture_output=True)
+        done = subprocess.run(["sudo", "xargs", "-0", "rm", "-rf", "--"], input=names, capture_output=True)
+        if done.returncode:
+            raise OSError(done.stderr.decode(errors="replace").strip()[:300])

@@ -1,0 +1,63 @@
+"""Inputs that earlier runs have downloaded. Files are moved in and out, so none takes its space twice."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from tpustack.agent.host import Host
+from tpustack.agent.prepare import caches
+
+
+class InputCache:
+    """A note beside DATA_DIR has each input's identity, size and time, so one that a job has changed is not kept."""
+
+    def __init__(self, host: Host) -> None:
+        self._data, self._folder, self._note = host.data, host.storage / caches.INPUTS, host.storage / "data.json"
+
+    def take_back(self) -> None:
+        """Move the unchanged inputs into the cache, and remove DATA_DIR."""
+        for name, (identity, *stamp) in self._noted().items():
+            with contextlib.suppress(OSError):
+                if _stamp(self._data / name) == stamp:
+                    self._folder.mkdir(exist_ok=True)
+                    os.utime(self._data / name)
+                    (self._data / name).rename(self._path(identity))
+        shutil.rmtree(self._data, ignore_errors=True)
+        self._note.unlink(missing_ok=True)
+
+    def put_at(self, target: Path, identity: str) -> bool:
+        """Returns whether the cache had it."""
+        if not self._path(identity).is_file():
+            return False
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self._path(identity).rename(target)
+        return True
+
+    def note(self, identities: dict[Path, str]) -> None:
+        """Of files that have just been put into DATA_DIR."""
+        present = filter(Path.exists, identities)
+        new = {str(path.relative_to(self._data)): [identities[path], *_stamp(path)] for path in present}
+        self._note.write_text(json.dumps({**self._noted(), **new}))
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _noted(self) -> dict[str, Any]:
+        try:
+            return json.loads(self._note.read_text())
+        except (OSError, ValueError):
+            return {}
+
+    def _path(self, identity: str) -> Path:
+        return self._folder / hashlib.sha256(identity.encode()).hexdigest()
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.lstat()
+    return [status.st_size, status.st_mtime_ns, status.st_mode]

@@ -1,0 +1,140 @@
+"""Brings the job's code and data onto the host."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import shutil
+import tarfile
+import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Callable, NamedTuple
+
+from tpustack.agent.host import Failure, Host, home
+from tpustack.agent.prepare import caches
+from tpustack.agent.prepare.input_cache import InputCache
+from tpustack.cloud import transfer
+from tpustack.cloud.api import Api, send
+from tpustack.cloud.storage import Store, Stored, split_url
+from tpustack.record.places import copied_input
+from tpustack.record.plan import HOME, Input
+
+THREADS = 8
+SPARE_BYTES = 200 << 20
+Moved = Callable[[int], None]
+
+
+class Download(NamedTuple):
+    target: Path
+    size: int | None
+    identity: str
+    fetch: Callable[[Moved], None]
+
+
+def unpack(archive: IO[bytes], folder: Path) -> None:
+    """Extract the plain files and folders of a gzipped tar stream."""
+    with tarfile.open(fileobj=archive, mode="r|gz") as tar:
+        for member in tar:
+            if member.isdir():
+                transfer.inside(folder, member.name).mkdir(parents=True, exist_ok=True)
+            elif content := member.isfile() and tar.extractfile(member):
+                target = transfer.inside(folder, member.name)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+                target.chmod(member.mode & 0o755)
+
+
+def stage_code(store: Store, name: str, host: Host) -> None:
+    stored = store.stat(name)
+    if stored is None:
+        raise Failure(
+            f"the code is gone from gs://{store.bucket}/{name}; `pulumi up` uploads it again", retryable=False
+        )
+    archive = home() / "code.tar.gz"
+    transfer.download(store, stored, archive)
+    with archive.open("rb") as file:
+        unpack(file, host.work)
+    archive.unlink()
+
+
+def in_bucket(source: Input, bucket: str) -> Input:
+    """An input as the supervisor has copied it to the bucket of this machine's region."""
+    if bucket == HOME or not source.url.startswith("gs://"):
+        return source
+    return replace(source, url=f"gs://{bucket}/{copied_input(*split_url(source.url))}")
+
+
+def stage_data(api: Api, inputs: list[Input], host: Host, report: Callable[[int, int], None]) -> int:
+    """Copy inputs to DATA_DIR, and return how many files were already on this host.
+
+    What an earlier attempt left on a persistent disk is kept, if it is the same data.
+    """
+    downloads = [each for source in inputs if not source.stream for each in _downloads(api, source, host.data)]
+    key = hashlib.sha256(repr([(str(each.target), each.identity) for each in downloads]).encode()).hexdigest()
+    marker, cache = host.storage / "data.key", InputCache(host)
+    if not marker.exists() or marker.read_text() != key:
+        cache.take_back()
+    host.data.mkdir(parents=True, exist_ok=True)
+    marker.write_text(key)
+    absent = [each for each in downloads if not each.target.exists()]
+    missing = [each for each in absent if not cache.put_at(each.target, each.identity)]
+    if host.has_disk:  # it is the user's, and outlives the machine
+        cache.clear()
+    try:
+        fetch_all(missing, host.data, report)
+    finally:
+        cache.note({each.target: each.identity for each in absent})
+    return len(downloads) - len(missing)
+
+
+def fetch_all(downloads: list[Download], folder: Path, report: Callable[[int, int], None]) -> None:
+    total = sum(each.size or 0 for each in downloads)
+    caches.make_room(folder, total)
+    free = shutil.disk_usage(folder).free
+    if total and total + SPARE_BYTES > free:
+        raise Failure(
+            f"{total / 1e9:.1f} GB will not fit the {free / 1e9:.1f} GB that are free for {folder.name}/; "
+            "add or enlarge `disk`, or stream the data",
+            retryable=False,
+        )
+    done = 0
+
+    def moved(count: int) -> None:
+        nonlocal done
+        done += count
+        report(done, total)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(lambda each: each.fetch(moved), downloads))
+
+
+def _downloads(api: Api, source: Input, data: Path) -> list[Download]:
+    folder = data / source.name
+    if not source.url.startswith("gs://"):
+        name = urllib.parse.unquote(urllib.parse.urlsplit(source.url).path).rstrip("/").rpartition("/")[2]
+        target = transfer.inside(folder, name or "download")
+        checksum = ("sha256", source.sha256) if source.sha256 else None
+        get = functools.partial(_get, source.url)
+        fetch = functools.partial(transfer.fetch, get, target, None, checksum)
+        return [Download(target, source.size, f"{source.url} {source.sha256}", fetch)]
+    bucket, prefix = split_url(source.url)
+    store = Store(api, bucket)
+    files = store.tree(prefix)
+    if not files:
+        raise Failure(f"there is nothing at {source.url}", retryable=False)
+    targets = {transfer.inside(folder, path): item for path, item in files.items()}
+    return [
+        Download(target, item.size, _identity(item), functools.partial(transfer.download, store, item, target))
+        for target, item in targets.items()
+    ]
+
+
+def _identity(item: Stored) -> str:
+    return f"{item.size} {item.md5 or f'{item.name} {item.generation}'}"
+
+
+def _get(url: str, headers: dict[str, str]) -> object:
+    return send("GET", url, {"User-Agent": "tpustack", **headers})

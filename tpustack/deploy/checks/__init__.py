@@ -1,0 +1,1 @@
+"""What is looked up, refused or announced before anything is rented."""

@@ -1,0 +1,160 @@
+"""The job's code: the user's folder or repository, and a built-in's own files."""
+
+import atexit
+import functools
+import gzip
+import heapq
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from tpustack.deploy import bundles
+from tpustack.deploy.code import file_tree
+from tpustack.deploy.code.file_tree import File
+from tpustack.deploy.code.listing import MOST_FILES, STACK_FILE, Listing, list_code
+from tpustack.record.buckets import CODE
+from tpustack.spec.builtins import BUILTINS
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.problems import InvalidSetting
+from tpustack.spec.settings import Git
+from tpustack.workspace import folders
+from tpustack.workspace.progress import Say, format_size
+
+MOST_BYTES = 250_000_000
+
+
+@dataclass(frozen=True)
+class Code:
+    files: list[File]
+    own: str | None  # a digest of the user's files. A built-in's are left out, so that an upgrade keeps a run's id.
+    name: str | None  # in the results bucket
+    folder: Path | None
+    listing: Listing  # of the user's files
+    checksums: dict[str, str]  # of all the files
+    as_released: bool = False  # chosen by the first release's rules, for runs that it deployed
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, File]:
+        return {file.name: file for file in self.files}
+
+    def text(self, name: str) -> str:
+        """The content of one of the files, or nothing if there is no such file."""
+        return self.by_name[name].text() if name in self.by_name else ""
+
+    def pack(self, target: IO[bytes]) -> None:
+        with gzip.GzipFile("", "wb", 6, target, mtime=0) as packed, tarfile.open(fileobj=packed, mode="w|") as tar:
+            for file in self.files:
+                member = tarfile.TarInfo(file.name)
+                member.size, member.mode = file.size, 0o755 if _executable(file) else 0o644
+                with file.open() as content:
+                    tar.addfile(member, content)
+            for name in self.listing.empty_folders:
+                member = tarfile.TarInfo(name)
+                member.type, member.mode = tarfile.DIRTYPE, 0o755
+                tar.addfile(member)
+
+    def copy(self, target: Path, names: Iterable[str] | None = None) -> None:
+        """Copies the named files, or all of them, into a folder."""
+        target.mkdir(parents=True, exist_ok=True)
+        for name in self.by_name if names is None else names:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(self.by_name[name].path, target / name)
+        for name in self.listing.empty_folders:
+            (target / name).mkdir(parents=True, exist_ok=True)
+
+
+def gather(experiment: Experiment, say: Say, as_released: bool = False) -> Code:
+    settings = experiment.settings
+    key, shown = ("git", settings.git.url) if settings.git else ("workdir", settings.workdir)
+    folder = _fetch(settings.git, experiment.file.root, say) if settings.git else experiment.workdir
+    try:
+        listing = _list(folder, experiment, key, shown, as_released) if folder else Listing()
+        own = listing.files
+        sums = file_tree.checksums(own, say, experiment.workdir)
+    except OSError as error:
+        raise InvalidSetting(key, shown, f"cannot be read: {error}. Fix that, or list it in .tpustackignore.") from None
+    own_digest = file_tree.digest([(file.name, sums[file.name], _executable(file)) for file in own]) if folder else None
+    builtin = _builtin_files(settings.workload) if settings.workload else []
+    if builtin and any(file.name.startswith("workloads/") for file in own):
+        raise InvalidSetting(key, shown, "has a folder `workloads`, which the built-in needs. Rename it, or ignore it.")
+    builtin_sums = file_tree.checksums(builtin, say)
+    content = [own_digest, builtin_sums, *listing.empty_folders]
+    name = f"{CODE}{file_tree.digest(content)}.tar.gz" if own or builtin or listing.empty_folders else None
+    return Code(own + builtin, own_digest, name, folder, listing, sums | builtin_sums, as_released)
+
+
+def local_files(experiment: Experiment) -> list[Path]:
+    """The files of `workdir` that are the job's code. Raises InvalidSetting or OSError."""
+    if not experiment.workdir:
+        return []
+    return [file.path for file in _list(experiment.workdir, experiment, "workdir", experiment.settings.workdir).files]
+
+
+def _executable(file: File) -> bool:
+    return bool(file.status.st_mode & 0o100)
+
+
+def _list(folder: Path, experiment: Experiment, key: str, shown: object, as_released: bool = False) -> Listing:
+    apart = dict.fromkeys([*experiment.local_inputs.values(), *experiment.data_of_stages], "it is given as `data`")
+    apart[experiment.file.path] = STACK_FILE
+    listing = list_code(folder, apart, fresh_clone=key == "git", as_released=as_released)
+    files, total = listing.files, sum(file.size for file in listing.files)
+    if len(files) > MOST_FILES:
+        found = f"over {MOST_FILES:,} files"
+    elif total > MOST_BYTES:
+        found = f"{format_size(total)}, over {format_size(MOST_BYTES)}"
+    else:
+        return listing
+    largest = heapq.nlargest(5, files, lambda file: file.size)
+    named = ", ".join(f"{file.name} ({format_size(file.size)})" for file in largest)
+    advice = "List what the job does not need in .tpustackignore, and give data as `data`."
+    raise InvalidSetting(key, shown, f"holds {found}. The largest: {named}. {advice}")
+
+
+def _builtin_files(workload: str) -> list[File]:
+    folder = bundles.PACKAGE / "workloads"
+    others = [folder / name for name in BUILTINS if name != workload]
+    return [File(f"workloads/{file.name}", file.path, file.status) for file in file_tree.walk(folder, left_out=others)]
+
+
+def _fetch(git: Git, root: Path, say: Say) -> Path:
+    say(f"Fetching {git.url} at {git.ref}")
+    clone = Path(tempfile.mkdtemp(prefix="git-", dir=folders.cache()))
+    atexit.register(shutil.rmtree, clone, ignore_errors=True)
+    nearby = root / Path(git.url).expanduser()
+    url = str(nearby) if nearby.exists() else git.url
+
+    def run(*arguments: str) -> subprocess.CompletedProcess[str]:
+        env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+        command = ["git", "-c", "core.autocrlf=false", *arguments]
+        try:
+            return subprocess.run(command, cwd=clone, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        except FileNotFoundError:
+            raise InvalidSetting("git", git.url, "needs git on this computer. Install it, or use workdir.") from None
+
+    run("init", "-q")
+    run("remote", "add", "--", "origin", url)
+    wanted = "FETCH_HEAD"
+    if run("fetch", "-q", "--depth=1", "--", "origin", git.ref).returncode:
+        # A server does not resolve a shortened commit id, so that takes the whole history.
+        wanted = git.ref if re.fullmatch("[0-9a-f]{4,40}", git.ref) else ""
+        if (reached := run("fetch", "-q", "origin") if wanted else run("ls-remote", "origin", "HEAD")).returncode:
+            why = (reached.stderr.strip().splitlines() or ["git failed"])[0]
+            raise InvalidSetting(
+                "git.url", git.url, f"cannot be fetched: {why}. Check that `git clone` works with it here."
+            )
+    if not wanted or run("checkout", "-q", "--detach", wanted).returncode:
+        raise InvalidSetting("git.ref", git.ref, f"is not a branch, tag or commit of {git.url}. See `git ls-remote`.")
+    if (modules := run("submodule", "update", "-q", "--init", "--recursive", "--depth=1")).returncode:
+        raise InvalidSetting("git.url", git.url, f"has a submodule that cannot be fetched: {modules.stderr.strip()}")
+    folder = (clone / (git.subdir or "").strip("/")).resolve()
+    if not folder.is_dir() or not folder.is_relative_to(clone.resolve()):
+        raise InvalidSetting("git.subdir", git.subdir, f"is not a folder of {git.url} at {git.ref}. Correct it.")
+    return folder

@@ -1,0 +1,1 @@
+"""The job's inputs, wherever they are kept."""

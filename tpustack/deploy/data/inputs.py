@@ -1,0 +1,288 @@
+"""Turns each `data` entry into something that the machine can read, and finds out now whether it can."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import IO
+
+from tpustack.cloud.api import ApiError
+from tpustack.cloud.storage import split_url
+from tpustack.deploy.checks import notices
+from tpustack.deploy.code import file_tree
+from tpustack.deploy.data import missing_data
+from tpustack.record.buckets import DATA, Results, RunFolder, model_url
+from tpustack.record.ledger import ENDED, SUCCEEDED
+from tpustack.record.plan import Input
+from tpustack.spec import sources
+from tpustack.spec.catalog import prices
+from tpustack.spec.experiment import Experiment
+from tpustack.spec.hub_url import HubUrl
+from tpustack.spec.loading import locate
+from tpustack.spec.parsing.stackfile import read_stack
+from tpustack.spec.problems import BadInput, InvalidSetting
+from tpustack.spec.settings import Data
+from tpustack.workspace.connection import Connection
+from tpustack.workspace.progress import Say, format_size
+
+MOST_FILES = 200_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A file that the laptop must put into the results bucket."""
+
+    name: str
+    size: int
+    md5: str | None
+    open: Callable[[], IO[bytes]]
+
+
+@dataclass(frozen=True)
+class Resolved:
+    input: Input
+    identity: str  # what goes into the run's id
+    size: int
+    pieces: list[Piece] = field(default_factory=list)
+    grant_on: str | None = None  # another bucket, which the job must be allowed to read
+    files: int = 0
+
+
+class OutOfReach(ValueError):
+    """This computer cannot read an input, though the one that runs `pulumi up` might."""
+
+
+class Resolver:
+    """Without a connection, only what needs no cloud account is looked at. For a lenient experiment, an input that
+    cannot be read here is assumed to be what the stack last ran with, and the result is only fit for a preview."""
+
+    def __init__(
+        self, experiment: Experiment, connection: Connection | None, say: Say, earlier: Mapping[str, str] | None = None
+    ) -> None:
+        """`earlier` has the run of each earlier stage."""
+        self.experiment, self.connection, self.say, self.earlier = experiment, connection, say, earlier or {}
+
+    def resolve(self, name: str, data: Data) -> Resolved:
+        """Raises InvalidSetting."""
+        scheme = sources.scheme_of(data.url)
+        readers = {"gs": self._bucket, "stack": self._stack, "s3": self._s3, "hf": self._hub, "https": self._web}
+        read = self._stage if scheme == "stage" else readers.get(scheme, self._local)
+        try:
+            return read(name, data)
+        except ValueError as error:
+            if isinstance(error, OutOfReach) and self.experiment.lenient:
+                return self._assumed(name, data)
+            raise InvalidSetting(f"data.{name}".rstrip("."), data.url, str(error)) from None
+
+    def _note(self, message: str) -> None:
+        self.say(notices.tagged(notices.NOTE, message))
+
+    def _assumed(self, name: str, data: Data) -> Resolved:
+        stream, url = data.mode == "stream", data.url.rstrip("/")
+        if sources.scheme_of(url) in ("gs", "stack"):
+            self._note(
+                f"Not available here: {data.url} cannot be accessed, so it was not checked and its grant is left out."
+            )
+            return Resolved(Input(name, url, stream), url, 0)
+        if last := self._last_upload(name):
+            self._note(f"Not available here: {data.url} is assumed to be what the stack last ran with.")
+            return Resolved(Input(name, last, stream), last.rpartition("/")[2], 0)
+        self._note(f"Not available here: {data.url} was not checked, and the run's id will differ with it.")
+        return Resolved(Input(name, url, stream), url, 0)
+
+    def _last_upload(self, name: str) -> str | None:
+        """Where the current run has this input, if it was uploaded. The folder is named by its identity."""
+        uploads = f"gs://{self.experiment.bucket}/{DATA}"
+        last = self._last_run()
+        request = last.request.get_or_none() if last else None
+        inputs = request.job.inputs if request else []
+        return next((each.url for each in inputs if each.name == name and each.url.startswith(uploads)), None)
+
+    def _uploaded(self, name: str, data: Data, identity: str, pieces: list[Piece]) -> Resolved:
+        if not pieces:
+            raise ValueError("contains no files. Check the path.")
+        if len(pieces) > MOST_FILES:
+            raise ValueError(f"holds over {MOST_FILES:,} files. Pack them into shards or archives.")
+        if odd := next((each.name for each in pieces if not each.name.isprintable()), None):
+            raise ValueError(f"holds {odd!r}, which is not a valid name in a bucket. Rename it.")
+        prefix = f"{DATA}{identity}/"
+        source = Input(name, f"gs://{self.experiment.bucket}/{prefix.rstrip('/')}", data.mode == "stream")
+        placed = [Piece(prefix + each.name, each.size, each.md5, each.open) for each in pieces]
+        return Resolved(source, identity, sum(each.size for each in pieces), placed, files=len(placed))
+
+    def _local(self, name: str, data: Data) -> Resolved:
+        top = self.experiment.local_inputs[name]
+        lenient = self.experiment.lenient
+        try:
+            if lenient and missing_data.is_absent(top):
+                raise OutOfReach
+            files = list(itertools.islice(file_tree.walk(top), MOST_FILES + 1))
+            fits = data.mode == "stream" or sum(file.size for file in files) <= self.experiment.runs[0].room_for_data
+            hashed = self.connection is not None and len(files) <= MOST_FILES and fits  # or it is about to be refused
+            sums = file_tree.checksums(files, self.say, top) if hashed else {}
+        except OSError as error:
+            raise ValueError(f"cannot be read: {error}.") from None
+        if lenient and self.connection and (last := self._last_upload(name)):
+            bucket, folder = split_url(last)
+            if assumed := missing_data.left_behind(top, files, self.connection.store(bucket).tree(folder)):
+                self._note(
+                    f"Not available here: {len(assumed):,} file(s) of {data.url} are assumed to match the last run."
+                )
+                sums |= assumed
+        pieces = [Piece(file.name, file.size, sums.get(file.name), file.open) for file in files]
+        return self._uploaded(name, data, file_tree.digest(sums), pieces)
+
+    def _s3(self, name: str, data: Data) -> Resolved:
+        if self.connection is None:
+            return Resolved(Input(name, data.url), data.url, 0)
+        if self.experiment.local:
+            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        from tpustack.deploy.data import s3
+
+        try:
+            found = s3.listing(data.url, MOST_FILES + 1)
+        except ValueError as error:
+            raise OutOfReach(error) from None
+        pieces = [Piece(each.name, each.size, None, each.open) for each in found]
+        return self._uploaded(name, data, file_tree.digest({each.name: each.etag for each in found}), pieces)
+
+    def _hub(self, name: str, data: Data) -> Resolved:
+        from tpustack.deploy.data import hub
+
+        url, run = HubUrl.parse(data.url), self.experiment.runs[0]
+        deployed = hub.commit_in(self._last_upload(name) or "", url)
+        try:
+            found = hub.snapshot(url, deployed)
+            names = {found.name_of(path): path for path in found.sizes}
+            if url.kind == "model" and run.builtin:
+                with found.description() as folder:
+                    if problems := run.builtin.model_problems(run.settings.params, name, folder, names):
+                        raise ValueError(f"cannot be used. {' '.join(problems)}")
+        except hub.Unavailable as error:
+            if deployed and self._has_started():  # so its copy in the bucket is complete
+                return self._assumed(name, data)
+            raise OutOfReach(error) from None
+        pieces = [
+            Piece(inside, found.sizes[path], None, functools.partial(found.open, path, self.say))
+            for inside, path in names.items()
+        ]
+        return self._uploaded(name, data, found.folder, pieces)
+
+    def _has_started(self) -> bool:
+        return bool((last := self._last_run()) and last.status.get_or_none())
+
+    def _last_run(self) -> RunFolder | None:
+        """The first of the runs that the last `up` deployed for this stack or stage."""
+        if self.connection is None:
+            return None
+        results = Results(self.connection.store(self.experiment.bucket))
+        index = results.index(self.experiment.names.base).get_or_none()
+        return next(map(results.run, index.runs_of(self.experiment.stage) if index else []), None)
+
+    def _stage(self, name: str, data: Data) -> Resolved:
+        """A run's id follows from its settings, so its results have their address before it has started."""
+        stage, within = sources.stage_of(data.url)
+        run_id = self.earlier.get(stage, stage)  # it is missing if that stage has a problem of its own
+        url = f"{model_url(self.experiment.bucket, run_id)}/{within}".rstrip("/")
+        folder = Results(self.connection.store(self.experiment.bucket)).run(run_id) if self.connection else None
+        status = folder.status.get_or_none() if folder else None
+        if folder and status and status.state == SUCCEEDED and not folder.store.tree(split_url(url)[1]):
+            if folder.store.stat(folder.cleaned):
+                raise ValueError(
+                    f"was deleted by `tpustack clean`. Change a parameter of {stage}, so that it runs again."
+                )
+            raise ValueError(f"contains no files. See what the stage left with `tpustack pull DIR --stage {stage}`.")
+        return Resolved(Input(name, url, data.mode == "stream"), f"{run_id}/{within}", 0)
+
+    def _web(self, name: str, data: Data) -> Resolved:
+        import requests
+
+        from tpustack.workspace.transport import SessionTransport
+
+        try:  # not HEAD, which signed URLs refuse
+            with SessionTransport(requests.Session())("GET", data.url, {"User-Agent": "tpustack"}) as answer:
+                length, kind = answer.length, answer.headers.get("Content-Type", "").lower()
+        except ApiError as error:
+            raise ValueError(f"cannot be fetched: {error}. Check the address.") from None
+        if kind.startswith("text/html") and not data.url.partition("?")[0].endswith((".html", ".htm")):
+            raise ValueError("is a web page, not a file. Use the link that downloads the file itself.")
+        source = Input(name, data.url, data.mode == "stream", data.sha256, length)
+        return Resolved(source, data.sha256 or data.url, length or 0)
+
+    def _stack(self, name: str, data: Data) -> Resolved:
+        stack, _, within = data.url.removeprefix("stack://").partition("/")
+        try:
+            other = locate(read_stack(self.experiment.file.root, stack))
+        except BadInput as error:
+            raise ValueError(f"cannot be found. {error}") from None
+        if self.experiment.lenient and self.experiment.local and not self._has_run(other):
+            raise OutOfReach  # a plan is rehearsed in an empty cloud
+        if other.local != self.experiment.local:
+            rehearse = "Run both stacks with target: local, or give rehearsal.data a local sample."
+            fix = rehearse if self.experiment.local else "Run that stack on gcp first."
+            raise ValueError(f"has target: {other.settings.target}, so its results cannot be read. {fix}")
+        if self.connection is None:
+            return Resolved(Input(name, data.url), data.url, 0)
+        results = Results(self.connection.store(other.bucket))
+        index = results.index(other.names.base).get()
+        runs = index.runs_of(index.stages[-1] if index.stages else "") if index else []
+        if len(runs) > 1:
+            folder = f"gs://{other.bucket}/runs/RUN/model"
+            raise ValueError(f"is a sweep of {len(runs):,} runs. Name the results of one run, such as {folder}.")
+        status = results.run(runs[0]).status.get() if runs else None
+        if status is None or status.state != SUCCEEDED:
+            state = f"is {status.state}" if status else "has not run"
+            start = "" if status and status.state not in ENDED else f"`pulumi up -s {stack}` and "
+            raise ValueError(f"has no results: it {state}. Run {start}`tpustack wait -s {stack}` first.")
+        url = f"gs://{other.bucket}/{results.run(status.id).model}{within}".rstrip("/")
+        return self._bucket(name, data.model_copy(update={"url": url}), identity=f"{status.id}/{within}")
+
+    def _has_run(self, other: Experiment) -> bool:
+        return bool(other.local and self.connection and self.connection.store(other.bucket).describe())
+
+    def _bucket(self, name: str, data: Data, identity: str | None = None) -> Resolved:
+        url = data.url.rstrip("/")
+        source = Input(name, url, data.mode == "stream")
+        if self.connection is None:
+            return Resolved(source, url, 0)
+        bucket, prefix = split_url(url)
+        store = self.connection.store(bucket)
+        try:
+            total = sum(sizes := [item.size for item in store.tree(prefix).values()])
+        except ApiError as error:
+            if self.experiment.local:
+                raise OutOfReach("is on Google Cloud, which a rehearsal never reaches. Set rehearsal.data.") from None
+            kind = OutOfReach if error.status == 403 else ValueError
+            raise kind(f"cannot be listed: {error}. Check the name and your access to it.") from None
+        if not sizes:
+            raise ValueError("contains no objects. Check the path.")
+        self._check_region(bucket, total)
+        # A pull request's account may share nothing, but it sees the policies of the project's own buckets.
+        permission = {"permissions": f"storage.buckets.{'get' if self.experiment.lenient else 'set'}IamPolicy"}
+        ours = store.api.call("GET", "storage", f"/storage/v1/b/{bucket}/iam/testPermissions", permission).get(
+            "permissions"
+        )
+        if not ours:
+            self._note(
+                f"You cannot share gs://{bucket}, so the job can read it only if it is public or open to its account."
+            )
+        grant_on = bucket if ours and bucket != self.experiment.bucket else None
+        return Resolved(source, identity or url, total, grant_on=grant_on, files=len(sizes))
+
+    def _check_region(self, bucket: str, total: int) -> None:
+        assert self.connection
+        if self.experiment.settings.allow_egress:
+            return
+        try:
+            location = (self.connection.store(bucket).describe() or {}).get("location", "").lower()
+        except ApiError:
+            location = ""
+        region = self.experiment.region
+        if location != region:
+            rate = prices.egress_per_gb(location or "unknown", region)
+            raise ValueError(
+                f"is in {location or 'an unknown location'} but the machine is in {region}, so every read "
+                f"is billed: about ${rate:.2f} a GB, or ${rate * total / 1e9:,.2f} each time a host reads its "
+                f"{format_size(total)}. Copy it to a bucket in {region}, change gcp:zone, or set allowEgress: true."
+            )

@@ -1,0 +1,1 @@
+"""Finding and removing a stack's resources without Pulumi's state."""

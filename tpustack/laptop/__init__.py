@@ -1,1 +1,0 @@
-"""Import paths of the first release, kept for the programs that use them."""

@@ -1,0 +1,1 @@
+"""A rehearsed machine's hosts, as local processes."""

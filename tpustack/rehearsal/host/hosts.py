@@ -1,0 +1,253 @@
+"""A machine's hosts, as process trees under a folder each, and the metadata that they see."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+import uv
+
+from tpustack.rehearsal.compute.machine import Machine
+from tpustack.rehearsal.host import tools
+from tpustack.rehearsal.provider.resources import disk_folder
+from tpustack.spec.catalog import accelerators
+from tpustack.workspace import folders
+
+# What a host needs from the user's shell to install packages. Their credentials stay behind.
+_PASSED_ON = re.compile(
+    r"(?i:(https?|no|all)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE|GIT_SSL_CAINFO|UV_\w+|PIP_\w+|HF_HUB_\w+|OPENBLAS_\w+"
+    r"|CUDA_VISIBLE_DEVICES|TZ"
+)
+
+
+@dataclass
+class HostConditions:
+    """Faults of the next hosts to boot."""
+
+    env: dict[str, str] = field(default_factory=dict)
+    never_boots: list[int] = field(default_factory=list)  # worker numbers
+    blank_metadata: list[int] = field(default_factory=list)  # worker numbers
+    before_boot: str = ""  # bash, run ahead of the startup script
+
+
+@dataclass
+class Host:
+    machine: Machine
+    worker: int
+    root: Path
+    attributes: dict[str, str]
+    env: dict[str, str] = field(default_factory=dict)
+    process: subprocess.Popen[bytes] | None = None
+    preempted: bool = False
+
+    @property
+    def scratch(self) -> Path:
+        """A short way to the host's tmp, as a Unix socket's path may have only about a hundred characters."""
+        return folders.cache() / "tmp" / hashlib.sha256(bytes(self.root)).hexdigest()[:8]
+
+    def metadata(self, path: str) -> str | None:
+        known = {f"attributes/{key}": value for key, value in self.attributes.items()}
+        known["name"] = self.machine.host_names[self.worker] if self.machine.group else self.machine.name
+        return {**known, "preempted": str(self.preempted).upper(), "zone": self.machine.path.split("/")[3]}.get(path)
+
+    def boot(self) -> None:
+        shutil.rmtree(self.root / "run", ignore_errors=True)
+        (self.root / "run").mkdir()
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError, PermissionError):
+            (self.root / "mnt/disks/persist").unlink()
+        with (self.root.parents[2] / f"console-{self.machine.name}-{self.worker}.log").open("a") as console:
+            command = [sys.executable, "-I", str(Path(__file__).with_name("host_init.py"))]
+            self.process = subprocess.Popen(
+                command, env=self.env, stdin=subprocess.PIPE, stdout=console, stderr=console, start_new_session=True
+            )
+
+    def halt(self, gently: bool) -> None:
+        if self.process and self.process.stdin and not self.process.stdin.closed:
+            with contextlib.suppress(BrokenPipeError), self.process.stdin as plug:
+                plug.write(b"\n" if gently else b"")
+
+    def end_logins(self) -> None:
+        """What `ssh` and `exec` started is outside the host's own tree of processes, but has its variables."""
+        for process in psutil.process_iter() if (self.root / tools.LOGGED_IN).exists() else ():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TPUSTACK_ROOT") == str(self.root):
+                    process.kill()
+
+    def reboot(self) -> None:
+        self.halt(gently=False)
+        if self.process:
+            self.process.wait()
+        self.boot()
+
+
+class Hosts:
+    """`surroundings` gives the variables that lead a host to this cloud."""
+
+    def __init__(self, folder: Path, surroundings: Callable[[Host], dict[str, str]]) -> None:
+        self.folder, self.surroundings = folder, surroundings
+        self.conditions = HostConditions()
+        self.of: dict[str, list[Host]] = {}
+        shutil.rmtree(folder / "machines", ignore_errors=True)
+
+    def on(self, machine: Machine) -> None:
+        shape = machine.shape
+        count = (shape.hosts if shape else 1) * machine.slices
+        port, self.of[machine.path] = _free_port(), []
+        for worker in range(count):
+            attributes = machine.metadata | _filled_in(machine, worker)
+            if worker in self.conditions.blank_metadata:
+                attributes |= dict.fromkeys(("agent-worker-number", "worker-network-endpoints", "tpu-env"), "")
+            host = Host(machine, worker, self._folder(machine) / f"worker-{worker}", attributes)
+            self._furnish(host)
+            host.env = self._environment(host) | {"TPUSTACK_COORDINATOR_PORT": str(port)} | self.conditions.env
+            self.of[machine.path].append(host)
+            is_bad = machine.has_bad_host and worker == count - 1
+            if worker not in self.conditions.never_boots and not is_bad:
+                host.boot()
+
+    def off(self, machine: Machine, preempted: bool = False) -> None:
+        for host in self.of.get(machine.path, []):
+            host.preempted |= preempted
+            host.halt(gently=True)
+
+    def lose_last_slice(self, machine: Machine) -> None:
+        hosts = self.of.get(machine.path, [])
+        for host in hosts[len(hosts) - len(hosts) // machine.slices :]:
+            host.preempted = True
+            host.halt(gently=True)
+
+    def is_off(self, machine: Machine) -> bool:
+        if any(host.process and host.process.poll() is None for host in self.of.get(machine.path, [])):
+            return False
+        for host in self.of.pop(machine.path, []):
+            host.end_logins()
+            host.scratch.unlink(missing_ok=True)
+        shutil.rmtree(self._folder(machine), ignore_errors=True)
+        return True
+
+    def unplug_all(self) -> None:
+        every = [host for hosts in self.of.values() for host in hosts]
+        for host in every:
+            host.halt(gently=False)
+        for host in every:
+            if host.process:
+                host.process.wait()
+            host.end_logins()
+            host.scratch.unlink(missing_ok=True)
+
+    def _folder(self, machine: Machine) -> Path:
+        return self.folder / "machines" / f"{machine.name}.{machine.path.split('/')[3]}"
+
+    def _furnish(self, host: Host) -> None:
+        root = host.root
+        for folder in ("usr/bin", "dev/disk/by-id", "tmp", "run"):
+            (root / folder).mkdir(parents=True, exist_ok=True)
+        host.scratch.parent.mkdir(exist_ok=True)
+        host.scratch.unlink(missing_ok=True)
+        host.scratch.symlink_to(root / "tmp")
+        (root / "startup-script").write_text(self.conditions.before_boot + host.attributes.get("startup-script", ""))
+        # Without site-packages, as the agent may use the standard library alone.
+        python = shlex.join([os.path.realpath(sys.executable), "-S", "-E"])
+        scripts = {name: f"{python} {shlex.quote(tools.__file__)} {name}" for name in tools.COMMANDS}
+        for name, command in {**scripts, "python3": python}.items():
+            (root / "usr/bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+            (root / "usr/bin" / name).chmod(0o755)
+        (root / "usr/bin/uv").symlink_to(uv.find_uv_bin())
+        for number, disk in enumerate(host.machine.disks, 1):
+            link = root / "dev/disk/by-id" / f"google-{disk.get('deviceName', f'persistent-disk-{number}')}"
+            link.symlink_to(disk_folder(self.folder, disk["source"]) / "device")
+
+    def _environment(self, host: Host) -> dict[str, str]:
+        cache, ours = folders.cache(), str(Path(sys.executable).parent)
+        path = [
+            part
+            for part in os.environ.get("PATH", os.defpath).split(os.pathsep)
+            if part != ours or sys.prefix == sys.base_prefix
+        ]
+        env = {"UV_CACHE_DIR": str(cache / "uv"), "UV_PYTHON_INSTALL_DIR": str(cache / "python")}
+        if (settings := Path.home() / ".config/uv/uv.toml").exists():
+            env["UV_CONFIG_FILE"] = str(settings)
+        env |= {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
+        python = Path(os.path.realpath(sys.executable)).parent
+        if host.machine.shape:
+            env["PYTHONPATH"] = str(Path(__file__).with_name("job_site"))
+        surroundings = self.surroundings(host)
+        return env | surroundings | storage_clients(surroundings["STORAGE_EMULATOR_HOST"]) | {
+            "PATH": os.pathsep.join([str(host.root / "usr/bin"), str(python), *path]),
+            "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+            "TMPDIR": str(host.scratch),
+            "GIT_CEILING_DIRECTORIES": str(host.root),
+            "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
+            "TPU_SKIP_MDS_QUERY": "1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "REHEARSAL": "1",
+            "TPUSTACK_ROOT": str(host.root),
+            "TPUSTACK_CACHE": str(cache),
+            "TPUSTACK_POLL_SECONDS": "0.05",
+            "TPUSTACK_DEVICE_KIND": "gpu" if _can_lend_gpus(host.machine) else "cpu",
+        }  # fmt: skip
+
+
+def _filled_in(machine: Machine, worker: int) -> dict[str, str]:
+    """The attributes that Google adds. Worker numbers repeat across slices."""
+    if not (shape := machine.shape):
+        return {"worker-network-endpoints": "127.0.0.1"}
+    slice_id, number = divmod(worker, shape.hosts)
+    tpu_env = {"ACCELERATOR_TYPE": shape.api_name, "TOPOLOGY": shape.topology, "WORKER_ID": number}
+    if machine.slices > 1:
+        tpu_env |= {"MEGASCALE_NUM_SLICES": machine.slices, "MEGASCALE_SLICE_ID": slice_id}
+        tpu_env["MEGASCALE_COORDINATOR_ADDRESS"] = "127.0.0.1"
+    address = "127.0.0.2" if slice_id else "127.0.0.1"  # so that a later slice's first host is no coordinator
+    endpoints = (f"unknown:{each}:{address}" if machine.is_node else address for each in range(shape.hosts))
+    return {
+        "agent-worker-number": str(number),
+        "accelerator-type": shape.api_name,
+        "worker-network-endpoints": ",".join(endpoints),
+        "tpu-env": "".join(f"{name}: '{value}'\n" for name, value in tpu_env.items()),
+        **(
+            {"instance-id": f"{machine.name}-{slice_id}" if machine.slices > 1 else machine.name}
+            if machine.is_node
+            else {}
+        ),
+    }
+
+
+def storage_clients(address: str) -> dict[str, str]:
+    """The variables that send the usual clients of Cloud Storage to `address`, and nowhere else."""
+    return {
+        "STORAGE_EMULATOR_HOST": address,  # google-cloud-storage and gcsfs
+        "FSSPEC_GCS_TOKEN": "anon",
+        "FSSPEC_GS_TOKEN": "anon",
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # it would call the Storage Control API, whose address is fixed
+        "NO_GCE_CHECK": "true",  # so would Orbax, if it found credentials
+        "TENSORSTORE_GCS_HTTP_URL": address,
+        "TENSORSTORE_GCS_BACKEND": "gcs",
+        "GOOGLE_AUTH_TOKEN_FOR_TESTING": "rehearsal",
+        "EPATH_USE_TF": "false",  # TensorFlow's storage address is fixed too
+    }
+
+
+def _can_lend_gpus(machine: Machine) -> bool:
+    """Whether the machine has GPUs, and this computer at least as many."""
+    kind = machine.body.get("machineType", "").rpartition("/")[2]
+    listed = {name: count for sizes in accelerators.GPU_MACHINES.values() for count, name in sizes.items()}
+    attached = sum(each["acceleratorCount"] for each in machine.body.get("guestAccelerators", []))
+    wanted = attached or (listed.get(kind, 1) if kind.startswith(("g2-", "a2-", "a3-")) else 0)
+    if not wanted or not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout.count("GPU ") >= wanted
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,1 @@
+"""The stand-in for a project's policies, Scheduler jobs and functions."""

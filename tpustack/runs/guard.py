@@ -1,0 +1,131 @@
+"""What the Guard does: it opens and closes a stack's ledger, the two ends of the time in which it may have machines."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from tpustack.cloud.api import ApiError
+from tpustack.cloud.storage import Conflict
+from tpustack.record.ledger import Ledger
+from tpustack.record.plan import LedgerSeed, Slot
+from tpustack.runs import teardown
+from tpustack.supervisor import rebuild
+from tpustack.supervisor.notify import outbox
+from tpustack.supervisor.tick import Supervisor
+
+
+class GuardError(Exception):
+    pass
+
+
+class LedgerGuard:
+    def __init__(self, supervisor: Supervisor, sleep: Callable[[float], None] = time.sleep) -> None:
+        self.supervisor, self.sleep = supervisor, sleep
+        self.ledger = supervisor.control.ledger
+        self.clock, self.timeouts = supervisor.clock, supervisor.timeouts
+
+    def open(self, seed: LedgerSeed, epoch: str) -> None:
+        """Start a ledger with the stack's past runs in it, then wait until the deployed supervisor has worked on it."""
+        earlier = self.ledger.get_or_none()
+        if earlier and (earlier.holders() or earlier.stocked):  # no Guard closed it, so its machines may still be there
+            self.close(LedgerSeed(earlier.stack, earlier.bucket, earlier.slots), earlier.epoch)
+        fresh = self._rebuilt(seed, epoch)
+        if earlier := self.ledger.get_or_none():
+            fresh.runs.update(earlier.runs if earlier.bucket == fresh.bucket else {})
+            fresh.obeyed, fresh.told = earlier.obeyed, earlier.told
+            rebuild.settle_leases(fresh, self.clock())
+        self.ledger.put(fresh)
+        deadline = self.clock() + max(12 * self.timeouts.tick, 30)  # new grants can take minutes to apply
+        while True:
+            ledger = self.ledger.get_or_none() or fresh
+            if ledger.ticked_at is not None and not ledger.trouble:
+                return
+            if self.clock() > deadline:
+                why = ledger.trouble or "it has not ticked. Its logs are under Cloud Run in the console"
+                raise GuardError(f"The supervisor does not work, so nothing was rented: {why}.")
+            self.sleep(self.timeouts.poll)
+
+    def update(self, seed: LedgerSeed, epoch: str) -> None:
+        """Add slots, or give them other backstops, and leave the machines in them alone."""
+
+        def merge(ledger: Ledger) -> None:
+            ledger.slots = list({slot.name: slot for slot in (*ledger.slots, *seed.slots)}.values())
+            for slot in seed.slots:
+                if slot.name in ledger.moved:
+                    ledger.moved[slot.name] = replace(ledger.moved[slot.name], backstop=slot.backstop)
+
+        self._change(seed, epoch, merge)
+
+    def close(self, seed: LedgerSeed, epoch: str) -> None:
+        """Stop all runs and remove every machine. This ticks for itself, as the deployed supervisor may be broken."""
+        ledger = self._change(seed, epoch, lambda ledger: setattr(ledger, "closed", True))
+        quiet_at = teardown.last_create_by(ledger, self.timeouts) if ledger else 0
+        declared = [*seed.slots, *(ledger.slots if ledger else [])]
+        patience = max(30 * self.timeouts.tick, 30)
+        deadline = max(self.clock(), ledger.copying_until if ledger else 0) + patience
+        copied = ledger.egress_cost if ledger else 0
+        self._tick()  # before anything is deleted, so that it is charged for what it was
+        while True:
+            waited_out = self.clock() >= quiet_at
+            with contextlib.suppress(ApiError):
+                ledger = self.ledger.get_or_none() or ledger
+            slots = teardown.distinct([*declared, *(ledger.placed if ledger else [])])
+            left = teardown.delete_all(self.supervisor.fleet, slots)
+            at_rest = self._tick()
+            if waited_out and at_rest and not left:
+                self._delete_accessories(slots, {*(ledger.kinds if ledger else ()), *(slot.kind for slot in slots)})
+                self._retire()
+                outbox.await_sending(self.ledger, self.timeouts, self.clock, self.sleep)  # its sender is deleted next
+                return
+            if ledger and ledger.egress_cost > copied:  # files are on their way home
+                deadline, copied = self.clock() + patience, ledger.egress_cost
+            if self.clock() > deadline:
+                raise GuardError(_not_gone(left, ledger))
+            self.sleep(2 * self.timeouts.poll)
+
+    def _delete_accessories(self, slots: list[Slot], kinds: set[str]) -> None:
+        deadline = self.clock() + self.timeouts.delete
+        while trouble := teardown.delete_accessories(self.supervisor.fleet, kinds, slots):
+            if self.clock() > deadline:
+                raise GuardError(f"The machines are gone, but {trouble}. Run `pulumi destroy` again later.")
+            self.sleep(self.timeouts.poll)
+
+    def _retire(self) -> None:
+        self.ledger.change(lambda ledger: setattr(ledger, "retired", True))
+        self._tick()  # puts the backstops away
+
+    def _rebuilt(self, seed: LedgerSeed, epoch: str) -> Ledger:
+        return rebuild.from_results(seed, epoch, self.supervisor.results(seed.bucket), self.clock())
+
+    def _change(self, seed: LedgerSeed, epoch: str, edit: Callable[[Ledger], None]) -> Ledger | None:
+        """A ledger that is lost or damaged is rebuilt first. Returns None if its bucket is gone too."""
+        ledger, generation = self.ledger.read_or_none()
+        if ledger is None:
+            if self.supervisor.control.store.describe() is None:
+                return None
+            with contextlib.suppress(Conflict):
+                self.ledger.put(self._rebuilt(seed, epoch), generation)
+        return self.ledger.change(edit)
+
+    def _tick(self) -> bool:
+        with contextlib.suppress(ApiError, Conflict):
+            return self.supervisor.tick()
+        return False
+
+
+def _not_gone(left: dict[Slot, str], ledger: Ledger | None) -> str:
+    away = [run for run in ledger.runs.values() if run.files.bucket] if ledger else []
+    if away and not left:
+        return (
+            f"The machines are gone, but the files of run {away[0].id} are still in gs://{away[0].files.bucket}, so "
+            f"the stack stays: {away[0].files.progress or 'the copy has not started'}. Try again later."
+        )
+    if not left:
+        return "The machines are gone, but the runs' statuses cannot be written. Run `pulumi destroy` again later."
+    return (
+        f"Not everything is gone, so the stack stays and its supervisor keeps trying. {teardown.describe(left)}\n"
+        "Then run `pulumi destroy` again."
+    )

@@ -1,0 +1,1 @@
+"""Messages to people: what to say, the outbox, and the webhook."""

@@ -1,0 +1,1 @@
+"""Moving a run's files to the region of its next machine."""

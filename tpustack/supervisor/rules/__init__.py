@@ -1,0 +1,1 @@
+"""What happens to each run. Nothing here reads a clock or makes a call."""

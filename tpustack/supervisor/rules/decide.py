@@ -1,0 +1,195 @@
+"""The supervisor's rules. Nothing here reads a clock or makes a call: a tick is a function of what it observed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tpustack.machines.driver import UNKNOWN
+from tpustack.machines.fleet import DRIVERS
+from tpustack.record.attempt import Phase
+from tpustack.record.ledger import ENDED, LIMIT, SUCCEEDED, Ledger, Run
+from tpustack.record.plan import Command, Limits, Plan, Request
+from tpustack.record.timeouts import Timeouts
+from tpustack.supervisor.notify import outbox
+from tpustack.supervisor.notify.news import Newsroom
+from tpustack.supervisor.observe import Observation
+from tpustack.supervisor.regions.egress import Egress
+from tpustack.supervisor.regions.outcome import follow_moves
+from tpustack.supervisor.rules import transitions
+from tpustack.supervisor.rules.budget import Budget
+from tpustack.supervisor.rules.follow import Follower
+from tpustack.supervisor.rules.stages import follow_stages
+from tpustack.supervisor.rules.verdict import Verdict
+from tpustack.supervisor.slots.actions import Actions, SlotManager
+from tpustack.supervisor.slots.candidates import Chooser
+from tpustack.supervisor.slots.placement import Placement
+
+SHOWN_TROUBLES = 3
+_NOTHING_ALLOWED = Limits(max_duration=0, max_cost=None, max_wait=0, max_restarts=0, stall_timeout=None, keep_alive=0)
+
+
+@dataclass(frozen=True)
+class Decision:
+    ledger: Ledger
+    actions: Actions  # what to do once that ledger has been stored
+
+
+def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
+    """Edits none of its arguments."""
+    now = max(seen.now, before.ticked_at or 0)
+    elapsed = now - (before.ticked_at or now)
+    ledger = replace(before, runs={run.id: transitions.editable(run) for run in before.runs.values()})
+    ledger.moved, ledger.cooling = dict(before.moved), dict(before.cooling)
+    plan = None if ledger.closed else seen.plan
+    requests = plan.requests() if plan else {}
+    if plan:
+        ledger.limits, ledger.plan_generation = plan.limits, seen.plan_generation
+        ledger.notify = plan.notify
+        ledger.kinds = sorted({*ledger.kinds, *(each.kind for run in plan.runs for each in run.machines if each.kind)})
+        ledger.services = sorted({*ledger.services, *_services_to_search(plan, ledger)})
+    placement = Placement(ledger, now, timeouts)
+    seen = replace(seen, slots=placement.as_far_as_known(seen.slots))
+
+    follower = Follower(ledger, seen, timeouts, now, elapsed)
+    follower.claim_late_machines()
+    slots = {slot.name: slot for slot in ledger.placed}
+    for run in ledger.runs.values():
+        if run.current:
+            follower.follow(run, slots[run.current.lease.slot], requests.get(run.id))
+        elif run.phase is Phase.COLLECTING:
+            follower.collect(run)
+
+    budget = _budget(ledger, plan, now)
+    _admit(ledger, requests, budget)
+    if plan or ledger.closed:  # a plan that cannot be read ends nothing
+        _dismiss(ledger, requests, now)
+    if seen.commands is not None:
+        _obey(ledger, seen.commands, now, knows_plan=plan is not None)
+    if ledger.spans_regions and (plan or ledger.closed):
+        follow_moves(ledger, requests, now, elapsed, timeouts)
+    if ledger.limits:
+        for run in ledger.runs.values():
+            _enforce(run, budget, requests, ledger)
+    follow_stages(ledger, requests)
+
+    actions = SlotManager(
+        ledger,
+        seen.slots,
+        requests,
+        budget,
+        timeouts,
+        elapsed,
+        pulumi_launches=bool(plan and plan.pulumi_launches),
+        chooser=Chooser(ledger, Egress(ledger, requests), now),
+        placement=placement,
+        actions=Actions(strays=seen.strays or []),
+    ).manage()
+    unseen = [view.machine.detail for view in seen.slots.values() if view.machine.state == UNKNOWN]
+    ledger.trouble = "; ".join(list(dict.fromkeys(unseen + seen.troubles))[:SHOWN_TROUBLES])
+    ledger.ticked_at = now
+    if ledger.notify:
+        outbox.add(ledger, Newsroom(before, ledger, requests, now, timeouts).gather(), now)
+    else:
+        ledger.outbox, ledger.webhook_trouble = [], ""
+    return Decision(ledger, actions)
+
+
+def _services_to_search(plan: Plan, ledger: Ledger) -> set[str]:
+    """None if every machine is where its slot was declared."""
+    machines = [machine for request in plan.runs for machine in request.machines]
+    home, kinds = ledger.slots[0], {None, *(slot.kind for slot in ledger.slots)}
+    if len(machines) == len(plan.runs) and all(
+        each.zone in ("", home.zone) and each.kind in kinds for each in machines
+    ):
+        return set()
+    return {DRIVERS[each.kind or home.kind].service for each in machines}
+
+
+def _budget(ledger: Ledger, plan: Plan | None, now: float) -> Budget:
+    limits, requests = ledger.limits or _NOTHING_ALLOWED, plan.runs if plan else []
+    leases = [attempt.lease for _, attempt in ledger.holders().values()]
+    prices = [lease.hourly for lease in leases] + [each.hourly for request in requests for each in request.machines]
+    at_once = min(len(ledger.slots), limits.max_parallel or len(ledger.slots))
+    return Budget(
+        limits=limits,
+        now=now,
+        spent=ledger.cost,
+        hourly=max(prices, default=0) * max(at_once, len(leases)),
+        in_doubt=sum(lease.seconds_in_doubt * lease.hourly for lease in leases) / 3600,
+    )
+
+
+def _admit(ledger: Ledger, requests: dict[str, Request], budget: Budget) -> None:
+    """Start the runs that the plan names."""
+    for run_id, request in requests.items():
+        if run_id not in ledger.runs:
+            ledger.runs[run_id] = Run(run_id, stage=request.stage)
+        run = ledger.runs[run_id]
+        if run.resumes_on_up:
+            transitions.reopen(run, "resumed by `pulumi up`")
+        elif run.state == LIMIT and not run.files.finished and not budget.exceeded(run):
+            transitions.reopen(run, "its limit was raised")
+
+
+def _dismiss(ledger: Ledger, requests: dict[str, Request], now: float) -> None:
+    """End the runs that the plan does not name."""
+    for run in ledger.runs.values():
+        if run.id not in requests:
+            transitions.end_hold(run)
+            if run.state not in ENDED:
+                transitions.end(run, transitions.BY_STACK, now)
+
+
+def _obey(ledger: Ledger, commands: dict[str, Command | None], now: float, knows_plan: bool) -> None:
+    new = [command for name, command in commands.items() if command and name not in ledger.obeyed]
+    for command in sorted(new, key=lambda command: command.at):
+        for run_id, endings in {command.run: command.endings, **command.others}.items():
+            run = ledger.runs.get(run_id)
+            if run and command.action == "stop":
+                if not (run.resumes_on_up and knows_plan and not run.current):  # an earlier run, which stays as it is
+                    _stop(run, now)
+            elif run and run.state in ENDED - {SUCCEEDED} and run.endings == endings and not ledger.closed:
+                _retry(run, command)
+    ledger.obeyed = sorted(commands)
+
+
+def _stop(run: Run, now: float) -> None:
+    """A run that is at a limit is stopped too while it has a machine, as a refund could otherwise reopen it."""
+    transitions.end_hold(run)
+    if run.current:
+        run.current.lease.reusable = False
+    if run.state not in ENDED or run.resumes_on_up or (run.state == LIMIT and run.phase not in (None, Phase.DONE)):
+        transitions.end(run, transitions.BY_USER, now)
+
+
+def _retry(run: Run, command: Command) -> None:
+    transitions.reopen(run, "retried with `tpustack retry`")
+    run.failures = run.bad_hosts = run.refusals = 0
+    run.waited = 0.0
+    run.warnings = []
+    if command.fresh:
+        run.fresh_from, run.metrics, run.not_finite = len(run.attempts) + 1, {}, {}
+        if run.files.finished:
+            run.note_files(finished=False)
+    elif command.previous:
+        run.previous_from = len(run.attempts) + 1
+
+
+def _enforce(run: Run, budget: Budget, requests: dict[str, Request], ledger: Ledger) -> None:
+    held_until = run.current.lease.hold_until if run.current else None
+    if run.state in ENDED and held_until is None:
+        return
+    reached = budget.exceeded(run)
+    if held_until is not None and (reached or budget.now >= held_until):
+        transitions.end_hold(run)
+    if reached and run.state not in ENDED and not run.files.finished:
+        reason = f"{reached.sentence} ({reached.setting})"
+        if reached.setting == "maxWait" and run.reason:
+            reason += f"; {run.reason}"
+        advice = reached.advice
+        if reached.setting == "maxWait" and run.id in requests:
+            egress = Egress(ledger, requests)
+            if barred := [each for each in requests[run.id].machines if not egress.allows(run, each.bucket)]:
+                reason += f"; {barred[0].zone} was not tried, as maxEgress cannot pay for the copy"
+                advice = "Raise `maxEgress` and run `pulumi up`. Then `tpustack retry`."
+        transitions.end(run, Verdict(LIMIT, reason, advice), budget.now, reached.setting)

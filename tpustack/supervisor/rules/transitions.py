@@ -1,0 +1,70 @@
+"""The changes of a run's state. Each edits the run that it is given, which is the decision's own copy."""
+
+from __future__ import annotations
+
+import copy
+
+from tpustack.record.attempt import Attempt
+from tpustack.record.ledger import ENDED, FAILED, LIMIT, RECOVERING, RUNNING, STALLED, STOPPED, WAITING, Run
+from tpustack.supervisor.rules.verdict import SUCCESS, Verdict
+
+BY_USER = Verdict(STOPPED, "`tpustack stop` was run", "Resume from the last checkpoint with `tpustack retry`.")
+BY_STACK = Verdict(STOPPED, "the stack was destroyed or changed", "`pulumi up` with this run's settings resumes it.")
+
+
+def editable(run: Run) -> Run:
+    """A copy that shares only what never changes: earlier attempts, and the values that are replaced whole."""
+    run = copy.copy(run)
+    run.attempts = list(run.attempts)
+    if run.attempts:
+        last = run.attempts[-1] = copy.copy(run.attempts[-1])
+        last.lease, last.heard = copy.copy(last.lease), list(last.heard)
+    return run
+
+
+def close(attempt: Attempt, verdict: Verdict, now: float) -> None:
+    attempt.ended_at, attempt.outcome, attempt.reason = now, verdict.outcome, verdict.reason
+
+
+def recover(run: Run, verdict: Verdict, now: float) -> None:
+    """End the attempt, and keep the run for another."""
+    close(run.attempts[-1], verdict, now)
+    run.attempts[-1].lease.reusable = False
+    run.state, run.reason, run.tail = RECOVERING, verdict.reason, verdict.tail
+
+
+def end(run: Run, verdict: Verdict, now: float, limit: str = "") -> None:
+    if run.current and run.current.open:
+        close(run.current, verdict, now)
+    run.state, run.reason, run.advice, run.tail = verdict.outcome, verdict.reason, verdict.advice, verdict.tail
+    if run.likely_cause and verdict.outcome in (FAILED, STALLED, LIMIT):
+        run.advice = run.likely_cause
+    run.limit = limit
+    run.endings += 1
+    run.resumes_on_up = verdict is BY_STACK
+
+
+def finish_away(run: Run, now: float) -> None:
+    """The job has succeeded in another region. The run succeeds once its results are at home."""
+    if run.attempts[-1].open:
+        close(run.attempts[-1], SUCCESS, now)
+    run.note_files(finished=True, quotes={})
+    if run.state not in ENDED:
+        bring_home(run)
+
+
+def bring_home(run: Run) -> None:
+    run.state, run.reason = RUNNING, "the job has finished, and its results are being copied home"
+    run.advice, run.tail, run.limit = "", [], ""
+
+
+def reopen(run: Run, reason: str) -> None:
+    run.state = RECOVERING if run.attempts else WAITING
+    run.reason, run.advice, run.tail, run.limit = reason, "", [], ""
+    run.resumes_on_up = False
+    end_hold(run)
+
+
+def end_hold(run: Run) -> None:
+    if run.current:
+        run.current.lease.hold_until = None

@@ -1,0 +1,114 @@
+"""Which of its candidates a run asks for next, and which ones cool down."""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import replace
+
+from tpustack.record.attempt import Lease
+from tpustack.record.ledger import Ledger, Run
+from tpustack.record.places import Cooling
+from tpustack.record.plan import Machine, Request
+from tpustack.record.timeouts import Timeouts
+from tpustack.supervisor.regions.egress import Egress
+
+MOST_SHORT_LIVES = 2
+ANSWER_WIDTH = 200
+
+
+class Cooler:
+    """Edits `ledger.cooling`, which is the decision's own copy. All the runs of a sweep share it."""
+
+    def __init__(self, ledger: Ledger, now: float, timeouts: Timeouts) -> None:
+        self._cooling, self._now, self._timeouts = ledger.cooling, now, timeouts
+
+    def refused(self, candidate: str, answer: str, permanent: bool = False) -> None:
+        seconds = self._timeouts.long_cooling if permanent else self._timeouts.cooling
+        self._cool(candidate, answer, seconds, permanent)
+
+    def failed(self, candidate: str, answer: str) -> None:
+        self._cool(candidate, answer, self._timeouts.long_cooling, permanent=False)
+
+    def granted(self, candidate: str) -> None:
+        if last := self._cooling.get(candidate):
+            self._cooling[candidate] = Cooling("", at=0, until=0, short_lives=last.short_lives)
+
+    def lost(self, lease: Lease) -> None:
+        last = self._cooling.pop(lease.candidate, None)
+        if lease.seconds >= self._timeouts.short_life:
+            return
+        count = 1 + (last.short_lives if last else 0)
+        self._cooling[lease.candidate] = Cooling("", at=0, until=0, short_lives=count)
+        if count >= MOST_SHORT_LIVES:
+            self.failed(lease.candidate, f"{count} machines in a row were lost within minutes")
+
+    def all_refuse(self, request: Request, since: float) -> bool:
+        """Whether every candidate has a permanent refusal that is recent, or was given since then."""
+        found = (self._cooling.get(each.candidate) for each in request.machines)
+        return all(last and last.permanent and (last.until > self._now or last.at >= since) for last in found)
+
+    def _cool(self, candidate: str, answer: str, seconds: float, permanent: bool) -> None:
+        last = self._cooling.get(candidate) or Cooling("", 0, 0)
+        self._cooling[candidate] = replace(
+            last, answer=answer[:ANSWER_WIDTH], at=self._now, until=self._now + seconds, permanent=permanent
+        )
+
+
+class Chooser:
+    """Keeps count of the chips and the money that its choices take. A machine's chips count until it is gone."""
+
+    def __init__(self, ledger: Ledger, egress: Egress, now: float) -> None:
+        self._cooling, self._egress, self._now = ledger.cooling, egress, now
+        self._free_chips = dict(ledger.limits.chips) if ledger.limits else {}
+        self._requested: collections.Counter[str] = collections.Counter()
+        for _, attempt in ledger.holders().values():
+            self._use_chips(attempt.lease.grant, attempt.lease.chips)
+            self._requested[attempt.lease.candidate] += attempt.open and attempt.lease.booted_at is None
+
+    def best(self, run: Run, request: Request, freed: Lease | None = None, but: str | None = None) -> Machine | None:
+        """Of the candidates that the grant and `maxEgress` allow, once the lease `freed` has given its chips back."""
+        possible = [
+            each
+            for each in request.machines
+            if each.candidate != but and self._fits(each, freed) and self._egress.allows(run, each.bucket)
+        ]
+        if len(possible) < 2:
+            return next(iter(possible), None)
+        ways = list(dict.fromkeys(each.provisioning for each in request.machines))
+        waiting_since = run.current.lease.opened_at if run.current and run.current.open else self._now
+
+        def rank(machine: Machine) -> tuple[float, int, bool, int, bool]:
+            last, is_away = self._cooling.get(machine.candidate), machine.bucket != run.files.bucket
+            # All are tried in turn, however long a round takes. When all are cooling, the run does not sit idle.
+            has_had_its_turn = last and (last.until > self._now or last.at >= waiting_since)
+            others_waiting = self._requested[machine.candidate] - bool(freed and freed.candidate == machine.candidate)
+            return (
+                last.until if last and has_had_its_turn else 0,
+                ways.index(machine.provisioning),
+                is_away and run.has_started,
+                max(others_waiting, 0),  # spreads a sweep
+                is_away,
+            )
+
+        return min(possible, key=rank)
+
+    def take(self, run: Run, machine: Machine, freed: Lease | None = None) -> None:
+        """The chips of a machine that is still being deleted are not given to any other run."""
+        has_no_machine = freed is not None and run.current is not None and run.current.open
+        if freed and has_no_machine:
+            self._use_chips(freed.grant, -freed.chips)
+            self._requested[freed.candidate] -= 1
+        reused = freed.chips if freed and not has_no_machine and freed.grant == machine.grant else 0
+        self._use_chips(machine.grant, max(machine.chips - reused, 0))
+        self._requested[machine.candidate] += 1
+        self._egress.set_aside(run, machine.bucket)
+
+    def _fits(self, machine: Machine, freed: Lease | None) -> bool:
+        if machine.grant not in self._free_chips:
+            return True
+        reused = freed.chips if freed and freed.grant == machine.grant else 0
+        return machine.chips - reused <= self._free_chips[machine.grant]
+
+    def _use_chips(self, grant: str, chips: int) -> None:
+        if grant in self._free_chips:
+            self._free_chips[grant] -= chips

@@ -1,0 +1,76 @@
+"""Which run gets which slot next, and on which candidate, within `maxParallel`."""
+
+from __future__ import annotations
+
+from tpustack.machines.driver import ABSENT
+from tpustack.record.attempt import Phase
+from tpustack.record.ledger import ENDED, Ledger, Run
+from tpustack.record.plan import HOME, Machine, Request, Slot
+from tpustack.supervisor.observe import SlotView
+from tpustack.supervisor.slots.candidates import Chooser
+
+
+def dispatch(
+    ledger: Ledger, requests: dict[str, Request], views: dict[str, SlotView], chooser: Chooser, promised: set[str]
+) -> dict[str, tuple[Run, Machine]]:
+    """By slot. One whose last machine is still going gets a run too, so that its backstop is ready in time.
+
+    A machine counts against the limits until it is gone. The `promised` runs wait for another run's machine.
+    """
+    limits, holders = ledger.limits, ledger.holders()
+    if limits is None:
+        return {}
+    room = (limits.max_parallel or len(ledger.slots)) - len(holders)
+    free = {
+        slot.name: slot for slot in ledger.slots if slot.name not in holders or not holders[slot.name][1].wants_machine
+    }
+    kinds = {slot.kind for slot in ledger.slots}  # a slot changes its kind only for one that no slot has
+    chosen: dict[str, tuple[Run, Machine]] = {}
+    hopeless: set[tuple[object, ...]] = set()  # choices that have failed, and would fail again for a similar run
+
+    def give(slot: Slot, run: Run) -> bool:
+        nonlocal room
+        request, going = requests[run.id], holders[slot.name][1].lease if slot.name in holders else None
+        if request.machine.kind in kinds - {slot.kind} or room < (0 if going else 1):
+            return False
+        choice = (request.machine.candidate, request.machine.chips, going and going.slot, run.tracked_files and run.id)
+        machine = None if choice in hopeless else chooser.best(run, request, going)
+        if machine is None:
+            hopeless.add(choice)
+            return False
+        room -= 0 if going else 1
+        chooser.take(run, machine, going)
+        chosen[free.pop(slot.name).name] = run, machine
+        return True
+
+    queue = [ledger.runs[each.id] for each in requests.values() if each.id not in promised and can_start(ledger, each)]
+    # A run that has lost its machine goes first, and back to its slot, whose backstop is already set for it.
+    for run in queue:
+        if run.attempts and run.attempts[-1].lease.slot in free:
+            slot = free[run.attempts[-1].lease.slot]
+            if run.current or slot.name not in holders:
+                give(slot, run)
+    placed = {run.id for run, _ in chosen.values()}
+    queue = sorted((run for run in queue if not run.current and run.id not in placed), key=lambda run: not run.attempts)
+    for slot in sorted(
+        free.values(), key=lambda slot: slot.name in holders or views[slot.name].machine.state != ABSENT
+    ):
+        if room > 0 or (room == 0 and slot.name in holders):
+            for index, run in enumerate(queue):
+                if give(slot, run):
+                    del queue[index]
+                    break
+    return chosen
+
+
+def can_start(ledger: Ledger, request: Request) -> bool:
+    run = ledger.runs[request.id]
+    if run.state in ENDED or run.phase is Phase.COLLECTING or run.files.finished or run.awaited_stage:
+        return False
+    return not awaited_run(ledger, request)
+
+
+def awaited_run(ledger: Ledger, request: Request) -> Run | None:
+    """The run that `resumeFrom` names, while its files are needed and are not at home."""
+    source = ledger.runs.get(request.job.resume_from or "")
+    return source if source and source.files.bucket != HOME and not ledger.runs[request.id].has_started else None
