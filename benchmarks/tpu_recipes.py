@@ -26,7 +26,7 @@ def install_and_import(name: str, folder: Path) -> None:
     path = examples()[name]
     launch = prepare(load(stackfile.read_file(path, path.parent)), None, lambda _: None)
     job, tool, work, target = launch.requests[0].job, uv.find_uv_bin(), folder / "work", folder / "venv"
-    assert job.environment and job.framework
+    assert job.framework
     launch.code.copy(work)
     recipe = frameworks.recipe(job, "tpu")
 

@@ -31,8 +31,6 @@ from tpustack.spec import experiment as spec
 from tpustack.spec.problems import Problems
 from tpustack.workspace.connection import Connection
 
-_NEW_ACCOUNTS = ("accounts", "backstop-account")
-
 
 class Experiment(pulumi.ComponentResource):
     """Raises Problems before it declares anything."""
@@ -186,8 +184,7 @@ class Experiment(pulumi.ComponentResource):
             supervisor_secrets=[webhook.partition("/versions/")[0]] if webhook else [],
             opts=self._after(self._project, control, *storage),
         )
-        # A Pause waits only when it is new, and a stack of the first release gains its backstop's account later.
-        settled = [Pause(name, self._connection.timeouts.settle, self._after(accounts)) for name in _NEW_ACCOUNTS]
+        settled = Pause("accounts", self._connection.timeouts.settle, self._after(accounts))
         supervisor = Supervisor(
             f"supervisor-{region}",
             project=stack.project,
@@ -201,7 +198,7 @@ class Experiment(pulumi.ComponentResource):
             runs=len(launch.requests),
             has_choices=stack.has_choices or bool(stack.stages),
             job_account=accounts.job_email,
-            opts=self._after(*settled),
+            opts=self._after(settled),
         )
         guard = Guard(
             "guard",

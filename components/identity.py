@@ -9,12 +9,10 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_gcp as gcp
 
-from tpustack.machines.instance import Instance
 from tpustack.machines.tpu_node import TpuNode
 
 BACKSTOP_PERMISSIONS = tuple(f"cloudscheduler.jobs.{verb}" for verb in ("fullView", "get", "list", "update"))
 TPU_PERMISSIONS = TpuNode.permissions.supervisor
-COMPUTE_PERMISSIONS = Instance.permissions.supervisor
 # Cloud Functions copies a function's source to buckets of its own, and builds from there.
 _SOURCE_BUCKETS = " || ".join(
     f'resource.name.startsWith("projects/_/buckets/{prefix}")'

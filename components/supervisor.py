@@ -31,11 +31,11 @@ class Supervisor(pulumi.ComponentResource):
         control_bucket: pulumi.Input[str],
         account: pulumi.Input[str],
         builder: pulumi.Input[str],
+        backstop_account: pulumi.Input[str],
+        job_account: pulumi.Input[str],
         slots: Sequence[Slot] = (),
-        backstop_account: pulumi.Input[str] | None = None,
         runs: int = 1,
         has_choices: bool = False,
-        job_account: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("tpustack:index:Supervisor", name, None, opts)
@@ -72,7 +72,7 @@ class Supervisor(pulumi.ComponentResource):
             },
             opts=child,
         )
-        callers = {"invoker": account} | ({"job-invoker": job_account} if job_account else {})
+        callers = {"invoker": account, "job-invoker": job_account}
         invokers = [
             gcp.cloudrun.IamMember(
                 f"{name}-{label}",
@@ -115,7 +115,7 @@ class Supervisor(pulumi.ComponentResource):
                     http_target={
                         "uri": fleet.delete_url(slot),
                         "http_method": "DELETE",
-                        "oauth_token": {"service_account_email": backstop_account or account},
+                        "oauth_token": {"service_account_email": backstop_account},
                     },
                     opts=pulumi.ResourceOptions(parent=self, ignore_changes=set_by_supervisor),
                 )

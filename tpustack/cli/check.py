@@ -168,7 +168,7 @@ def _uploads(launch: Launch) -> dict[str, str]:
 def _environment(job: Job) -> dict[str, Any]:
     """`packages` is empty if they were not checked. A package from git has its commit as its version."""
     packages = {}
-    if job.environment and job.environment.resolved:
+    if job.environment.resolved:
         commits = {name: line.rpartition("@")[2].partition("#")[0] for name, line in job.environment.commits.items()}
         packages = dict(sorted((job.environment.versions | commits).items()))
     return {"python": job.python, "framework": job.framework, "packages": packages}

@@ -92,7 +92,7 @@ class Case(contextlib.AbstractContextManager["Case"]):
             for name, path in self.inputs.items()
         }
         job: list[object] = [self.code.name, settings.workload, settings.params, settings.env, self.job.python, data]
-        job.append(self.job.environment and self.job.environment.versions)
+        job.append(self.job.environment.versions)
         return file_tree.digest([job, chips.topology(self.run.accelerator), PROBE.read_text(), ARRAYS.read_text()])
 
     def measure(self, batch_size: int | None = None) -> Measure | None:

@@ -20,7 +20,6 @@ from tpustack.workspace.progress import Say
 
 def install(job: Job, work: Path, held: ExitStack, say: Say) -> Path:
     """Gives its Python. A user's requirements may point into `work`, so those are renewed each time, and `held`."""
-    assert job.environment
     recipe, project = frameworks.recipe(job, "tpu"), replace(job.environment, tools=[])
     if "jax" not in project.versions:  # the job names no JAX, so it gets one whose libtpu is on the index
         recipe = replace(recipe, constraints=["jax>=0.5.1"], pages=[])

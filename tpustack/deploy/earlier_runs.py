@@ -1,9 +1,6 @@
-"""What a stack has already deployed, so that its runs keep their ids and their packages."""
-
-import re
+"""What a stack has already deployed, so that its runs keep their packages."""
 
 from tpustack.cloud.api import ApiError
-from tpustack.deploy.code.job_code import Code
 from tpustack.record.buckets import Control, Results
 from tpustack.record.plan import Job
 from tpustack.spec.experiment import Experiment
@@ -30,10 +27,6 @@ class Deployed:
             if error.status != 403:  # the checks before `up` report a bucket that is someone else's
                 raise
 
-    @property
-    def by_first_release(self) -> bool:
-        return bool(self.jobs) and self.jobs[0].environment is None
-
     def jobs_for(self, run_id: str) -> list[Job]:
         """Those whose environment this run may take: its own from an earlier `up`, then those of the current runs."""
         return self.jobs if run_id in self.run_ids[:1] else [*self._job_of(run_id), *self.jobs]
@@ -46,14 +39,3 @@ class Deployed:
                 raise
             return []
         return [request.job, *request.jobs.values()] if request else []
-
-
-def framework_in_run_ids(code: Code) -> str | None:
-    """The first release took a job's framework from this search, and put it into the run's id.
-
-    It no longer decides what is installed. It stays as it is, because any change would give runs new ids.
-    """
-    listed = [file.path for file in code.files if file.name in ("requirements.txt", "pyproject.toml")]
-    text = "\n".join(path.read_text("utf-8-sig", "replace") for path in listed)
-    named = set(re.findall(r"""(?:^\s*|["'])(jax|tensorflow|torch)(?=[\s"'\[=<>~;]|$)""", text.lower(), re.M))
-    return named.pop() if len(named) == 1 else None

@@ -1,6 +1,5 @@
 """From a stack with a job to the requests for its runs."""
 
-import contextlib
 import getpass
 import os
 import re
@@ -10,12 +9,13 @@ from dataclasses import dataclass, replace
 from tpustack.deploy import bundles, machine
 from tpustack.deploy.bundles import Bundle
 from tpustack.deploy.checks.webhook_check import check_webhook
-from tpustack.deploy.code import file_tree, job_code, mistakes
+from tpustack.deploy.code import job_code, mistakes
 from tpustack.deploy.code.commands import commands
 from tpustack.deploy.code.job_code import Code
 from tpustack.deploy.data.inputs import Resolved, Resolver
-from tpustack.deploy.earlier_runs import Deployed, framework_in_run_ids
+from tpustack.deploy.earlier_runs import Deployed
 from tpustack.deploy.packages.environments import Environments
+from tpustack.deploy.run_id import run_ids
 from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot
 from tpustack.record.timeouts import Timeouts
 from tpustack.spec import stages, sweep, trc
@@ -95,7 +95,7 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
         except InvalidSetting as invalid:
             problems.append(invalid.problem)
     try:
-        gathered = _gather(experiment, inputs, deployed, say)
+        gathered = job_code.gather(experiment, say)
     except InvalidSetting as invalid:
         problems.insert(0, invalid.problem)
     problems += (problem for run in experiment.machines for problem in _space_problems(run, inputs))
@@ -109,11 +109,11 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
     if problems or gathered is None:
         raise Problems(experiment.file.path.name, problems)
 
-    agent, run_ids = bundles.agent(), _run_ids(experiment, gathered, inputs)
+    agent, ids = bundles.agent(), run_ids(experiment, gathered, inputs)
     environments = Environments(gathered, started, say, may_resolve=not experiment.lenient)
     made: dict[Accelerator, Request] = {}
     requests: dict[str, Request] = {}
-    for run, run_id in zip(experiment.runs, run_ids, strict=True):
+    for run, run_id in zip(experiment.runs, ids, strict=True):
         if run.accelerator not in made:
             jobs, known = {}, deployed.jobs_for(run_id)
             for each in run.by_accelerator():
@@ -134,16 +134,6 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
         requests[run_id] = replace(pattern, id=run_id, job=replace(pattern.job, params=run.settings.params))
     warnings = [*mistakes.warnings(experiment.settings, gathered, started), *environments.warnings]
     return Launch(list(requests.values()), agent, gathered, inputs, list(dict.fromkeys(warnings)))
-
-
-def _gather(stack: Experiment, inputs: list[Resolved], deployed: Deployed, say: Say) -> Code:
-    """Runs that the first release deployed keep their files, and so their ids, until the job changes."""
-    if deployed.by_first_release:
-        with contextlib.suppress(InvalidSetting):
-            released = job_code.gather(stack, say, as_released=True)
-            if set(deployed.run_ids).intersection(_run_ids(stack, released, inputs)):
-                return released
-    return job_code.gather(stack, say)
 
 
 def _user() -> str:
@@ -218,30 +208,3 @@ def _job(stack: Experiment, run: RunSpec, gathered: Code, inputs: list[Resolved]
         inputs=[each.input for each in inputs],
         resume_from=settings.resume_from,
     )
-
-
-def _run_ids(stack: Experiment, gathered: Code, inputs: list[Resolved]) -> list[str]:
-    named, prefix = framework_in_run_ids(gathered), "-".join(filter(None, [stack.file.stack, stack.stage]))
-    return [f"{prefix}-{_identity(run, named, gathered, inputs)[:10]}" for run in stack.runs]
-
-
-def _identity(run: RunSpec, named_framework: str | None, gathered: Code, inputs: list[Resolved]) -> str:
-    """A hash of code, params, data and framework. Only what is set goes in, so a new setting changes no old id."""
-    settings, builtin = run.settings, run.builtin
-    parts = {
-        "workload": settings.workload,
-        "code": gathered.own,
-        "run": settings.run,
-        "setup": settings.setup,
-        "apt": sorted(settings.apt),
-        "python": settings.python,
-        "env": settings.env,
-        "params": builtin.identity(settings.params) if builtin else settings.params,
-        "data": {each.input.name: each.identity for each in inputs},
-        "framework": run.framework or named_framework,
-        "tfVersion": settings.tf_version,
-        "resumeFrom": settings.resume_from,
-        # Swept values that are not in the params: the accelerator, and what a rehearsal has cut.
-        "swept": {name: v for name, v in run.values.items() if sweep.find(settings.params, name) != (True, v)},
-    }
-    return file_tree.digest({name: value for name, value in parts.items() if value})

@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpustack.record.environment import TORCH_TPU, Environment
+from tpustack.record.environment import TORCH_TPU
 from tpustack.record.plan import Job
 
 TENSORFLOW = "2.19.1"
@@ -88,7 +88,7 @@ def recipe(job: Job, kind: str, linux: bool = True) -> Recipe:
 def _jax(job: Job, kind: str) -> Recipe:
     """It names no version: the lock's, or the user's, decides, and libtpu follows it."""
     found = Recipe(requirements=[{"tpu": "jax[tpu]", "gpu": "jax[cuda12]", "cpu": "jax"}[kind]])
-    versions = job.environment.versions if job.environment else {}
+    versions = job.environment.versions
     may_be_old = release(versions["jax"], 3) < (0, 5, 1) if "jax" in versions else not (job.locks or versions)
     if kind == "tpu" and may_be_old:
         found.pages = LIBTPU_FOR_JAX
@@ -111,10 +111,10 @@ def _torch(job: Job, kind: str, linux: bool) -> Recipe:
 
 def _torch_backend(job: Job, kind: str, linux: bool) -> str | None:
     """PyTorch/XLA also runs on a CPU, so a script that is written for it can be tried there."""
-    backend = (job.environment or Environment()).torch_backend
+    backend = job.environment.torch_backend
     if kind == "tpu":
         return backend
-    can_stand_in = job.environment and job.device_kind == "tpu" and linux and backend != TORCH_TPU
+    can_stand_in = job.device_kind == "tpu" and linux and backend != TORCH_TPU
     return backend if can_stand_in else None
 
 

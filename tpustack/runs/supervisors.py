@@ -10,8 +10,6 @@ from tpustack.record.plan import Plan, Slot
 from tpustack.spec.experiment import Experiment
 from tpustack.workspace.connection import Connection
 
-_RELEASED_CONTINENTS = ("us", "europe", "asia")  # the first release's index does not name its control bucket
-
 
 @dataclass(frozen=True)
 class Deployment:
@@ -43,7 +41,7 @@ class Deployment:
 def find_deployments(stack: Experiment, connection: Connection) -> list[Deployment]:
     """Raises ApiError if one of them may be there, but cannot be read."""
     prefix = f"{stack.names.base}-control-"
-    names = [stack.control, *(prefix + continent for continent in _RELEASED_CONTINENTS)]
+    names = [stack.control]
     try:
         index = Results(connection.store(stack.bucket)).index(stack.names.base).get_or_none()
     except ApiError:  # the results bucket must not be able to keep anyone from stopping a run

@@ -1,7 +1,6 @@
 """One stack, validated: what `pulumi` and every command work from."""
 
 import functools
-import importlib
 import os
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -231,10 +230,3 @@ class Experiment:
     def worst_case_cost(self) -> float:
         by_time = sum(sum(part._highest_prices) * part.settings.max_duration / 3600 for part in self.parts)
         return round(min(by_time, self.settings.max_cost or by_time) + (self.limits.max_egress or 0), 2)
-
-
-def __getattr__(name: str) -> object:
-    """The first release had `load` and `locate` here. Their module imports this one, so they are found on first use."""
-    if name not in ("load", "locate"):
-        raise AttributeError(name)
-    return getattr(importlib.import_module("tpustack.spec.loading"), name)

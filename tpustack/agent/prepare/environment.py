@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -58,25 +57,11 @@ def find_uv(shell: Shell) -> str:
     return str(target / "bin" / "uv")
 
 
-def wanted(job: Job, work: Path) -> Environment:
-    """A run that the first release deployed has no record of its environment, so it follows that release's rules."""
-    if job.environment:
-        return job.environment
-    arguments = ["-r", "requirements.txt"] if (work / "requirements.txt").is_file() else []
-    project = work / "pyproject.toml"
-    tables = re.findall(r"^\[([\w-]+)\]", project.read_text("utf-8-sig", "replace"), re.M) if project.is_file() else []
-    if "build-system" in tables:
-        arguments += ["-e", "."]
-    elif "project" in tables:
-        arguments += ["-r", "pyproject.toml"]
-    return Environment(arguments=arguments, requirements=["pip"])
-
-
 def build(shell: Shell, job: Job, kind: str) -> Built:
     """Creates the environment, and activates it in `shell`."""
     for name in (".bashrc", ".profile"):  # installers append to them, and scripts source them
         (home() / name).touch()
-    uv, project = find_uv(shell), wanted(job, shell.cwd)
+    uv, project = find_uv(shell), job.environment
     recipe = frameworks.recipe(job, kind, frameworks.is_like_a_machine())
     target = _folder(job, recipe, project, shell.cwd)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -127,7 +112,7 @@ def _create(shell: Shell, uv: str, job: Job, recipe: Recipe, target: Path) -> No
     command = [uv, "venv", "-q", "--no-project", "--python", recipe.python, str(target)]
     if recipe.system_packages:
         command.append("--system-site-packages")
-    elif job.environment and not _PYTHON_CHOICES.intersection(shell.env):
+    elif not _PYTHON_CHOICES.intersection(shell.env):
         command.append("--managed-python")  # Ubuntu 22.04's own python3.11 is a release candidate
     shell.require(f"getting Python {recipe.python}", command)
 

@@ -38,7 +38,6 @@ class Code:
     folder: Path | None
     listing: Listing  # of the user's files
     checksums: dict[str, str]  # of all the files
-    as_released: bool = False  # chosen by the first release's rules, for runs that it deployed
 
     @functools.cached_property
     def by_name(self) -> dict[str, File]:
@@ -70,12 +69,12 @@ class Code:
             (target / name).mkdir(parents=True, exist_ok=True)
 
 
-def gather(experiment: Experiment, say: Say, as_released: bool = False) -> Code:
+def gather(experiment: Experiment, say: Say) -> Code:
     settings = experiment.settings
     key, shown = ("git", settings.git.url) if settings.git else ("workdir", settings.workdir)
     folder = _fetch(settings.git, experiment.file.root, say) if settings.git else experiment.workdir
     try:
-        listing = _list(folder, experiment, key, shown, as_released) if folder else Listing()
+        listing = _list(folder, experiment, key, shown) if folder else Listing()
         own = listing.files
         sums = file_tree.checksums(own, say, experiment.workdir)
     except OSError as error:
@@ -87,7 +86,7 @@ def gather(experiment: Experiment, say: Say, as_released: bool = False) -> Code:
     builtin_sums = file_tree.checksums(builtin, say)
     content = [own_digest, builtin_sums, *listing.empty_folders]
     name = f"{CODE}{file_tree.digest(content)}.tar.gz" if own or builtin or listing.empty_folders else None
-    return Code(own + builtin, own_digest, name, folder, listing, sums | builtin_sums, as_released)
+    return Code(own + builtin, own_digest, name, folder, listing, sums | builtin_sums)
 
 
 def local_files(experiment: Experiment) -> list[Path]:
@@ -101,10 +100,10 @@ def _executable(file: File) -> bool:
     return bool(file.status.st_mode & 0o100)
 
 
-def _list(folder: Path, experiment: Experiment, key: str, shown: object, as_released: bool = False) -> Listing:
+def _list(folder: Path, experiment: Experiment, key: str, shown: object) -> Listing:
     apart = dict.fromkeys([*experiment.local_inputs.values(), *experiment.data_of_stages], "it is given as `data`")
     apart[experiment.file.path] = STACK_FILE
-    listing = list_code(folder, apart, fresh_clone=key == "git", as_released=as_released)
+    listing = list_code(folder, apart, fresh_clone=key == "git")
     files, total = listing.files, sum(file.size for file in listing.files)
     if len(files) > MOST_FILES:
         found = f"over {MOST_FILES:,} files"

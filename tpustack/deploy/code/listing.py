@@ -52,12 +52,9 @@ class _Place:
     ask_git: bool = False  # whether this may be the top of another repository
 
 
-def list_code(top: Path, apart: Mapping[Path, str], fresh_clone: bool = False, as_released: bool = False) -> Listing:
-    """`apart` holds paths to leave out, with the reasons. Links are followed, unless they form a loop. Raises OSError.
-
-    The first release never asked git, and kept conda environments but no empty folders.
-    """
-    lister = _Lister({path.resolve(): why for path, why in apart.items()}, fresh_clone, as_released)
+def list_code(top: Path, apart: Mapping[Path, str], fresh_clone: bool = False) -> Listing:
+    """`apart` holds paths to leave out, with the reasons. Links are followed, unless they loop. Raises OSError."""
+    lister = _Lister({path.resolve(): why for path, why in apart.items()}, fresh_clone)
     for file in lister.visit(_Place(top, ask_git=True)):
         lister.listing.files.append(file)
         if len(lister.listing.files) > MOST_FILES:
@@ -66,9 +63,9 @@ def list_code(top: Path, apart: Mapping[Path, str], fresh_clone: bool = False, a
 
 
 class _Lister:
-    def __init__(self, apart: Mapping[Path, str], fresh_clone: bool, as_released: bool) -> None:
+    def __init__(self, apart: Mapping[Path, str], fresh_clone: bool) -> None:
         self.listing = Listing()
-        self._apart, self._fresh_clone, self._as_released = apart, fresh_clone, as_released
+        self._apart, self._fresh_clone = apart, fresh_clone
         self._apart_names = {path.name for path in apart}
 
     def visit(self, place: _Place) -> Iterator[File]:
@@ -95,7 +92,7 @@ class _Lister:
     def _entries(self, place: _Place) -> list[os.DirEntry[str]]:
         """In order. Files that git ignores can be very many, so they are set aside before any other work."""
         entries = list(os.scandir(place.path))
-        if not entries and place.prefix and not self._as_released:
+        if not entries and place.prefix:
             self.listing.empty_folders.append(place.prefix[:-1])
         may_bring_back = any(pattern.include is False for each in place.ignore_files for pattern in each.spec.patterns)
         if place.in_git is not None and not may_bring_back:
@@ -114,12 +111,12 @@ class _Lister:
             return "it is a link to a folder that contains it"
         if (real / "pyvenv.cfg").exists():
             return "it is a virtual environment"
-        if (real / "conda-meta").is_dir() and not self._as_released:
+        if (real / "conda-meta").is_dir():
             return CONDA
         return None
 
     def _with_its_rules(self, place: _Place) -> _Place:
-        uses_git = not (self._fresh_clone or self._as_released)  # all that a fresh clone holds is tracked
+        uses_git = not self._fresh_clone  # all that a fresh clone holds is tracked
         if uses_git and (place.ask_git or (place.in_git is None and (place.path / ".git").exists())):
             place = replace(place, in_git=self._ask_git(place))
         names = [".tpustackignore"]

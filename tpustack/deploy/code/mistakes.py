@@ -24,7 +24,7 @@ _FIX_LINE_ENDS = "Save it with LF line ends, for example with `dos2unix`."
 
 def problems(settings: Settings, code: Code, commands: list[Command]) -> Iterator[Problem]:
     for command in _crlf_commands(code, commands):
-        if _is_surely_misread(command, settings, code):
+        if _is_surely_misread(command, settings):
             message = f"starts {command.script}, which has Windows line ends (CRLF). Bash would misread it."
             yield Problem(command.setting, None, f"{message} {_FIX_LINE_ENDS}")
 
@@ -42,7 +42,7 @@ def warnings(settings: Settings, code: Code, commands: list[Command]) -> Iterato
         yield f"These files are only Git LFS pointers, without their content: {found}. Run `git lfs pull`."
     if found := _names(name for name, why in listing.left_out.items() if why == BROKEN_LINK):
         yield f"These links lead nowhere, and are not uploaded: {found}."
-    doubtful = (each for each in _crlf_commands(code, commands) if not _is_surely_misread(each, settings, code))
+    doubtful = (each for each in _crlf_commands(code, commands) if not _is_surely_misread(each, settings))
     if found := _names(str(each.script) for each in doubtful):
         yield f"Bash would misread these scripts, which have Windows line ends (CRLF): {found}. {_FIX_LINE_ENDS}"
     yield from _conda_warnings(code, commands)
@@ -58,10 +58,9 @@ def _crlf_commands(code: Code, commands: list[Command]) -> Iterator[Command]:
                 yield command
 
 
-def _is_surely_misread(command: Command, settings: Settings, code: Code) -> bool:
-    """An upgrade must not refuse a run that is already deployed."""
+def _is_surely_misread(command: Command, settings: Settings) -> bool:
     converts = re.search(r"dos2unix|fromdos|\\r|\\015", f"{settings.setup}\n{settings.run}")
-    return command.direct and not converts and not code.as_released
+    return command.direct and not converts
 
 
 def _conda_warnings(code: Code, commands: list[Command]) -> Iterator[str]:

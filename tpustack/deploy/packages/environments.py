@@ -11,7 +11,6 @@ from pathlib import Path
 from tpustack.deploy.code import file_tree
 from tpustack.deploy.code.commands import Command
 from tpustack.deploy.code.job_code import Code
-from tpustack.deploy.earlier_runs import framework_in_run_ids
 from tpustack.deploy.packages import pythons, resolver, solve
 from tpustack.deploy.packages.framework_choice import Sources
 from tpustack.deploy.packages.project import PIP, PYPROJECT, REQUIREMENTS, Project
@@ -28,10 +27,6 @@ from tpustack.workspace.progress import Say
 NOTEBOOK_PACKAGES = ["jupyterlab>=4.2,<5", "tensorboard", "setuptools<81"]  # TensorBoard imports pkg_resources
 FRESH_SECONDS = 24 * 3600  # a new run takes a resolution that is no older
 _RULES = 1  # raise it when the same project would resolve differently
-_AS_RELEASED = (
-    "An earlier tpustack deployed this job, so it keeps that release's choice of files and framework, "
-    "and its packages are not pinned. Any change to the job ends that, and starts a new run."
-)
 
 
 class Environments:
@@ -48,15 +43,11 @@ class Environments:
         One of the `deployed` jobs that has the same code and settings gives its versions.
         """
         job = _as_asked(run, job)
-        if self._code.as_released:
-            self.warnings += [_AS_RELEASED] if self._code.own else []
-            return replace(job, framework=job.framework or framework_in_run_ids(self._code))
         try:
             found = self._environment(job, deployed)
         except (AttributeError, TypeError, KeyError) as error:
             message = f"or its lock file has a table or value of the wrong kind ({error}). Check it with `uv lock`."
             raise InvalidSetting(PYPROJECT, None, message) from None
-        assert found.environment
         self.warnings += found.environment.warnings
         if found.framework == "tensorflow" and not run.framework:
             self.warnings += _tensorflow_warnings(run)
@@ -76,7 +67,7 @@ class Environments:
         request = self._request(job, project, wanted)
         key = file_tree.digest([request, self._code.own])
         for each in deployed:
-            if each.environment and each.environment.key == key and each.environment.resolved:
+            if each.environment.key == key and each.environment.resolved:
                 return each
         wanted = replace(wanted, key=key, warnings=[*project.warnings(), *choice.warnings])
         solver = solve.Solver(replace(job, python=choice.versions[0]), project, self._sources, wanted)
@@ -122,7 +113,7 @@ class Environments:
             is_fresh = time.time() - saved.stat().st_mtime < most_seconds
             if is_fresh and (entry["uses"] is None or entry["uses"] == self._sources.uses):
                 job = codec.load(Job, entry["job"].encode())
-                return replace(job, environment=job.environment and replace(job.environment, key=key))
+                return replace(job, environment=replace(job.environment, key=key))
         return None
 
     def _remember(self, saved: Path, found: Job) -> None:
@@ -147,7 +138,7 @@ def _as_asked(run: RunSpec, job: Job) -> Job:
         framework_version=settings.tf_version,
         locks=locks,
         packages=NOTEBOOK_PACKAGES if settings.workload == "notebook" else [],
-        environment=None,
+        environment=Environment(),
     )
 
 

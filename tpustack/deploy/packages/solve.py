@@ -149,7 +149,6 @@ def solve(job: Job, choices: list[str], project: Project, sources: Sources, want
 
 
 def _with(job: Job, **changes: object) -> Job:
-    assert job.environment
     return replace(job, environment=replace(job.environment, **changes))  # type: ignore[arg-type]
 
 

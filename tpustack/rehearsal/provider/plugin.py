@@ -16,7 +16,6 @@ from pulumi.runtime import proto, rpc
 
 from tpustack.cloud.api import Api, ApiError
 from tpustack.rehearsal.provider import kinds
-from tpustack.rehearsal.provider.store import ROLES
 from tpustack.workspace import rehearsal_process
 from tpustack.workspace.pulumi_cli import STAND_IN_TOKEN, STAND_IN_VERSION
 
@@ -51,11 +50,6 @@ class Provider(proto.ResourceProviderServicer):
         try:
             return self.cloud("POST", "", f"/_rehearsal/resources/{verb}", body={"type": _token(request), **given})
         except ApiError as error:
-            inputs = given.get("inputs", {})
-            if verb == "create" and inputs.get("role") in ROLES and inputs["role"] in error.message:
-                # An earlier release started this cloud, and does not know the role. It must keep running for its
-                # machines. A later `up` finds that the grant is missing, and creates it.
-                return {"id": kinds.KINDS[_token(request)].id.format(**inputs), "outputs": inputs}
             context.abort(grpc.StatusCode.UNKNOWN, f"rehearsal: {error.message}")
             raise
 
