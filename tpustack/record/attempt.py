@@ -1,15 +1,9 @@
-"""One try at a run, and the lease of the machine that it runs on.
-
-Both are stored as one flat object, and their phases follow from what is stored. So the agent and the supervisor of
-the first release, which may still be running after an upgrade, can read and write the same ledger.
-"""
+"""One try at a run, and the lease of the machine that it runs on."""
 
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
-
-from tpustack.record import codec
+from dataclasses import dataclass
 
 NO_CAPACITY, NO_QUOTA, NOT_OFFERED, NOT_ALLOWED = "no capacity", "no quota", "not offered", "not allowed"
 TEMPORARY = "temporary"
@@ -20,7 +14,7 @@ class Refusal:
     """Why the cloud made no machine."""
 
     message: str
-    permanent: bool = field(metadata=codec.stored_as("lasting"))  # waiting will not help
+    permanent: bool  # waiting will not help
     cause: str = ""
 
 
@@ -142,7 +136,7 @@ class Phase(enum.Enum):
 @dataclass
 class Attempt:
     number: int
-    lease: Lease = field(metadata=codec.INLINE)
+    lease: Lease
     heard: list[float | None]  # for each host, the time of its last heartbeat
     started: bool = False
     ended_at: float | None = None

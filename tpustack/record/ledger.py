@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tpustack.record import codec
 from tpustack.record.attempt import Attempt, Phase
 from tpustack.record.messages import Message, Notify
 from tpustack.record.places import Cooling, PartialCopy, RunFiles
@@ -85,6 +86,7 @@ class Ledger:
     slots: list[Slot]
     runs: dict[str, Run] = field(default_factory=dict)
     limits: Limits | None = None  # the plan's, kept so that they hold while the plan cannot be read
+    format: int = codec.FORMAT  # that it had when it was read; with 1, an earlier release's supervisor is in charge
     closed: bool = False
     retired: bool = False  # the statuses now belong to the next ledger, which may be in another region
     ticked_at: float | None = None

@@ -114,7 +114,7 @@ class Job:
     params: dict[str, Any] = field(default_factory=dict)
     inputs: list[Input] = field(default_factory=list)
     resume_from: str | None = None  # a run in the same bucket
-    environment: Environment | None = None  # None for a run that the first release deployed
+    environment: Environment = field(default_factory=Environment)
 
 
 @dataclass(frozen=True)
