@@ -182,6 +182,7 @@ class Experiment(pulumi.ComponentResource):
             ),
             regional_buckets=list(regional.values()),
             supervisor_secrets=[webhook.partition("/versions/")[0]] if webhook else [],
+            job_objects=f"runs/{stack.file.stack}-",
             opts=self._after(self._project, control, *storage),
         )
         settled = Pause("accounts", self._connection.timeouts.settle, self._after(accounts))

@@ -4,6 +4,7 @@ Rights over TPUs cannot be narrowed to one node, so the job has none: only the s
 and the backstop can only delete.
 """
 
+import json
 from collections.abc import Sequence
 
 import pulumi
@@ -20,8 +21,23 @@ _SOURCE_BUCKETS = " || ".join(
 )
 
 
+def only_under(bucket: pulumi.Input[str], *prefixes: str) -> gcp.storage.BucketIAMMemberConditionArgs:
+    """Limits a grant to the objects whose names start with these. It then no longer allows a listing."""
+
+    def expression(name: str) -> str:
+        starts = (json.dumps(f"projects/_/buckets/{name}/objects/{prefix}") for prefix in prefixes)
+        return " || ".join(f"resource.name.startsWith({start})" for start in starts)
+
+    return gcp.storage.BucketIAMMemberConditionArgs(
+        title="tpustack", expression=pulumi.Output.from_input(bucket).apply(expression)
+    )
+
+
 class Identity(pulumi.ComponentResource):
-    """`prefix` starts each account's id, and may have 24 characters. `secrets` are full names, without a version."""
+    """`prefix` starts each account's id, and may have 24 characters. `secrets` are full names, without a version.
+
+    With `job_objects`, the job can replace and delete only the objects whose names start with that.
+    """
 
     job_email: pulumi.Output[str]
     supervisor_email: pulumi.Output[str]
@@ -42,13 +58,14 @@ class Identity(pulumi.ComponentResource):
         job_sees_tpus: bool = False,
         regional_buckets: Sequence[str] = (),
         supervisor_secrets: Sequence[str] = (),
+        job_objects: str = "",
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("tpustack:index:Identity", name, None, opts)
         self._label, self._project, self._child = name, project, pulumi.ResourceOptions(parent=self)
         job, supervisor, backstop, builder = (self._account(prefix, role) for role in ("job", "super", "stop", "build"))
 
-        self._on_bucket("job-results", job, results_bucket, "roles/storage.objectUser")
+        self._for_results("job-results", job, results_bucket, job_objects)
         # Orbax and gcsfs read the bucket's own metadata, which no role for objects allows.
         self._on_bucket("job-results-metadata", job, results_bucket, "roles/storage.legacyBucketReader")
         self._on_bucket("job-control", job, control_bucket, "roles/storage.objectViewer")
@@ -67,7 +84,7 @@ class Identity(pulumi.ComponentResource):
         self._on_bucket("supervisor-results", supervisor, results_bucket, "roles/storage.objectUser")
         self._on_bucket("supervisor-control", supervisor, control_bucket, "roles/storage.objectUser")
         for bucket in regional_buckets:
-            self._on_bucket(f"job-{bucket}", job, bucket, "roles/storage.objectUser")
+            self._for_results(f"job-{bucket}", job, bucket, job_objects)
             self._on_bucket(f"job-metadata-{bucket}", job, bucket, "roles/storage.legacyBucketReader")
             self._on_bucket(f"supervisor-{bucket}", supervisor, bucket, "roles/storage.objectUser")
         for bucket in input_buckets if regional_buckets else ():  # it copies the inputs to the other regions
@@ -108,9 +125,28 @@ class Identity(pulumi.ComponentResource):
         )
         self._on_project(f"{label}-machines", account, role.name)
 
-    def _on_bucket(self, label: str, account: gcp.serviceaccount.Account, bucket: pulumi.Input[str], role: str) -> None:
-        name = f"{self._label}-{label}"
-        gcp.storage.BucketIAMMember(name, bucket=bucket, role=role, member=account.member, opts=self._child)
+    def _for_results(self, label: str, job: gcp.serviceaccount.Account, bucket: pulumi.Input[str], own: str) -> None:
+        self._on_bucket(label, job, bucket, "roles/storage.objectUser", only_under(bucket, own) if own else None)
+        if own:
+            self._on_bucket(f"{label}-read", job, bucket, "roles/storage.objectViewer")
+            self._on_bucket(f"{label}-add", job, bucket, "roles/storage.objectCreator")
+
+    def _on_bucket(
+        self,
+        label: str,
+        account: gcp.serviceaccount.Account,
+        bucket: pulumi.Input[str],
+        role: str,
+        condition: gcp.storage.BucketIAMMemberConditionArgs | None = None,
+    ) -> None:
+        gcp.storage.BucketIAMMember(
+            f"{self._label}-{label}",
+            bucket=bucket,
+            role=role,
+            member=account.member,
+            condition=condition,
+            opts=self._child,
+        )
 
     def _on_secret(self, label: str, account: gcp.serviceaccount.Account, secret: str) -> None:
         gcp.secretmanager.SecretIamMember(

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.project import STACK
+from tpustack.cloud.api import ApiError
 from tpustack.deploy.checks import ownership
 from tpustack.deploy.checks.preflight import run_preflight
 from tpustack.deploy.purge.removal import Purge
@@ -64,3 +65,15 @@ def test_a_bucket_that_keeps_deleted_checkpoints_gets_a_warning(project):
     assert "versioning" in versioned
     accepted = stack_of(project, bucket={"existing": "team-results", "softDeleteDays": 7})
     assert run_preflight(accepted, project.cloud).warnings == [versioned]
+
+
+def test_a_bucket_in_which_a_job_cannot_be_limited_is_refused_as_google_would_refuse_the_grant(project):
+    create(project, kinds.BUCKET, name="with-acls", location="us-central1")
+    (problem,) = run_preflight(stack_of(project, bucket={"existing": "with-acls"}), project.cloud).problems
+    assert "--uniform-bucket-level-access" in problem.message
+    create(project, kinds.SERVICE, service="iam.googleapis.com")
+    member = create(project, kinds.ACCOUNT, accountId="some-job")["member"]
+    condition = {"title": "a", "expression": 'resource.name.startsWith("projects/_/buckets/with-acls/objects/runs/")'}
+    grant = {"bucket": "with-acls", "role": "roles/storage.objectUser", "member": member, "condition": condition}
+    with pytest.raises(ApiError, match="enable uniform bucket-level access"):
+        create(project, kinds.BUCKET_GRANT, **grant)

@@ -73,13 +73,14 @@ def test_clean_keeps_what_is_needed_and_ls_adds_everything_up(deployed):
     assert names() == before
     deployed.cli("clean", "--yes")
     gone = before - names()
-    assert {name.split("/files/")[0] for name in gone if not name.startswith("code/")} == {f"runs/{old}/snapshots"}
-    assert sum(name.startswith("code/") for name in gone) == 2
+    assert {name.split("/files/")[0] for name in gone} == {f"runs/{old}/snapshots"}
+    assert store.stat(f"runs/{old}/snapshots/manifest.json").held
 
     deployed.cli("plot", "both.svg", "--run", old, "--run", done)
     assert all(run in (deployed.root / "both.svg").read_text() for run in (old, done))
     deployed.cli("clean", "--run", done, "--yes")
     assert {name.rpartition("/")[2] for name in names() if done in name} <= {"status.json", "request.json", "cleaned"}
+    assert {name for name in before if name.startswith("code/")} <= names()
     assert "has since deleted" in deployed.cli("pull", "out", "--run", done, status=2).err
     deployed.submit(run='test -s "$MODEL_DIR/weights"', resumeFrom=old).ends("succeeded")
 

@@ -89,7 +89,9 @@ def extras():
         ci.declare(load(stackfile.read_file(path, path.parent)), pulumi.ResourceOptions())
         buckets = {"results_bucket": "some-results", "control_bucket": "some-control"}
         secrets = ["projects/my-project/secrets/token"]
-        identity.Identity("accounts", project="my-project", prefix="extras", secrets=secrets, **buckets)
+        identity.Identity(
+            "accounts", project="my-project", prefix="extras", secrets=secrets, job_objects="runs/extras-", **buckets
+        )
         alerts.Alerts("alerts", project="my-project", prefix="extras", stack="exp", email="ada@example.org")
 
     with pytest.MonkeyPatch.context() as patch:

@@ -10,7 +10,7 @@ from tpustack.rehearsal.provider import kinds
 pytestmark = pytest.mark.xdist_group("plans")
 FIREWALL, ON_PROJECT = "gcp:compute/firewall:Firewall", "gcp:projects/iAMMember:IAMMember"
 IAP = "35.235.240.0/20"
-RESULTS_ROLES = ("roles/storage.objectUser", "roles/storage.legacyBucketReader")
+RESULTS_ROLES = ("roles/storage.objectUser", "roles/storage.objectCreator", "roles/storage.legacyBucketReader")
 READER = "roles/storage.objectViewer"
 
 
@@ -59,6 +59,8 @@ def grant_violations(grant, roles):
             or (role == "roles/run.invoker" and "service" in grant)  # to ask for a tick
         ):
             yield "a right of the job's beyond its buckets and secrets"
+        elif role == "roles/storage.objectUser" and "/objects/runs/" not in str(grant.get("condition")):
+            yield "a job that can delete more than its stack's runs"
     elif "-ci@" in member:
         verbs = {each.rpartition(".")[2] for each in roles[role]["permissions"]} if role in roles else {role}
         if not verbs <= {"get", "list", "getIamPolicy", READER}:
@@ -85,6 +87,7 @@ def test_the_grants_on_a_secret_and_on_the_state_keep_the_policy(extras):
         ("mnist", ON_PROJECT, {"member": "allUsers"}, "the public"),
         ("mnist", ON_PROJECT, {"role": "roles/editor"}, "basic role"),
         ("mnist", ON_PROJECT, {"member": "serviceAccount:a-job@b", "role": "roles/tpu.admin"}, "of the job's"),
+        ("mnist", kinds.BUCKET_GRANT, {"condition": None}, "can delete more"),
         ("team", kinds.ROLE, {"permissions": ["tpu.nodes.get", "tpu.nodes.delete"]}, "can write"),
         ("team", kinds.ROLE, {"permissions": ["secretmanager.versions.access"]}, "can write"),
         ("team", ON_PROJECT, {"role": READER}, "every object"),

@@ -30,7 +30,10 @@ def test_what_git_leaves_behind_is_taken_from_the_last_run(repository):
     for name, content in files.items():
         project.file(name, content)
     stack, first = launch(project.commit(), lenient=False)
-    bucket = {"type": kinds.BUCKET, "inputs": {"name": stack.bucket, "location": stack.region}}
+    bucket = {
+        "type": kinds.BUCKET,
+        "inputs": {"name": stack.bucket, "location": stack.region, "uniformBucketLevelAccess": True},
+    }
     project.cloud.api.call("POST", "", "/_rehearsal/resources/create", body=bucket)
     upload(first, project.cloud, stack.bucket, print)
     (request,) = first.requests

@@ -4,9 +4,9 @@ from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict, Store, Stored
 
 
-def _stored(name, content, generation):
+def _stored(name, content, generation, held=False):
     size = int(content.split(b":")[1]) if content.startswith(b"large:") else len(content)
-    return Stored(name, size, generation, None, crc32c=content)
+    return Stored(name, size, generation, None, crc32c=content, held=held)
 
 
 class MemoryStore(Store):
@@ -38,13 +38,25 @@ class MemoryStore(Store):
             del objects[name]
 
     def listing(self, prefix):
-        return [_stored(name, *each) for name, each in self._objects("GET", prefix).items() if name.startswith(prefix)]
+        found = {name: each for name, each in self._objects("GET", prefix).items() if name.startswith(prefix)}
+        return [_stored(name, *each, held=each[1] in self._holds) for name, each in found.items()]
+
+    @property
+    def _holds(self):
+        """The generations that are held. No two objects of a world have the same one."""
+        return vars(self.api.world).setdefault("holds", set())
+
+    def hold(self, name, held):
+        if found := self._objects("PATCH", name).get(name):
+            (self._holds.add if held else self._holds.discard)(found[1])
 
     def copy_part(self, source, target, name, generation, most, token):
         content, current = self.read(source.name)
         there = self.api.world.buckets.setdefault(target.bucket, {})
         if current != source.generation or there.get(name, (None, 0))[1] != generation:
             raise ApiError(412, "a precondition did not hold")
+        if generation in self._holds:
+            raise ApiError(403, f"{name} is under active Temporary hold")
         before = int(token or 0)
         done = source.size if target.bucket == self.bucket else min(before + most, source.size)
         if target.bucket != self.bucket:

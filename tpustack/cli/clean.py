@@ -26,7 +26,7 @@ def clean(
     ] = "0s",
     yes: Annotated[bool, typer.Option("--yes", help="Delete without asking.")] = False,
 ) -> None:
-    """Show what a stack's runs store, and delete what the ended ones no longer need. Results stay."""
+    """Show what a stack's runs store, and delete what the ended ones no longer need. Results and code stay."""
     try:
         seconds = values.duration(older_than)
     except ValueError as error:
@@ -67,5 +67,5 @@ def _table(findings: list[Finding], uploads: list[Stored]) -> list[str]:
         spare, kept = ([item for each in rest for item in getattr(each, part)] for part in ("spare", "kept"))
         rows.append([f"{len(rest):,} smaller runs", "", _size(spare), _size(kept), ""])
     if uploads:
-        rows.append(["their code and data", "", _size(uploads), "-", ""])
+        rows.append(["their data", "", _size(uploads), "-", ""])
     return [f"  {line}" for line in aligned([list(map(plain_line, row)) for row in rows])]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import urllib.parse
 from dataclasses import dataclass
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError, read
 
+T = TypeVar("T")
 NO_GENERATION = 0  # the generation to ask for when an object must not exist yet
 
 
@@ -25,6 +26,7 @@ class Stored:
     crc32c: str | None = None
     gzipped: bool = False  # stored with `Content-Encoding: gzip`; the size and checksums are of the compressed bytes
     encrypted: bool = False  # with a customer-managed key
+    held: bool = False  # nobody can delete or replace it until its temporary hold is released
 
     @classmethod
     def parse(cls, item: dict[str, Any]) -> Stored:
@@ -36,6 +38,7 @@ class Stored:
             item.get("crc32c"),
             gzipped=item.get("contentEncoding") == "gzip",
             encrypted="kmsKeyName" in item,
+            held=item.get("temporaryHold", False),
         )
 
 
@@ -89,7 +92,8 @@ class Store:
         kind = "application/json" if name.endswith(".json") else "application/octet-stream"
         url = self.upload_url(name, "media", generation)
         try:
-            return Stored.parse(self.api.request("POST", url, content, {"Content-Type": kind}))
+            item = self._despite_hold(name, lambda: self.api.request("POST", url, content, {"Content-Type": kind}))
+            return Stored.parse(item)
         except ApiError as error:
             if error.status == 412:
                 raise Conflict(name) from None
@@ -132,11 +136,31 @@ class Store:
 
     def delete(self, name: str, generation: int | None = None) -> None:
         """Delete an object, unless it is already gone or no longer at `generation`."""
+        path, query = "/storage/v1" + self._path(name), {"ifGenerationMatch": generation}
         try:
-            self.api.call("DELETE", "storage", "/storage/v1" + self._path(name), {"ifGenerationMatch": generation})
+            self._despite_hold(name, lambda: self.api.call("DELETE", "storage", path, query))
         except ApiError as error:
             if error.status not in (404, 412):
                 raise
+
+    def hold(self, name: str, held: bool) -> None:
+        """Place or release an object's temporary hold, unless the object is gone."""
+        query = {"projection": "noAcl"}  # the default answer has the ACL, which takes another permission
+        try:
+            self.api.call("PATCH", "storage", "/storage/v1" + self._path(name), query, {"temporaryHold": held})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def _despite_hold(self, name: str, change: Callable[[], T]) -> T:
+        """A hold is there against a job's mistakes. tpustack means what it writes and deletes, so it releases one."""
+        try:
+            return change()
+        except ApiError as error:
+            if error.status != 403 or "Temporary hold" not in error.message:
+                raise
+        self.hold(name, False)
+        return change()
 
     def listing(self, prefix: str) -> Iterator[Stored]:
         """A page at a time. Objects that have a customer-managed key are listed without checksums."""

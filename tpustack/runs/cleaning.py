@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tpustack.cloud import parallel
 from tpustack.cloud.storage import Stored
-from tpustack.record.buckets import CODE, DATA, RunFolder
+from tpustack.record.buckets import DATA, RunFolder
 from tpustack.record.ledger import ENDED, SUCCEEDED, Run
 from tpustack.record.snapshots import Snapshots
 from tpustack.runs.client import DeployedStack
@@ -41,13 +41,13 @@ class Cleaner:
         return parallel.each(self._look_at, runs)
 
     def spare_uploads(self, findings: list[Finding]) -> list[Stored]:
-        """The code and the data that only these runs used. `pulumi up` uploads them again if they are needed."""
+        """The data that only these runs used. Their code stays, as it may be the only record of what ran."""
         ids = [each.run.id for each in findings if not self._why_kept(each.run)]
         requests = parallel.each(lambda run: self._deployed.results.run(run).request.get_or_none(), ids)
         own = Needs(self._store.bucket)
         for request in filter(None, requests):
             own.add_job(request.job, True, "")
-        names = [name for name in own.read if name.startswith((CODE, DATA)) and not self._needs.reader_of(f"{name}/")]
+        names = [name for name in own.read if name.startswith(DATA) and not self._needs.reader_of(f"{name}/")]
         return [item for found in parallel.each(self._store.tree, names) for item in found.values()]
 
     def delete(self, findings: list[Finding], uploads: list[Stored], say: Say) -> None:
@@ -59,7 +59,10 @@ class Cleaner:
                 raise BadInput(f"Nothing was deleted, as run {run.id} has been resumed. Run `tpustack clean` again.")
         for each in findings:
             if each.manifest and each.spare:
-                self._deployed.results.run(each.run.id).snapshots.put(*each.manifest)
+                manifest = self._deployed.results.run(each.run.id).snapshots
+                manifest.put(*each.manifest)
+                if any(item.held for item in each.kept):
+                    self._store.hold(manifest.name, True)
         for run_id in self._named:
             self._store.write(self._deployed.results.run(run_id).cleaned, b"")
         items = [*(item for each in findings for item in each.spare), *uploads]

@@ -28,8 +28,6 @@ class Needs:
     def add_job(self, job: Job, is_in_bucket: bool, reader: str) -> None:
         for each in job.inputs:
             self.add_url(each.url, reader)
-        if is_in_bucket and job.code:
-            self.read[job.code] = reader
         if is_in_bucket and job.resume_from:
             self.read[f"runs/{job.resume_from}"] = reader
 

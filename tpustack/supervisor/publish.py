@@ -13,6 +13,7 @@ from tpustack.cloud.storage import NO_GENERATION, Conflict
 from tpustack.record import codec
 from tpustack.record.buckets import MANIFEST_BYTES, Results
 from tpustack.record.ledger import Board, Ledger, Status
+from tpustack.supervisor import holds
 
 log = logging.getLogger(__name__)
 MOST_STATUSES = 250  # in a tick; the rest follow in the next
@@ -50,9 +51,16 @@ class Publication:
     def write(self) -> bool:
         """Returns whether everything is now published."""
         written = dict(zip(self.statuses, parallel.each(self._write_status, self.statuses), strict=True))
-        behind = sorted(run_id for run_id in {*self.changed, *written} if not written.get(run_id))
+        unwritten = {run_id for run_id in {*self.changed, *written} if not written.get(run_id)}
+        behind = sorted(unwritten | self._update_holds())
         board = Board(self.ledger.runs, behind)
         return (board == self.board or self._put(self.record.name, codec.dump(board), self.generation)) and not behind
+
+    def _update_holds(self) -> set[str]:
+        """After the statuses, so that they are held too. Returns the runs that are not done yet."""
+        runs = [self.ledger.runs[run_id] for run_id in self.changed[:MOST_STATUSES]]
+        published = {run.id: self.board.runs.get(run.id) for run in runs if run.id not in self.board.behind}
+        return holds.update(self.results, [run for run in runs if holds.needs_a_look(run, published.get(run.id))])
 
     def _write_status(self, run_id: str) -> bool:
         content = codec.dump(Status.of(self.ledger.stack, self.ledger.runs[run_id]))

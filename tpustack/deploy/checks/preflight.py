@@ -85,6 +85,13 @@ def _bucket(experiment: Experiment, connection: Connection, found: Preflight) ->
         return
     if not existing and bucket.get("labels", {}).get("tpustack") != experiment.names.base:
         yield Problem(key, name, "exists, and was not made by this stack. To use it as it is, write bucket.existing.")
+    if experiment.has_job and not bucket.get("iamConfiguration", {}).get("uniformBucketLevelAccess", {}).get("enabled"):
+        yield Problem(
+            key,
+            name,
+            "has no uniform access, so a job could not be kept from deleting its other files. Choose another bucket, "
+            f"or turn its ACLs off: `gcloud storage buckets update gs://{name} --uniform-bucket-level-access`.",
+        )
     found.warnings += _bucket_warnings(experiment, bucket)
     location = bucket["location"].lower()
     if experiment.has_job and location != experiment.region and not experiment.settings.allow_egress:
@@ -110,6 +117,8 @@ def _bucket_warnings(experiment: Experiment, bucket: dict[str, Any]) -> Iterator
         )
     if bucket.get("versioning", {}).get("enabled"):
         yield f"{url} has versioning on, so each replaced checkpoint is kept and billed. maxCost does not count that."
+    if bucket.get("hierarchicalNamespace", {}).get("enabled"):
+        yield f"{url} has a hierarchical namespace, and so no holds: a job can delete this stack's earlier results."
 
 
 def _disk(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:

@@ -185,6 +185,12 @@ KINDS = {
 }
 
 
+def id_of(token: str, inputs: Inputs) -> str:
+    """Grants that differ only in their condition are different grants."""
+    id, condition = KINDS[token].id.format(**inputs), inputs.get("condition")
+    return f"{id}/{condition['title']}/{condition['expression']}" if condition else id
+
+
 def failures(token: str, inputs: Inputs, unknown: str) -> Iterator[tuple[str, str]]:
     if token not in KINDS:
         yield "", f"the rehearsal does not model {token}"

@@ -12,7 +12,7 @@ from tpustack.rehearsal.host import tools
 from tpustack.rehearsal.project.deletions import Deletions
 from tpustack.rehearsal.project.iam_policies import IamPolicies
 from tpustack.rehearsal.project.org_policies import DEFAULT_SOFT_DELETE, OrgPolicies
-from tpustack.rehearsal.provider import kinds, shapes
+from tpustack.rehearsal.provider import conditions, kinds, shapes
 from tpustack.rehearsal.provider.kinds import KINDS, Inputs
 from tpustack.rehearsal.provider.store import OWNER, ROLES, ResourceStore
 from tpustack.rehearsal.storage.buckets import Buckets
@@ -65,7 +65,7 @@ class Resources:
         token, inputs = asked["type"], asked.get("inputs", {})
         with self.lock:
             if verb == "create":
-                id = KINDS[token].id.format(**inputs)
+                id = kinds.id_of(token, inputs)
                 self._create(token, id, inputs)
             else:
                 id = asked["id"]
@@ -108,6 +108,10 @@ class Resources:
                 store.inputs(kinds.ROLE, inputs["role"])
         if "bucket" in inputs:
             self.buckets[inputs["bucket"]]
+        if token in kinds.GRANTS and "condition" in inputs:
+            conditions.prefixes(inputs["condition"]["expression"])
+            if "bucket" in inputs and not store.inputs(kinds.BUCKET, inputs["bucket"]).get("uniformBucketLevelAccess"):
+                raise HttpError(412, "To set IAM conditions in this bucket, enable uniform bucket-level access.")
         if "network" in inputs:
             store.inputs(kinds.NETWORK, inputs["network"])
         if token == kinds.FUNCTION:
@@ -221,7 +225,8 @@ class Resources:
             "location": inputs["location"].upper(),
             "labels": inputs.get("labels", {}),
             "softDeletePolicy": {"retentionDurationSeconds": str(int(soft_delete))},
-            **({"versioning": inputs["versioning"]} if "versioning" in inputs else {}),
+            "iamConfiguration": {"uniformBucketLevelAccess": {"enabled": bool(inputs.get("uniformBucketLevelAccess"))}},
+            **{key: inputs[key] for key in ("versioning", "hierarchicalNamespace") if key in inputs},
         }
 
     def _disk(self, request: Request, id: str) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def create_existing(stack: Experiment, cloud: Connection) -> None:
 
     create(kinds.SERVICE, service="compute.googleapis.com")
     if settings.bucket.existing:
-        create(kinds.BUCKET, name=stack.bucket, location=stack.region, softDeletePolicy={"retentionDurationSeconds": 0})
+        as_ours = {"uniformBucketLevelAccess": True, "softDeletePolicy": {"retentionDurationSeconds": 0}}
+        create(kinds.BUCKET, name=stack.bucket, location=stack.region, **as_ours)
     if settings.disk and settings.disk.existing:
         create(
             kinds.DISK, name=settings.disk.existing, zone=stack.zone, size=100, type=stack.disk_type, snapshot="empty"
@@ -44,7 +45,7 @@ def create_existing(stack: Experiment, cloud: Connection) -> None:
     others = {other.names.base: other for url in upstream if (other := _local_stack(url, stack))}
     for bucket, location in {other.bucket: other.region for other in others.values()}.items():
         if bucket != settings.bucket.existing:
-            create(kinds.BUCKET, name=bucket, location=location)
+            create(kinds.BUCKET, name=bucket, location=location, uniformBucketLevelAccess=True)
     for other in others.values():
         _copy_results(other, cloud)
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tpustack.rehearsal.provider import kinds
+from tpustack.rehearsal.provider import conditions, kinds
 from tpustack.rehearsal.web import HttpError, Request
 
 OWNER = "owner"
@@ -13,7 +13,8 @@ _READ = {"storage.objects.get", "storage.objects.list"}
 ROLES = {
     "roles/storage.objectViewer": _READ,
     "roles/storage.legacyBucketReader": {"storage.buckets.get", "storage.objects.list"},
-    "roles/storage.objectUser": {*_READ, "storage.objects.create", "storage.objects.delete"},
+    "roles/storage.objectUser": {*_READ, "storage.objects.create", "storage.objects.delete", "storage.objects.update"},
+    "roles/storage.objectCreator": {"storage.objects.create"},
     "roles/iam.serviceAccountUser": {"iam.serviceAccounts.actAs"},
     "roles/run.invoker": {"run.routes.invoke"},
     "roles/secretmanager.secretAccessor": {"secretmanager.versions.access"},
@@ -45,17 +46,19 @@ class ResourceStore:
         scratch.write_text(json.dumps(self._all))
         scratch.replace(self._file)
 
-    def allows(self, account: str, permission: str, on: str | None = None) -> bool:
-        """A grant with a condition is recorded, and gives nothing."""
+    def allows(self, account: str, permission: str, on: str | None = None, name: str | None = None) -> bool:
+        """`name` is that of an object in the bucket `on`."""
         for token, key in kinds.GRANTS.items():
             for grant in (each["inputs"] for each in self.of(token).values()):
                 applies = key == "project" or grant[key] == on
-                if applies and grant["member"] == f"serviceAccount:{account}" and "condition" not in grant:
+                if applies and grant["member"] == f"serviceAccount:{account}":
                     custom = self.of(kinds.ROLE).get(grant["role"], {}).get("inputs", {}).get("permissions", ())
-                    if permission in ROLES.get(grant["role"], custom):
+                    is_met = "condition" not in grant or conditions.is_met(grant["condition"]["expression"], on, name)
+                    if is_met and permission in ROLES.get(grant["role"], custom):
                         return True
         return False
 
-    def require(self, request: Request, permission: str, on: str | None = None) -> None:
-        if request.principal != OWNER and not self.allows(request.principal, permission, on):
-            raise HttpError(403, f"Permission '{permission}' denied to {request.principal} on {on or 'the project'}.")
+    def require(self, request: Request, permission: str, on: str | None = None, name: str | None = None) -> None:
+        if request.principal != OWNER and not self.allows(request.principal, permission, on, name):
+            what = f"{on}/{name}" if name else on or "the project"
+            raise HttpError(403, f"Permission '{permission}' denied to {request.principal} on {what}.")

@@ -84,7 +84,8 @@ class Bucket:
         with source._lock:
             item = source.get(name)
             os.link(source.folder / item["id"], path)
-        return self.commit(target, path, item, generation)
+        unheld = {key: value for key, value in item.items() if key != "temporaryHold"}
+        return self.commit(target, path, unheld, generation)
 
     def compose(self, names: list[str], target: str, described: Item, generation: str | None) -> Item:
         """Objects may share the start of a content file, so that an append does not copy what is already there."""
@@ -116,6 +117,7 @@ class Bucket:
             try:
                 _check_name(name)
                 _check_generation(old, generation)
+                check_not_held(old)
                 self._throttle(name)
             except HttpError:
                 content.unlink()
@@ -132,21 +134,32 @@ class Bucket:
             item |= {"timeCreated": now, "updated": now, "storageClass": "STANDARD"}
             if self.kms_key:
                 item["kmsKeyName"] = self.kms_key
-            scratch = content.with_suffix(".tmp")
-            scratch.write_text(json.dumps(item))
-            scratch.replace(self._description(name))
-            self.items[name] = item
+            self._describe(item)
             if old:
                 (self.folder / old["id"]).unlink()
+            return item
+
+    def hold(self, name: str, held: bool) -> Item:
+        with self._lock:
+            item = self.get(name)
+            item = item | {"temporaryHold": held, "metageneration": str(int(item["metageneration"]) + 1)}
+            self._describe(item)
             return item
 
     def delete(self, name: str, generation: str | None = None) -> None:
         with self._lock:
             item = self.get(name)
             _check_generation(item, generation)
+            check_not_held(item)
             self._description(name).unlink()
             (self.folder / item["id"]).unlink()
             del self.items[name]
+
+    def _describe(self, item: Item) -> None:
+        scratch = (self.folder / item["id"]).with_suffix(".tmp")
+        scratch.write_text(json.dumps(item))
+        scratch.replace(self._description(item["name"]))
+        self.items[item["name"]] = item
 
     def _description(self, name: str) -> Path:
         return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.json"
@@ -175,6 +188,8 @@ class Buckets:
     def delete(self, name: str, force: bool) -> None:
         if self[name].items and not force:
             raise HttpError(409, f"Error trying to delete bucket {name} containing objects without `force_destroy`")
+        for item in self[name].items.copy().values():
+            check_not_held(item)
         shutil.rmtree(self._all.pop(name).folder, ignore_errors=True)
 
 
@@ -193,6 +208,15 @@ def _load(path: Path) -> Item:
 def _check_name(name: str) -> None:
     if not 0 < len(name.encode()) <= 1024 or "\n" in name or "\r" in name or name in (".", ".."):
         raise HttpError(400, f"Invalid object name: {name!r}")
+
+
+def check_not_held(item: Item | None) -> None:
+    if item and item.get("temporaryHold"):
+        raise HttpError(
+            403,
+            f"Object '{item['bucket']}/{item['name']}' is under active Temporary hold and cannot be deleted, "
+            "overwritten or archived until hold is removed.",
+        )
 
 
 def _check_generation(item: Item | None, wanted: str | None) -> None:

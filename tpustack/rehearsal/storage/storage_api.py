@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import IO, Any
 
-from tpustack.rehearsal.storage.buckets import Buckets, Draft, Item, blocks
+from tpustack.rehearsal.storage.buckets import Buckets, Draft, Item, blocks, check_not_held
 from tpustack.rehearsal.storage.traffic import Traffic
 from tpustack.rehearsal.web import HttpError, Request, Response, Route, Router
 
@@ -20,7 +20,7 @@ PAGE = 1000
 MOST_COMPONENTS = 32
 MOST_IN_BATCH = 100
 REWRITE_BYTES = 4 << 20  # in one call between regions; Google's may also be fewer than were asked for
-Require = Callable[[Request, str, str], None]
+Require = Callable[[Request, str, str, str | None], None]
 
 
 @dataclass
@@ -45,6 +45,7 @@ class StorageApi:
             ("GET", "/storage/v1/b/{}/iam/testPermissions", self._test_permissions),
             ("GET", "/storage/v1/b/{}/o/?", self._list),
             ("GET", "(?:/download)?/storage/v1/b/{}/o/{}", self._get),
+            ("PATCH", "/storage/v1/b/{}/o/{}", self._hold),
             ("DELETE", "/storage/v1/b/{}/o/{}", self._delete),
             ("POST", "/storage/v1/b/{}/o/{}/rewriteTo/b/{}/o/{}", self._rewrite),
             ("POST", "/storage/v1/b/{}/o/{}/copyTo/b/{}/o/{}", self._copy),
@@ -57,14 +58,14 @@ class StorageApi:
             ("DELETE", "/upload/sessions/{}", self._cancel),
         ]
 
-    def _allow(self, request: Request, verb: str, bucket: str) -> None:
+    def _allow(self, request: Request, verb: str, bucket: str, name: str | None = None) -> None:
         self.buckets[bucket]
-        self._require(request, f"storage.{verb}", bucket)
+        self._require(request, f"storage.{verb}", bucket, name)
 
     def _allow_write(self, request: Request, bucket: str, name: str) -> None:
-        self._allow(request, "objects.create", bucket)
+        self._allow(request, "objects.create", bucket, name)
         if name in self.buckets[bucket].items:
-            self._allow(request, "objects.delete", bucket)
+            self._allow(request, "objects.delete", bucket, name)
 
     def _bucket(self, request: Request, bucket: str) -> Item:
         self._allow(request, "buckets.get", bucket)
@@ -102,7 +103,7 @@ class StorageApi:
         return {key: value for key, value in answer.items() if value}
 
     def _get(self, request: Request, bucket: str, name: str) -> Any:
-        self._allow(request, "objects.get", bucket)
+        self._allow(request, "objects.get", bucket, name)
         item, file = self.buckets[bucket].open(name)
         generation, query = item["generation"], request.query
         with contextlib.ExitStack() as unused:
@@ -122,8 +123,17 @@ class StorageApi:
             unused.pop_all()
             return response
 
+    def _hold(self, request: Request, bucket: str, name: str) -> Item:
+        self._allow(request, "objects.update", bucket, name)
+        asked = request.json()
+        if set(asked) != {"temporaryHold"}:
+            raise HttpError(501, "of an object's metadata, the rehearsal can change only temporaryHold")
+        if self._describe(bucket).get("hierarchicalNamespace", {}).get("enabled"):
+            raise HttpError(400, "Object holds are not supported for buckets that use hierarchical namespace.")
+        return self.buckets[bucket].hold(name, bool(asked["temporaryHold"]))
+
     def _delete(self, request: Request, bucket: str, name: str) -> Response:
-        self._allow(request, "objects.delete", bucket)
+        self._allow(request, "objects.delete", bucket, name)
         self.buckets[bucket].delete(name, request.query.get("ifGenerationMatch"))
         return Response(status=204)
 
@@ -135,7 +145,7 @@ class StorageApi:
         )
 
     def _source(self, request: Request, bucket: str, name: str, target_bucket: str, target: str) -> Item:
-        self._allow(request, "objects.get", bucket)
+        self._allow(request, "objects.get", bucket, name)
         self._allow_write(request, target_bucket, target)
         item = self.buckets[bucket].get(name)
         if request.query.get("ifSourceGenerationMatch", item["generation"]) != item["generation"]:
@@ -164,16 +174,18 @@ class StorageApi:
         return answer | {"resource": item}
 
     def _move(self, request: Request, bucket: str, name: str, target: str) -> Item:
-        self._allow(request, "objects.delete", bucket)
+        self._allow(request, "objects.delete", bucket, name)
+        check_not_held(self.buckets[bucket].get(name))
         item = self._copy(request, bucket, name, bucket, target)
         self.buckets[bucket].delete(name)
         return item
 
     def _compose(self, request: Request, bucket: str, target: str) -> Item:
-        self._allow(request, "objects.get", bucket)
         self._allow_write(request, bucket, target)
         body = request.json()
         names = [source["name"] for source in body["sourceObjects"]]
+        for name in names:
+            self._allow(request, "objects.get", bucket, name)
         if not 0 < len(names) <= MOST_COMPONENTS:
             raise HttpError(400, f"The number of source components must be from 1 to {MOST_COMPONENTS}.")
         generation = request.query.get("ifGenerationMatch")

@@ -1,0 +1,25 @@
+"""The conditions on grants that the stand-in understands: a resource's name starts with one of some prefixes."""
+
+import json
+import re
+
+from tpustack.rehearsal.web import HttpError
+
+MOST_OPERATORS = 12  # IAM's limit for one expression
+_STARTS_WITH = re.compile(r'resource\.name\.startsWith\(("(?:[^"\\]|\\.)*")\)')
+
+
+def prefixes(expression: str) -> list[str]:
+    terms = expression.split(" || ")
+    if len(terms) - 1 > MOST_OPERATORS:
+        raise HttpError(400, f"A condition may have at most {MOST_OPERATORS} logic operators.")
+    matches = [match for term in terms if (match := _STARTS_WITH.fullmatch(term))]
+    if len(matches) < len(terms):
+        raise HttpError(501, f"the rehearsal does not model the condition {expression}")
+    return [json.loads(match[1]) for match in matches]
+
+
+def is_met(expression: str, bucket: str | None, name: str | None) -> bool:
+    """A listing is a request about the bucket, so a grant on some of its objects does not allow one."""
+    resource = f"projects/_/buckets/{bucket}" + (f"/objects/{name}" if name else "")
+    return bucket is not None and resource.startswith(tuple(prefixes(expression)))
