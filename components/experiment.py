@@ -260,7 +260,7 @@ class Experiment(pulumi.ComponentResource):
         stack, (first, *_) = self._stack, launch.requests
         records: list[tuple[str, str, object]] = [("index", buckets.index_name(stack.names.base), launch.index(stack))]
         if not (stack.settings.sweep or stack.stages):
-            records.append(("request", buckets.request_name(first.id), first.without_others()))
+            records.append(("request", buckets.request_name(first.id), first.on(first.machine)))
 
         def once_uploaded(text: str) -> pulumi.Output[str]:
             """Commands find the runs by the index, so it must not name them while the upload can still fail."""

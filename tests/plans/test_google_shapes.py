@@ -11,7 +11,6 @@ from googleapiclient.discovery_cache import get_static_doc
 
 from tests.support.plans import requested
 from tests.support.world import GROUP, MULTISLICE, World
-from tpustack.record.plan import INSTANCE, NODE, QUEUED
 
 pytestmark = [pytest.mark.xdist_group("plans"), pytest.mark.slow]
 
@@ -60,15 +59,15 @@ def parse(method, target, body):
 @pytest.mark.parametrize(
     ("kind", "example", "change"),
     [
-        (NODE, "dev", {}),
-        (NODE, "mnist", {}),
-        (QUEUED, "mnist-pod", {}),
-        (QUEUED, "dev", {"schedulingConfig": {"reserved": True}}),
-        (INSTANCE, "gpu", {"name": "slot"}),
-        (INSTANCE, "tpu7x", {}),
+        ("node", "dev", {}),
+        ("node", "mnist", {}),
+        ("queued", "mnist-pod", {}),
+        ("queued", "dev", {"schedulingConfig": {"reserved": True}}),
+        ("instance", "gpu", {"name": "slot"}),
+        ("instance", "tpu7x", {}),
         (GROUP, "compute-pod", {}),
         (GROUP, "compute-pod", {"runSeconds": 1}),
-        (QUEUED, "flex-start", {}),
+        ("queued", "flex-start", {}),
         (MULTISLICE, "multislice", {}),
         (MULTISLICE, "flex-start", {"slices": 2}),
     ],
@@ -83,7 +82,7 @@ def test_every_request_of_the_supervisor_is_one_of_googles_messages(plan_of, kin
     world.destroy()
     parsed = {method: parse(method, target, sent) for _, method, _, target, sent in world.calls}
     assert set(parsed) == {"GET", "POST", "PATCH", "DELETE"}
-    if kind == QUEUED and parsed["POST"]:
+    if kind == "queued" and parsed["POST"]:
         request = parsed["POST"].queued_resource
         node = request.tpu.node_spec[0].node
         assert request.HasField("spot") != bool(request.reservation_name)

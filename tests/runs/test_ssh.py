@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tpustack.record.plan import INSTANCE, NODE, Slot
+from tpustack.record.plan import Slot
 from tpustack.runs.ssh import Iap, as_job
 
 PARSE = """
@@ -27,7 +27,7 @@ def test_gclouds_own_parser_takes_our_arguments(tmp_path):
     script, forward = as_job("exec", "echo", "a 'b' $c"), ["-N", "-L127.0.0.1:8888:127.0.0.1:8888"]
     commands = [
         Iap(Slot(kind, "my-project", "us-central2-b", "name", "")).command(1, *rest)
-        for kind in (NODE, INSTANCE)
+        for kind in ("node", "instance")
         for rest in ((script, ["-t"]), (None, forward))
     ]
     env = {**os.environ, "CLOUDSDK_CONFIG": str(tmp_path), "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "1"}

@@ -25,7 +25,7 @@ def with_choices(*lines, accelerator="[v6e-8, v5e-8]"):
 
 
 def listed(experiment):
-    return [run.candidate for run in experiment.machines]
+    return [run.candidate.name for run in experiment.machines]
 
 
 def test_the_order_is_provisioning_then_the_home_region_then_accelerator_and_zone(read):
@@ -112,7 +112,7 @@ def test_a_grant_allows_only_its_own_lines_each_with_its_chips(read):
 
 def test_tpus_and_gpus_each_get_their_own_settings(read):
     found = read(with_choices("queued: true", "provisioning: [reserved, spot]", accelerator="[v3-8, l4]"))
-    assert [(run.candidate, run.settings.queued) for run in found.machines] == [
+    assert [(run.candidate.name, run.queued) for run in found.machines] == [
         ("v3-8 reserved us-central1-b", True),
         ("v3-8 spot us-central1-b", True),
         ("l4 spot us-central1-b", False),

@@ -288,7 +288,7 @@ def test_a_rehearsal_is_cut_short_unless_full(read):
     content = stack("data: gs://corpus/mnist", "params: {epochs: 900}", "rehearsal: {params: {seed: 3}}", **MNIST)
     short, full = read(content, rehearse="quick"), read(content, rehearse="full")
     assert (short.project, short.settings.data[""].url) == ("tpustack-rehearsal", "sample://mnist")
-    assert short.settings.params["epochs"] < 10
+    assert short.runs[0].settings.params["epochs"] < 10
     assert (short.settings.params["seed"], short.limits.max_duration) == (3, 600)
     assert (full.settings.params, full.limits.max_duration) == ({"epochs": 900}, 86400)
 

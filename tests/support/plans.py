@@ -22,4 +22,4 @@ def record_of(plan):
 
 def requested(plan):
     """The body of the supervisor's request for the first run's machine."""
-    return record_of(plan)["runs"][0]["machine"]["body"]
+    return record_of(plan)["runs"][0]["machines"][0]["body"]

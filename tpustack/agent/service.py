@@ -84,7 +84,9 @@ class Service:
         plan = self._plan.get() if attempt.open and (attempt.lease.reused or not self._served) else None
         if not plan or not (request := plan.requests().get(run.id)):
             return None
-        request = request.on(request.machine_for(attempt.lease.candidate))
+        if not (machine := request.machine_with(attempt.lease.shape)):  # the supervisor is about to replace it
+            return None
+        request = request.on(machine)
         self._host = Host.discover(request.machine.slices)
         if request.machine.hosts > 1 and not self._host.ranked:
             print("the metadata does not say which worker this host is yet", flush=True)
@@ -117,7 +119,7 @@ class Service:
     def _wake_supervisor_if_due(self) -> None:
         """Ask for a tick now. If this fails, the next scheduled tick does the same work."""
         plan = self._plan.get() if self._wake_at and self._wake_at[0] <= time.time() else None
-        if not plan or not plan.supervisor_url:
+        if not plan:
             return
         del self._wake_at[0]
         with contextlib.suppress(ApiError):

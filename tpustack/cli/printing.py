@@ -81,7 +81,7 @@ def _print_stages(stack: Experiment, views: list[RunView]) -> None:
         run, state = tally(own).split(": ") if len(own) > 1 else (statuses[0].id, statuses[0].state)
         state = "held up" if all(status.history.held_up for status in statuses) else state
         seconds, cost = sum(each.machine_seconds for each in statuses), sum(each.cost for each in statuses)
-        where = lease.candidate if lease and len(own) == 1 else ""
+        where = lease.candidate.name.strip() if lease and len(own) == 1 else ""
         rows.append([stage or "(none)", run, state, where, format_duration(seconds), f"${cost:,.2f}"])
     total = f"In all, {_cost(stack, sum(view.status.cost for view in views))}."
     print("", *aligned([list(map(plain_line, row)) for row in rows]), total, sep="\n")
@@ -106,9 +106,8 @@ def _where(view: RunView) -> str:
     lease = view.last_lease
     if lease is None or not lease.zone:
         return ""
-    _, provisioning, zone = lease.candidate.split(" ")
     kept = ", on a machine that was already up" if lease.reused else ""
-    return f"{'last on ' if lease.released else ''}{lease.size} ({provisioning}) in {zone}{kept}"
+    return f"{'last on ' if lease.released else ''}{lease.size} ({lease.candidate.provisioning}) in {lease.zone}{kept}"
 
 
 def _usage(view: RunView) -> list[tuple[str, str]]:

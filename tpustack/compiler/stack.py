@@ -77,9 +77,8 @@ def _on_each_accelerator(experiment: Experiment, launch: Launch) -> Iterator[tup
     codes = {part.requests[0].stage: part.code for part in launch.parts}
     for run, request in zip(experiment.runs, launch.requests, strict=True):
         for each in run.by_accelerator():
-            settings = each.settings.model_copy(update={"params": run.settings.params})
-            on_it = request.on(request.machine_for(each.candidate))
-            yield replace(each, settings=settings, values=run.values), on_it, codes[run.stage]
+            machine = next(machine for machine in request.machines if machine.candidate == each.candidate)
+            yield each, request.on(machine), codes[run.stage]
 
 
 def _highest_cost(reports: list[Report]) -> float:

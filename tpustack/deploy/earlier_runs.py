@@ -19,7 +19,7 @@ class Deployed:
         try:
             if plan := Control(connection.store(stack.control)).plan.get_or_none():
                 self.run_ids = [each.id for each in plan.variants] or [each.id for each in plan.runs]
-                self.jobs = [job for each in plan.runs for job in (each.job, *each.jobs.values())]
+                self.jobs = [job for each in plan.runs for job in each.jobs.values()]
             elif index := self._results.index(stack.names.base).get_or_none():  # it is kept after `destroy`
                 self.run_ids = index.runs
                 self.jobs = [job for run_id in index.runs[:1] for job in self._job_of(run_id)]
@@ -38,4 +38,4 @@ class Deployed:
             if error.status != 403:
                 raise
             return []
-        return [request.job, *request.jobs.values()] if request else []
+        return list(request.jobs.values()) if request else []

@@ -14,8 +14,7 @@ from tpustack.machines.fleet import DRIVERS, driver_for
 from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Machine, Request, Slot
 from tpustack.spec.catalog.accelerators import TPU
 from tpustack.spec.experiment import Experiment
-from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
-from tpustack.spec.settings import FLEX_START
+from tpustack.spec.run_spec import RunSpec
 from tpustack.spec.sweep import ACCELERATOR
 from tpustack.supervisor import backstop
 
@@ -68,7 +67,10 @@ def shapes(stack: Experiment, machines: Iterable[Machine]) -> str:
     shared = file_tree.digest([network_paths(stack), disk_path(stack), disk])
     if stack.stages:  # a change to one stage must not delete the machine of another, so the supervisor sees to those
         return json.dumps({"stages": shared})
-    digests = {name: _digest(stack, each) for name, each in {each.accelerator: each for each in machines}.items()}
+    digests = {
+        name: _digest(stack, each.body)
+        for name, each in {each.candidate.accelerator: each for each in machines}.items()
+    }
     if ACCELERATOR not in stack.settings.sweep:
         return next(iter(digests.values()))
     return json.dumps(digests | {"": shared}, sort_keys=True)
@@ -78,17 +80,17 @@ def candidate_shapes(stack: Experiment, requests: Iterable[Request]) -> dict[str
     """A digest for each candidate, if the stack has choices."""
     if stack.stages:  # only the regions count, because their buckets go with them
         return dict.fromkeys(stack.other_regions, "region")
-    firsts = {request.machine.accelerator: request for request in requests if stack.has_choices}
-    return {each.candidate: _digest(stack, each) for request in firsts.values() for each in request.machines}
+    firsts = {request.machine.candidate.accelerator: request for request in requests if stack.has_choices}
+    return {each.candidate.name: _digest(stack, each.body) for request in firsts.values() for each in request.machines}
 
 
-def _digest(stack: Experiment, machine: Machine) -> str:
-    return file_tree.digest([shape(machine), stack.settings.disk and stack.settings.disk.size_gb])
+def _digest(stack: Experiment, body: dict[str, Any]) -> str:
+    return file_tree.digest([shape(body), stack.settings.disk and stack.settings.disk.size_gb])
 
 
-def shape(machine: Machine) -> dict[str, Any]:
+def shape(body: dict[str, Any]) -> dict[str, Any]:
     """Without our agent, its script and the labels for people, so that an upgrade leaves a running machine alone."""
-    body = {key: value for key, value in machine.body.items() if key != "metadata"}
+    body = {key: value for key, value in body.items() if key != "metadata"}
     return body | {"labels": {"tpustack": body["labels"]["tpustack"]}}
 
 
@@ -127,12 +129,20 @@ def describe(stack: Experiment, run: RunSpec, agent: Bundle, owner: str) -> Mach
     labels = stack.names.labels | {OWNER_LABEL: owner, PRICE_LABEL: str(round(run.price * 100))}
     spec = replace(_spec(stack, run), metadata=metadata, labels=labels)
     driver, accelerator = driver_for(spec), run.accelerator
-    machine = Machine(accelerator.name, accelerator.hosts, run.price, driver.describe(spec), driver.kind)
-    machine = replace(machine, zone=run.zone, provisioning=run.provisioning, bucket=stack.bucket_for(run.region))
-    machine = replace(machine, slices=accelerator.slices)
-    rented, script = [_digest(stack, machine), run.zone, driver.kind], metadata["startup-script"]
-    machine = replace(machine, shape=file_tree.digest(rented)[:16], script=file_tree.digest(script)[:16])
-    return replace(machine, grant=run.grant, chips=accelerator.chips) if run.settings.trc else machine
+    body, is_granted = driver.describe(spec), run.settings.trc is not None
+    return Machine(
+        candidate=run.candidate,
+        kind=driver.kind,
+        body=body,
+        hosts=accelerator.hosts,
+        hourly=run.price,
+        shape=file_tree.digest([_digest(stack, body), run.zone, driver.kind])[:16],
+        script=file_tree.digest(metadata["startup-script"])[:16],
+        grant=run.grant if is_granted else "",
+        chips=accelerator.chips if is_granted else 0,
+        bucket=stack.bucket_for(run.region),
+        slices=accelerator.slices,
+    )
 
 
 def _spec(stack: Experiment, run: RunSpec) -> MachineSpec:
@@ -142,17 +152,15 @@ def _spec(stack: Experiment, run: RunSpec) -> MachineSpec:
     tpu = accelerator.kind == TPU
     return MachineSpec(
         name=stack.names.base,
-        zone=run.zone,
+        candidate=run.candidate,
         tpu=tpu,
-        queued=settings.queued,
+        queued=run.queued,
         type=run.machine_type,
         family=accelerator.family,
         chips=accelerator.chips,
         image=run.image,
-        spot=settings.spot,
-        reserved=settings.reserved,
         secure_boot=settings.secure_boot,
-        boot_disk_gb=settings.boot_disk_gb or BOOT_DISK_GB,
+        boot_disk_gb=run.boot_disk_gb,
         network=network,
         subnetwork=subnetwork,
         external_ips=settings.network.external_ips,
@@ -162,9 +170,7 @@ def _spec(stack: Experiment, run: RunSpec) -> MachineSpec:
         disk_mode="READ_WRITE" if run.writes_disk else "READ_ONLY",
         metadata={},
         labels={},
-        api=run.api,
-        flex_start=run.provisioning == FLEX_START,
-        reservation=settings.reservation,
+        reservation=run.reservation,
         hosts=accelerator.hosts,
         slices=accelerator.slices,
         topology=accelerator.topology if tpu else "",

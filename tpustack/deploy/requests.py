@@ -16,7 +16,7 @@ from tpustack.deploy.data.inputs import Resolved, Resolver
 from tpustack.deploy.earlier_runs import Deployed
 from tpustack.deploy.packages.environments import Environments
 from tpustack.deploy.run_id import run_ids
-from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot
+from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot, pack
 from tpustack.record.timeouts import Timeouts
 from tpustack.spec import stages, sweep, trc
 from tpustack.spec.catalog.accelerators import Accelerator
@@ -47,8 +47,8 @@ class Launch:
         return self.stages or (self,)
 
     def plan(self, stack: Experiment, epoch: str, slots: list[Slot], timeouts: Timeouts, pulumi_launches: bool) -> Plan:
-        plan = Plan.of(epoch, limits_of(stack, timeouts), self.requests, pulumi_launches)
-        return replace(plan, seed=LedgerSeed(stack.names.base, stack.bucket, slots), notify=stack.notify)
+        seed, (runs, variants) = LedgerSeed(stack.names.base, stack.bucket, slots), pack(self.requests)
+        return Plan(epoch, seed, limits_of(stack, timeouts), runs, variants, pulumi_launches, notify=stack.notify)
 
     def index(self, stack: Experiment) -> Index:
         swept = list(stack.parts[-1].settings.sweep)
@@ -121,17 +121,21 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
                     job = environments.resolve(each, _job(experiment, each, gathered, inputs), known)
                 except InvalidSetting as invalid:
                     raise Problems(experiment.file.path.name, [invalid.problem]) from None
-                jobs[each.accelerator.name] = replace(job, params={})
-            first, *others = (machine.describe(experiment, each, agent, owner) for each in run.candidates)
-            job, size = jobs.pop(first.accelerator), _input_bytes(gathered, inputs) if experiment.other_regions else 0
-            after = list(resolver.earlier.values())
-            made[run.accelerator] = Request("", job, first, experiment.local, others, jobs, size, run.stage, after)
-        pattern = made[run.accelerator]
+                jobs[each.accelerator.name] = job
+            made[run.accelerator] = Request(
+                id="",
+                machines=[machine.describe(experiment, each, agent, owner) for each in run.candidates],
+                jobs=jobs,
+                rehearsal=experiment.local,
+                input_bytes=_input_bytes(gathered, inputs) if experiment.other_regions else 0,
+                stage=run.stage,
+                after=list(resolver.earlier.values()),
+            )
         if run_id in requests:
             twins = f"{sweep.label(experiment.runs[list(requests).index(run_id)].values)} and {sweep.label(run.values)}"
             message = f"makes one run twice: {twins} are the same in {experiment.settings.workload}. Remove one."
             raise Problems(experiment.file.path.name, [Problem("sweep", None, message)])
-        requests[run_id] = replace(pattern, id=run_id, job=replace(pattern.job, params=run.settings.params))
+        requests[run_id] = made[run.accelerator].as_run(run_id, run.settings.params)
     warnings = [*mistakes.warnings(experiment.settings, gathered, started), *environments.warnings]
     return Launch(list(requests.values()), agent, gathered, inputs, list(dict.fromkeys(warnings)))
 

@@ -29,7 +29,7 @@ def record_requests(launch: Launch, connection: Connection, bucket: str) -> None
     """For a sweep or stages, whose requests would slow every preview if each were a Pulumi resource."""
     results = Results(connection.store(bucket))
     known = set(results.run_ids())
-    new = [request.without_others() for request in launch.requests if request.id not in known]
+    new = [request.on(request.machine) for request in launch.requests if request.id not in known]
     parallel.each(lambda request: results.run(request.id).request.put(request), new)
 
 

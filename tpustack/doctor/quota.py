@@ -19,11 +19,11 @@ from tpustack.doctor.inventory import accelerator_of, stack_of
 from tpustack.doctor.project import Project
 from tpustack.machines.driver import Listed
 from tpustack.machines.fleet import DRIVERS, Inventory
-from tpustack.spec.catalog.accelerators import COMPUTE_API, GENERATIONS, GPU, TPU, TPU_API, Accelerator
+from tpustack.record.candidate import COMPUTE_API, FLEX_START, RESERVED, SPOT, TPU_API
+from tpustack.spec.catalog.accelerators import GENERATIONS, GPU, TPU, Accelerator
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.names import region_of
-from tpustack.spec.run_spec import BOOT_DISK_GB, RunSpec
-from tpustack.spec.settings import FLEX_START, SPOT
+from tpustack.spec.run_spec import RunSpec
 
 _GLOBAL = ("NETWORKS", "ROUTERS", "FIREWALLS", "GPUS_ALL_REGIONS", "CPUS_ALL_REGIONS")
 _PREEMPTIBLE = (SPOT, FLEX_START)  # they share one quota
@@ -137,9 +137,9 @@ def _tpu(project: Project, inventory: Inventory) -> Iterator[Room | Finding]:
     stack = project.stack
     if not (tpus := [(run, count) for run, count in _at_once(stack) if run.api == TPU_API]):
         return
-    if any(run.settings.reserved for run, _ in tpus):
+    if any(run.provisioning == RESERVED for run, _ in tpus):
         yield Finding("quota", UNKNOWN, "Not checked: a reserved TPU counts against its reservation.")
-    if not (tpus := [(run, count) for run, count in tpus if not run.settings.reserved]):
+    if not (tpus := [(run, count) for run, count in tpus if run.provisioning != RESERVED]):
         return
     limits = _limits(project, TPU_API)
     if "tpu" in inventory.refused:
@@ -175,9 +175,9 @@ def _compute_tpus(project: Project, inventory: Inventory) -> Iterator[Room | Fin
     if any(run.needs_allowlist for run, _ in tpus):
         message = "Not checked: spot and flex-start TPU7x need Google to put the project on an allowlist. Ask for that."
         yield Finding("quota", UNKNOWN, message)
-    if any(run.settings.reserved for run, _ in tpus):
+    if any(run.provisioning == RESERVED for run, _ in tpus):
         yield Finding("quota", UNKNOWN, "Not checked: a reserved TPU counts against its reservation.")
-    if not (tpus := [(run, count) for run, count in tpus if not run.settings.reserved]):
+    if not (tpus := [(run, count) for run, count in tpus if run.provisioning != RESERVED]):
         return
     limits = _limits(project, COMPUTE_API)
     others = [each for each in inventory.machines if stack_of(each) != stack.names.base]
@@ -232,7 +232,7 @@ def _compute(project: Project, inventory: Inventory) -> Iterator[Room | Finding]
         quotas = listed[scope]
         # Spot machines use the ordinary quota until a project has been given a preemptible one.
         preemptible = "PREEMPTIBLE_CPUS" if metric.endswith("CPUS") else f"PREEMPTIBLE_{metric}"
-        if all(run.settings.spot for run in stack.machines) and quotas.get(preemptible, {}).get("limit"):
+        if all(run.provisioning == SPOT for run in stack.machines) and quotas.get(preemptible, {}).get("limit"):
             metric = preemptible
         if quota := quotas.get(metric):
             place = scope and f"region={scope}"
@@ -278,12 +278,12 @@ def _machines(run: RunSpec, count: int) -> Counter[str]:
     wanted = Counter(IN_USE_ADDRESSES=math.ceil(accelerator.hosts * count / share))
     if accelerator.kind == TPU:
         return wanted
-    wanted.update(INSTANCES=count, SSD_TOTAL_GB=(settings.boot_disk_gb or BOOT_DISK_GB) * count)
+    wanted.update(INSTANCES=count, SSD_TOTAL_GB=run.boot_disk_gb * count)
     if accelerator.kind == GPU:
         wanted.update(
             dict.fromkeys([f"NVIDIA_{accelerator.family.upper()}_GPUS", "GPUS_ALL_REGIONS"], accelerator.chips * count)
         )
-    shape = re.match(r"(\w+)-\w+-(\d+)", settings.machine_type or accelerator.api_name)
+    shape = re.match(r"(\w+)-\w+-(\d+)", run.chosen_machine_type or accelerator.api_name)
     if shape and shape[1] in _CPU_METRICS:  # the GPU families have no quota of CPUs
         wanted.update(dict.fromkeys([_CPU_METRICS[shape[1]], "CPUS_ALL_REGIONS"], int(shape[2]) * count))
     return wanted

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from tpustack.cloud.api import Api
 from tpustack.record.attempt import Refusal
+from tpustack.record.candidate import COMPUTE_API, FLEX_START, RESERVED, SPOT, Candidate
 from tpustack.record.plan import Slot
 from tpustack.record.reports import Claim
 
@@ -32,15 +33,13 @@ class MachineSpec:
     """A machine as a stack asks for it, in terms that all drivers share."""
 
     name: str
-    zone: str
+    candidate: Candidate
     tpu: bool
     queued: bool
     type: str  # a TPU's accelerator type, or a machine type
     family: str  # such as v5e, l4 or cpu
     chips: int
     image: str
-    spot: bool
-    reserved: bool
     secure_boot: bool
     boot_disk_gb: int
     network: str
@@ -52,8 +51,6 @@ class MachineSpec:
     disk_mode: str
     metadata: dict[str, str]
     labels: dict[str, str]
-    api: str = "tpu"  # that rents a TPU
-    flex_start: bool = False
     reservation: str | None = None
     hosts: int = 1  # over all slices
     slices: int = 1
@@ -62,7 +59,19 @@ class MachineSpec:
 
     @property
     def on_compute(self) -> bool:
-        return not self.tpu or self.api == "compute"
+        return self.candidate.api == COMPUTE_API
+
+    @property
+    def spot(self) -> bool:
+        return self.candidate.provisioning == SPOT
+
+    @property
+    def reserved(self) -> bool:
+        return self.candidate.provisioning == RESERVED
+
+    @property
+    def flex_start(self) -> bool:
+        return self.candidate.provisioning == FLEX_START
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class Instance:
         return not spec.tpu
 
     def describe(self, spec: MachineSpec) -> Body:
-        zone = f"zones/{spec.zone}"
+        zone = f"zones/{spec.candidate.zone}"
         boot = {
             "sourceImage": spec.image,
             "diskSizeGb": str(spec.boot_disk_gb),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
+from tpustack.record.candidate import NO_CANDIDATE, Candidate
+
 NO_CAPACITY, NO_QUOTA, NOT_OFFERED, NOT_ALLOWED = "no capacity", "no quota", "not offered", "not allowed"
 TEMPORARY = "temporary"
 
@@ -41,7 +43,7 @@ class Lease:
     chips: int = 0
 
     # The candidate. It changes while requests are refused.
-    candidate: str = ""  # the accelerator, the provisioning and the zone; the first release stored none
+    candidate: Candidate = NO_CANDIDATE
     kind: str = ""
     bucket: str = ""
     chosen_at: float = 0.0
@@ -87,7 +89,7 @@ class Lease:
 
     @property
     def accelerator(self) -> str:
-        return self.candidate.partition(" ")[0]
+        return self.candidate.accelerator
 
     @property
     def size(self) -> str:
@@ -96,7 +98,7 @@ class Lease:
 
     @property
     def zone(self) -> str:
-        return self.candidate.rpartition(" ")[2]
+        return self.candidate.zone
 
     @property
     def is_answered(self) -> bool:

@@ -16,6 +16,29 @@ Document = Dict[str, Any]
 STILL_FORMAT_1 = frozenset({"Command"})
 
 
+def _plan(old: Document) -> Document:
+    """No supervisor acts on an old plan, so what the first release did not store can stay blank."""
+    return {**old, "seed": old.get("seed") or {"stack": "", "bucket": "", "slots": []}}
+
+
+def _request(old: Document) -> Document:
+    """The first candidate and its job were stored apart from the others, whose jobs had no parameters."""
+    first, job = old["machine"], old["job"]
+    others = {name: {**each, "params": job.get("params", {})} for name, each in old.get("jobs", {}).items()}
+    return {**old, "machines": [first, *old.get("others", [])], "jobs": {first["accelerator"]: job, **others}}
+
+
+def _machine(old: Document) -> Document:
+    kind = old.get("kind") or ""
+    candidate = _candidate(old["accelerator"], old.get("provisioning", ""), old.get("zone", ""), kind)
+    return {"shape": "", "script": "", **old, "kind": kind, "candidate": candidate}
+
+
+def _candidate(accelerator: str, provisioning: str, zone: str, kind: str) -> Document:
+    api = {"": "", "instance": "compute", "group": "compute"}.get(kind, "tpu")
+    return {"accelerator": accelerator, "zone": zone, "provisioning": provisioning, "api": api}
+
+
 def _job(old: Document) -> Document:
     return {**old, "environment": old.get("environment") or {}}
 
@@ -25,12 +48,22 @@ def _attempt(old: Document) -> Document:
     return {**old, "lease": old}
 
 
+def _lease(old: Document) -> Document:
+    """The candidate was one text, and the first release stored none."""
+    accelerator, provisioning, zone = (old.get("candidate") or "  ").split(" ")
+    return {**old, "candidate": _candidate(accelerator, provisioning, zone, old.get("kind", ""))}
+
+
 def _refusal(old: Document) -> Document:
     return {**old, "permanent": old["lasting"]}
 
 
 FROM_FORMAT_1: dict[str, Callable[[Document], Document]] = {
+    "Plan": _plan,
+    "Request": _request,
+    "Machine": _machine,
     "Job": _job,
     "Attempt": _attempt,
+    "Lease": _lease,
     "Refusal": _refusal,
 }

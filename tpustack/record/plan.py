@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tpustack.record import codec
+from tpustack.record.candidate import Candidate
 from tpustack.record.environment import Environment
 from tpustack.record.messages import Notify
 
-NODE, QUEUED, INSTANCE = "node", "queued", "instance"  # the kinds of the first release, for programs that name them
 CONTROL_KEY, SLOT_KEY = "tpustack-control", "tpustack-slot"  # in a machine's metadata
 HOME = ""  # stands for the results bucket, where the bucket of another region could be named
 
@@ -66,25 +67,19 @@ class Slot:
 
 @dataclass(frozen=True)
 class Machine:
-    """One of a run's candidates."""
+    """One of a run's candidates, with all that is needed to rent it."""
 
-    accelerator: str
+    candidate: Candidate
+    kind: str  # that of a driver in machines/
+    body: dict[str, Any]  # the Node or Instance, as the REST API takes it
     hosts: int
     hourly: float  # at the on-demand price, which is what limits are counted in
-    body: dict[str, Any]  # the Node or Instance, as the REST API takes it
-    kind: str | None = None  # of the slots that can hold it; None: any
+    shape: str  # a digest of what is rented, and where
+    script: str  # a digest of the startup script, which names the agent
     grant: str = ""
     chips: int = 0
-    zone: str = ""  # empty: that of its slot
-    provisioning: str = ""
     bucket: str = HOME  # where its hosts read and write bulk data
-    shape: str = ""  # a digest of what is rented, and where
-    script: str = ""  # a digest of the startup script, which names the agent
     slices: int = 1
-
-    @property
-    def candidate(self) -> str:
-        return f"{self.accelerator} {self.provisioning} {self.zone}"
 
 
 @dataclass(frozen=True)
@@ -120,30 +115,38 @@ class Job:
 @dataclass(frozen=True)
 class Request:
     id: str
-    job: Job
-    machine: Machine
+    machines: list[Machine]  # its candidates, the preferred one first
+    jobs: dict[str, Job]  # by accelerator, because each kind installs its own packages
     rehearsal: bool = False
-    others: list[Machine] = field(default_factory=list)  # the candidates after `machine`, in order
-    jobs: dict[str, Job] = field(default_factory=dict)  # for their other accelerators, without `params`
     input_bytes: int = 0  # the code and the data that another region needs
     stage: str = ""
     after: list[str] = field(default_factory=list)  # the runs of the earlier stages
 
     @property
-    def machines(self) -> list[Machine]:
-        return [self.machine, *self.others]
+    def machine(self) -> Machine:
+        """The preferred candidate. After `on`, it is the only one."""
+        return self.machines[0]
 
-    def machine_for(self, candidate: str) -> Machine:
-        return next((each for each in self.others if each.candidate == candidate), self.machine)
+    @property
+    def job(self) -> Job:
+        """As it runs on `machine`."""
+        return self.jobs[self.machine.candidate.accelerator]
 
-    def without_others(self) -> Request:
-        """As it is kept with the results."""
-        return replace(self, others=[])
+    @property
+    def has_choices(self) -> bool:
+        return len(self.machines) > 1
+
+    def machine_with(self, shape: str) -> Machine | None:
+        """The candidate that a rented machine is. None means that the machine has changed, and must be replaced."""
+        return next((each for each in self.machines if each.shape == shape), None)
 
     def on(self, machine: Machine) -> Request:
         """The request with only that candidate."""
-        job = replace(self.jobs.get(machine.accelerator, self.job), params=self.job.params)
-        return Request(self.id, job, machine, self.rehearsal)
+        return replace(self, machines=[machine])
+
+    def as_run(self, run_id: str, params: dict[str, Any]) -> Request:
+        """Another run of the same sweep."""
+        return replace(self, id=run_id, jobs={name: replace(job, params=params) for name, job in self.jobs.items()})
 
 
 @dataclass(frozen=True)
@@ -164,48 +167,49 @@ class LedgerSeed:
     slots: list[Slot]
 
 
+def pack(requests: list[Request]) -> tuple[list[Request], list[Variant]]:
+    """A plan's `runs` and `variants`."""
+    if len(requests) == 1:
+        return requests, []
+    shared = {
+        name: value
+        for name, value in requests[0].job.params.items()
+        if all(name in each.job.params and repr(each.job.params[name]) == repr(value) for each in requests)
+    }  # compared as text, because 1 is not 1.0
+    patterns: list[Request] = []
+    variants = []
+    for request in requests:
+        pattern = request.as_run("", shared)
+        if pattern not in patterns:
+            patterns.append(pattern)
+        own = {name: value for name, value in request.job.params.items() if name not in shared}
+        variants.append(Variant(request.id, patterns.index(pattern), own))
+    return patterns, variants
+
+
 @dataclass(frozen=True)
 class Plan:
     epoch: str  # the Guard that this plan belongs to
+    seed: LedgerSeed
     limits: Limits
     runs: list[Request]
-    pulumi_launches: bool  # whether a run's first machine is Pulumi's to create
     variants: list[Variant] = field(default_factory=list)  # if there are any, `runs` are only their patterns
-    seed: LedgerSeed | None = None
+    pulumi_launches: bool = False  # whether a run's first machine is Pulumi's to create
     supervisor_url: str = ""  # a host calls it when it is done, and need not wait for the next tick
     notify: Notify | None = None
+    format: int = codec.FORMAT  # that it had when it was read
 
-    @classmethod
-    def of(cls, epoch: str, limits: Limits, requests: list[Request], pulumi_launches: bool) -> Plan:
-        if len(requests) == 1:
-            return cls(epoch, limits, requests, pulumi_launches)
-        patterns: list[Request] = []
-        variants = []
-        for request in requests:
-            pattern = replace(request, id="", job=replace(request.job, params={}))
-            if pattern not in patterns:
-                patterns.append(pattern)
-            variants.append(Variant(request.id, patterns.index(pattern), request.job.params))
-        shared = {
-            name: value
-            for name, value in requests[0].job.params.items()
-            if all(name in each.params and repr(each.params[name]) == repr(value) for each in variants)  # 1 is not 1.0
-        }
-        return cls(
-            epoch,
-            limits,
-            [replace(each, job=replace(each.job, params=shared)) for each in patterns],
-            pulumi_launches,
-            [replace(each, params={n: v for n, v in each.params.items() if n not in shared}) for each in variants],
-        )
+    @property
+    def is_runnable(self) -> bool:
+        """An earlier release's plan names that release's agent, which cannot read today's records."""
+        return self.format == codec.FORMAT
 
     def requests(self) -> dict[str, Request]:
         """By id, in the order in which they are to start."""
 
         def whole(variant: Variant) -> Request:
             pattern = self.runs[variant.like]
-            job = replace(pattern.job, params={**pattern.job.params, **variant.params})
-            return replace(pattern, id=variant.id, job=job)
+            return pattern.as_run(variant.id, {**pattern.job.params, **variant.params})
 
         return {request.id: request for request in [whole(each) for each in self.variants] or self.runs}
 

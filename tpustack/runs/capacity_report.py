@@ -10,13 +10,13 @@ from tpustack.supervisor.regions.egress import Egress
 
 def answers(ledger: Ledger, requests: dict[str, Request], run_id: str) -> list[tuple[str, str]]:
     run, request = ledger.runs.get(run_id), requests.get(run_id)
-    if run is None or request is None or run.files.finished or run.awaited_stage or not request.others:
+    if run is None or request is None or run.files.finished or run.awaited_stage or not request.has_choices:
         return []
     egress, now = Egress(ledger, requests), time.time()
     asked = run.current.lease.candidate if run.current and run.current.open else None
 
     def standing(machine: Machine) -> str:
-        last = ledger.cooling.get(machine.candidate)
+        last = ledger.cooling.get(machine.candidate.name)
         if machine.candidate == asked:
             next_try = "being asked now"
         elif not egress.allows(run, machine.bucket):
@@ -29,4 +29,4 @@ def answers(ledger: Ledger, requests: dict[str, Request], run_id: str) -> list[t
             return f"{next_try}; {format_duration(max(now - last.at, 0))} ago: {last.answer}"
         return next_try
 
-    return [(machine.candidate, standing(machine)) for machine in request.machines]
+    return [(machine.candidate.name, standing(machine)) for machine in request.machines]

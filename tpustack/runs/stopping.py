@@ -122,8 +122,8 @@ class Stopper:
             self._stopped.update(live)
             return name is None
         name = self._told[control.store.bucket]
-        if ledger is None:  # without a seed, no supervisor can rebuild it and rent anything
-            return not (plan and plan.seed)
+        if ledger is None:  # without a plan, no supervisor can rebuild it and rent anything
+            return plan is None
         if name and (name in ledger.obeyed or not control.store.stat(name)):
             self._told[control.store.bucket] = None
             return name in ledger.obeyed

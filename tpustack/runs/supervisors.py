@@ -31,7 +31,7 @@ class Deployment:
         """As they were declared."""
         if self.ledger:
             return self.ledger.slots
-        return self.plan.seed.slots if self.plan and self.plan.seed else []
+        return self.plan.seed.slots if self.plan else []
 
     @property
     def placed(self) -> list[Slot]:

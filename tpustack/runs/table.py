@@ -71,7 +71,7 @@ def ordered(views: list[RunView], by: str | None = None, reverse: bool = False) 
 def rows(views: list[RunView], metrics: list[str]) -> list[list[str]]:
     swept = list(dict.fromkeys(name for view in views for name in view.values))
     highest = max(view.status.cost for view in views)
-    places = {view.status.id: lease.candidate for view in views if (lease := view.last_lease)}
+    places = {view.status.id: lease.candidate.name.strip() for view in views if (lease := view.last_lease)}
     shows_places = (
         len({place.partition(" ")[2] if sweep.ACCELERATOR in swept else place for place in places.values()}) > 1
     )

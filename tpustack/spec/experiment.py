@@ -54,7 +54,7 @@ class Experiment:
     @property
     def has_choices(self) -> bool:
         """Whether a machine may be anything but a run's one candidate in the home zone."""
-        return any(run.others or run.zone != self.zone for run in self.machines)
+        return any(len(run.choices) > 1 or run.zone != self.zone for run in self.machines)
 
     @property
     def listed_zones(self) -> list[str]:
@@ -195,7 +195,7 @@ class Experiment:
 
     @property
     def granted_chips(self) -> dict[str, int]:
-        return {run.grant: trc.chips(run.settings) for run in self.machines if run.settings.trc}
+        return {run.grant: trc.chips(run) for run in self.machines if run.settings.trc}
 
     @property
     def at_once(self) -> int:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tpustack.record.candidate import Candidate
 from tpustack.spec import candidates, rehearsed, rules, stages, sweep
-from tpustack.spec.catalog.accelerators import Accelerator
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.parsing.stackfile import StackFile, stack_names
 from tpustack.spec.parsing.validation import validate
@@ -15,7 +15,6 @@ from tpustack.spec.run_spec import RunSpec
 from tpustack.spec.settings import Settings
 
 _LOCATING_SETTINGS = ("target", "gcp:project", "gcp:zone", "bucket", "supervisorRegion")
-_OF_A_CANDIDATE = ("accelerator", "zone", "spot", *sweep.OF_A_KIND)
 
 
 def locate(file: StackFile) -> Experiment:
@@ -88,9 +87,12 @@ def _load_job(stack: Experiment, refused: set[str], problems: list[Problem]) -> 
     file, settings, rehearse = stack.file, stack.settings, stack.rehearsal_mode
     every = sweep.combinations(settings.sweep)
     chosen = sweep.sample(settings.sweep, rehearsed.MOST_QUICK_RUNS) if rehearse == "quick" else every
-    runs = [replace(_run(settings, values, rehearse), stage=stack.stage) for values in chosen]
-    stack = replace(stack, settings=runs[0].settings)
-    runs, left_out = _with_candidates(runs, settings)
+    found = {swept: candidates.find(settings, swept) for swept in candidates.swept_accelerators(settings)}
+    left_out = dict.fromkeys(note for each in found.values() for note in each.notes)
+    choices = {swept: tuple(each.listed or candidates.in_home_zone(settings, swept)) for swept, each in found.items()}
+    runs = [_run(stack, values, own) for values in chosen if (own := choices[values.get(sweep.ACCELERATOR)])]
+    if stack.local:
+        stack = replace(stack, settings=rehearsed.substituted(settings, runs[0].builtin if runs else None, rehearse))
     problems += _input_problems(stack, runs, refused)
     mistakes = list(layout_mistakes(file.config))
     if problems:
@@ -107,35 +109,14 @@ def _load_job(stack: Experiment, refused: set[str], problems: list[Problem]) -> 
         return replace(stack, notes=tuple(notes))
     if stack.local:
         runs = [_scaled_down(run, stack.quick) for run in runs]
-    placing = {name: getattr(stack.settings, name) for name in _OF_A_CANDIDATE if candidates.has_choices(settings)}
-    shared = sweep.unapply(runs[0].settings.model_copy(update=placing), settings)
-    return replace(stack, settings=shared, runs=tuple(runs), notes=tuple(notes))
+    return replace(stack, runs=tuple(runs), notes=tuple(notes))
 
 
-def _run(settings: Settings, values: sweep.Values, rehearse: str | None) -> RunSpec:
-    run = RunSpec(sweep.apply(settings, values), values)
-    if settings.target != "local":
+def _run(stack: Experiment, values: sweep.Values, choices: tuple[Candidate, ...]) -> RunSpec:
+    run = RunSpec(sweep.apply(stack.settings, values), choices[0], choices, values, stack.stage)
+    if not stack.local:
         return run
-    builtin = run.builtin if run.settings.accelerator else None
-    return replace(run, settings=rehearsed.substituted(run.settings, builtin, rehearse))
-
-
-def _with_candidates(runs: list[RunSpec], typed: Settings) -> tuple[list[RunSpec], list[str]]:
-    """Each run on its first candidate, with the others. Also returns what was left out, and why."""
-    if not (candidates.has_choices(typed) or typed.provisioning):
-        return runs, []
-    firsts: dict[Accelerator | None, dict[str, object]] = {}
-    others: dict[Accelerator | None, tuple[RunSpec, ...]] = {}
-    placed, notes = [], []
-    for run in runs:
-        if (asked := run.settings.accelerator) not in firsts:
-            found = candidates.find(run.settings) if asked else candidates.Candidates([])
-            first, *rest = found.listed or [run.settings]
-            firsts[asked] = {name: getattr(first, name) for name in _OF_A_CANDIDATE}
-            others[asked] = tuple(replace(run, settings=each) for each in rest)
-            notes += found.notes
-        placed.append(replace(_changed(run, **firsts[asked]), others=others[asked]))
-    return placed, list(dict.fromkeys(notes))
+    return replace(run, settings=rehearsed.substituted(run.settings, run.builtin, stack.rehearsal_mode))
 
 
 def _builtin_warnings(runs: list[RunSpec]) -> list[str]:
@@ -148,27 +129,11 @@ def _builtin_warnings(runs: list[RunSpec]) -> list[str]:
 
 def _scaled_down(run: RunSpec, quick: bool) -> RunSpec:
     """Once a run has been checked as it was asked for, make it one that this computer can rehearse."""
-    distinct: dict[str, RunSpec] = {}
-    for each in map(_with_few_hosts, run.candidates):
-        distinct.setdefault(each.candidate, each)
-    first, *others = distinct.values()
-    run = replace(first, others=tuple(others))
-    if quick and (builtin := max(run.candidates, key=lambda each: each.accelerator.devices).builtin):
-        shortened = builtin.cut(run.settings.params, run.settings.data)
-        run = _changed(run, params=shortened | run.settings.rehearsal.params)
+    run = replace(run, has_few_hosts=True)
+    if quick and (builtin := max(run.by_accelerator(), key=lambda each: each.accelerator.devices).builtin):
+        params = builtin.cut(run.settings.params, run.settings.data) | run.settings.rehearsal.params
+        return replace(run, settings=run.settings.model_copy(update={"params": params}))
     return run
-
-
-def _with_few_hosts(run: RunSpec) -> RunSpec:
-    asked = run.accelerator
-    if asked.hosts <= rehearsed.MOST_HOSTS:
-        return run
-    smaller, slices = rehearsed.smaller(asked)
-    return replace(_changed(run, accelerator=smaller, slices=slices), stands_for=asked.name)
-
-
-def _changed(run: RunSpec, **settings: object) -> RunSpec:
-    return replace(run, settings=run.settings.model_copy(update=settings))
 
 
 def _input_problems(stack: Experiment, runs: list[RunSpec], refused: set[str]) -> Iterator[Problem]:
@@ -180,7 +145,7 @@ def _input_problems(stack: Experiment, runs: list[RunSpec], refused: set[str]) -
             url = settings.data[name].url
             hint = _meant(url, path, stack.file)
             yield Problem(f"data.{name}".rstrip("."), url, f"is not a file or folder. {hint}")
-    if not settings.accelerator or "params" in refused or not (builtin := runs[0].builtin):
+    if not runs or "params" in refused or not (builtin := runs[0].builtin):
         return
     has_data = settings.data or settings.workdir or settings.git
     if builtin.needs_data and not has_data and "data" not in refused:

@@ -5,15 +5,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from tpustack.record.candidate import FLEX_START, RESERVED, SPOT, TPU_API
 from tpustack.spec import candidates, sources, sweep, trc
 from tpustack.spec.builtins import SINGLE_HOST
-from tpustack.spec.catalog import offers, runtimes
-from tpustack.spec.catalog.accelerators import COMPUTE_API, TPU, Accelerator
+from tpustack.spec.catalog import accelerators, offers, runtimes
+from tpustack.spec.catalog.accelerators import TPU, Accelerator
 from tpustack.spec.names import region_of
 from tpustack.spec.parsing.sizes import size_problems
 from tpustack.spec.problems import Problem
-from tpustack.spec.run_spec import api_of, image_of, provisioning_of
-from tpustack.spec.settings import FLEX_START, Data, Section, Settings
+from tpustack.spec.run_spec import RunSpec, image_of
+from tpustack.spec.settings import Data, Section, Settings
 
 WITHOUT_A_JOB = {"project", "zone", "region", "target", "disk", "bucket", "network", "create_project", "ci"}
 JOB_VARIABLES = re.compile(
@@ -43,43 +44,56 @@ def check(settings: Settings, refused: set[str], root: Path) -> Iterator[Problem
         yield Problem("reserved", "true", "cannot be combined with spot. Keep one of the two.")
     yield from sweep.problems(settings, refused)
     yield from candidates.problems(settings) if "zones" not in refused else ()
-    for one in sweep.machines(settings):
-        if one.accelerator:
-            yield from _candidates(one, is_placed=not refused & _PLACING)
-        elif not refused & {"accelerator", "sweep"}:
+    if not settings.accelerator and sweep.ACCELERATOR not in settings.sweep:
+        if not refused & {"accelerator", "sweep"}:
             yield Problem("accelerator", None, "is missing, and a job needs one. Add one such as v5e-8, l4 or cpu.")
+        return
+    by_swept = {
+        swept: [RunSpec(settings, each) for each in candidates.in_home_zone(settings, swept)]
+        for swept in candidates.swept_accelerators(settings)
+    }
+    every = [run for runs in by_swept.values() for run in runs]
+    if not_offered := next(filter(None, (list(_offer(run, every)) for run in every)), None):
+        yield from not_offered
+        return
+    yield from _for_other_machines(settings, every)
+    for run in every:
+        yield from _machine(run)
+        yield from _framework(run)
+        yield from _disk(settings, run.accelerator)
+    for swept, runs in by_swept.items() if not refused & _PLACING else ():
+        has_choices = candidates.has_choices(settings, swept)
+        yield from trc.problems(runs[0], time.time(), is_only_candidate=not has_choices)
+        yield from candidates.choice_problems(settings, swept) if has_choices else ()
 
 
-def _candidates(settings: Settings, is_placed: bool) -> Iterator[Problem]:
-    kinds, has_choices = candidates.in_home_zone(settings), candidates.has_choices(settings)
-    for kind in kinds:
-        assert kind.accelerator
-        if refused := list(_offer(kind, kind.accelerator)):
-            yield from refused
-            return
-        accelerator = kind.accelerator.times(kind.slices)
-        yield from _machine(kind, accelerator)
-        yield from _framework(kind, accelerator)
-        yield from _disk(kind, accelerator)
-    if settings.reservation and not any(kind.reserved and _is_compute_tpu(kind) for kind in kinds):
-        lacking = "api: compute" if any(kind.reserved for kind in kinds) else "provisioning: reserved"
+def _offer(run: RunSpec, every: list[RunSpec]) -> Iterator[Problem]:
+    settings, accelerator = run.settings, accelerators.parse(run.candidate.accelerator)
+    has_tpus = any(each.accelerator.kind == TPU for each in every)
+    api = run.api if has_tpus else settings.api or run.api  # where there are TPUs, the setting is meant for them
+    given = {"api": api, "provisioning": run.provisioning, "slices": settings.slices, "secureBoot": "true"}
+    is_flex_start = run.provisioning == FLEX_START
+    for name, message in offers.objections(accelerator, api, settings.slices, is_flex_start, settings.secure_boot):
+        yield Problem(name, given[name], message)
+
+
+def _for_other_machines(settings: Settings, every: list[RunSpec]) -> Iterator[Problem]:
+    """Settings that only some kinds of machine take, when the stack has none of those."""
+    tpus = [run for run in every if run.accelerator.kind == TPU]
+    not_for_tpus = "cannot be chosen for a TPU. Remove it; `disk` adds space."
+    if settings.machine_type and len(tpus) == len(every):
+        yield Problem("machineType", settings.machine_type, not_for_tpus)
+    if settings.boot_disk_gb and all(run.api == TPU_API for run in every):
+        yield Problem("bootDiskGb", settings.boot_disk_gb, not_for_tpus)
+    if settings.queued and not tpus:
+        yield Problem("queued", "true", "is only for TPUs. Remove it: missing capacity is retried until maxWait.")
+    elif settings.queued and not any(run.queued for run in tpus):
+        yield Problem("queued", "true", "is only for the TPU API. Remove it, or wait with provisioning: flex-start.")
+    reserved = [run for run in every if run.provisioning == RESERVED]
+    if settings.reservation and not any(run.reservation for run in reserved):
+        lacking = "api: compute" if reserved else "provisioning: reserved"
         message = f"is only for a reserved TPU on Compute Engine. Add {lacking}, or remove this."
         yield Problem("reservation", settings.reservation, message)
-    if is_placed:
-        yield from trc.problems(kinds[0], time.time(), is_only_candidate=not has_choices)
-        yield from candidates.choice_problems(settings) if has_choices else ()
-
-
-def _is_compute_tpu(settings: Settings) -> bool:
-    accelerator = settings.accelerator
-    return bool(accelerator and accelerator.kind == TPU and api_of(settings, accelerator) == COMPUTE_API)
-
-
-def _offer(settings: Settings, accelerator: Accelerator) -> Iterator[Problem]:
-    api, way = settings.api or api_of(settings, accelerator), provisioning_of(settings)
-    given = {"api": api, "provisioning": way, "slices": settings.slices, "secureBoot": "true"}
-    for name, message in offers.objections(accelerator, api, settings.slices, way == FLEX_START, settings.secure_boot):
-        yield Problem(name, given[name], message)
 
 
 def key(section: Section, name: str) -> str:
@@ -172,28 +186,19 @@ def _data(setting: str, inputs: dict[str, Data]) -> Iterator[Problem]:
             yield Problem(f"{where}.sha256", data.sha256, "is only for a copied https:// file. Remove it.")
 
 
-def _machine(settings: Settings, accelerator: Accelerator) -> Iterator[Problem]:
+def _machine(run: RunSpec) -> Iterator[Problem]:
+    settings, accelerator = run.settings, run.accelerator
     if accelerator.hosts > 1 and settings.workload in SINGLE_HOST:
         message = f"is a pod, and {settings.workload} runs on one host. Use {accelerator.family}-8."
         yield Problem("accelerator", accelerator.name, message)
     if accelerator.kind == TPU:
-        on_compute = _is_compute_tpu(settings)
-        for name in ("machine_type",) if on_compute else ("machine_type", "boot_disk_gb"):
-            if value := getattr(settings, name):
-                yield Problem(key(settings, name), value, "cannot be chosen for a TPU. Remove it; `disk` adds space.")
-        if on_compute and settings.queued:
-            yield Problem(
-                "queued", "true", "is only for the TPU API. Remove it, or wait with provisioning: flex-start."
-            )
-        if on_compute and settings.runtime_version and "/" not in settings.runtime_version:
+        if run.is_compute_tpu and settings.runtime_version and "/" not in settings.runtime_version:
             message = "is a runtime of the TPU API. Remove it, or give the path of a Compute Engine image."
             yield Problem("runtimeVersion", settings.runtime_version, message)
         return
-    if settings.queued:
-        yield Problem("queued", "true", "is only for TPUs. Remove it: missing capacity is retried until maxWait.")
-    if settings.reserved:
+    if run.provisioning == RESERVED:
         yield Problem("reserved", "true", "is only for TPUs. Remove it: Compute Engine uses a matching reservation.")
-    if accelerator.family == "h100" and accelerator.chips < 8 and not settings.spot:
+    if accelerator.family == "h100" and accelerator.chips < 8 and run.provisioning != SPOT:
         yield Problem("accelerator", accelerator.name, "is only sold as spot. Add spot: true, or use h100:8.")
     family = _MACHINE_FAMILY.get(accelerator.family, "")
     if settings.machine_type and not settings.machine_type.startswith(family):
@@ -205,14 +210,15 @@ def _machine(settings: Settings, accelerator: Accelerator) -> Iterator[Problem]:
         yield Problem("bootDiskGb", settings.boot_disk_gb, "is too small for the GPU image. Use 100 or more.")
 
 
-def _framework(settings: Settings, accelerator: Accelerator) -> Iterator[Problem]:
+def _framework(run: RunSpec) -> Iterator[Problem]:
+    settings, accelerator = run.settings, run.accelerator
     version = settings.tf_version
     trains = settings.workload not in (None, "notebook")
     if version and settings.framework not in (None, "tensorflow"):
         yield Problem(
             "tfVersion", version, f"cannot be combined with framework: {settings.framework}. Keep one of the two."
         )
-    if _is_compute_tpu(settings) and (version or settings.framework == "tensorflow"):
+    if run.is_compute_tpu and (version or settings.framework == "tensorflow"):
         try:
             image_of(settings, accelerator, version or runtimes.RECOMMENDED)
         except ValueError as error:

@@ -1,14 +1,16 @@
 """One run of a stack: its settings, and the machine that follows from them."""
 
+import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tpustack.spec import sweep
+from tpustack.record.candidate import COMPUTE_API, FLEX_START, SPOT, TPU_API, Candidate
+from tpustack.spec import rehearsed, sweep
 from tpustack.spec.builtins import Builtin
-from tpustack.spec.catalog import prices, runtimes
-from tpustack.spec.catalog.accelerators import COMPUTE_API, TPU_API, Accelerator
+from tpustack.spec.catalog import accelerators, prices, runtimes
+from tpustack.spec.catalog.accelerators import TPU, Accelerator
 from tpustack.spec.names import region_of
-from tpustack.spec.settings import FLEX_START, ON_DEMAND, RESERVED, SPOT, Settings
+from tpustack.spec.settings import Settings
 
 REHEARSAL_ZONE = "us-central1-b"
 BOOT_DISK_GB = 100
@@ -17,13 +19,6 @@ SYSTEM_GB = 25  # of a boot disk, for the image and the job's environment
 
 def zone_of(settings: Settings) -> str:
     return settings.zone or REHEARSAL_ZONE
-
-
-def provisioning_of(settings: Settings) -> str:
-    """Of one candidate."""
-    if settings.provisioning == (FLEX_START,):
-        return FLEX_START
-    return SPOT if settings.spot else RESERVED if settings.reserved else ON_DEMAND
 
 
 def api_of(settings: Settings, accelerator: Accelerator) -> str:
@@ -43,34 +38,71 @@ def framework_of(settings: Settings) -> str | None:
     return settings.framework or ("jax" if settings.workload else None)
 
 
+@functools.cache
+def _accelerator(name: str, slices: int, has_few_hosts: bool) -> Accelerator:
+    asked = accelerators.parse(name).times(slices)
+    if not has_few_hosts or asked.hosts <= rehearsed.MOST_HOSTS:
+        return asked
+    smaller, slices = rehearsed.smaller(asked)
+    return smaller.times(slices)
+
+
 @dataclass(frozen=True)
 class RunSpec:
-    settings: Settings  # the stack's, with this run's swept values and its first candidate in them
+    """A run on one of its candidates. Where a stack lists several kinds of machine, each takes its own settings."""
+
+    settings: Settings  # the stack's, with this run's swept parameters
+    asked: Candidate
+    choices: tuple[Candidate, ...] = ()  # all that it may ask for, the preferred one first
     values: sweep.Values = field(default_factory=dict)
-    stands_for: str | None = None  # the pod that a rehearsal replaced with a smaller one
-    others: tuple[
-        "RunSpec", ...
-    ] = ()  # its other candidates; the runs of a sweep share them, so their params are not its
     stage: str = ""
+    has_few_hosts: bool = False  # a rehearsal replaces a large pod with a smaller one
 
     @property
-    def candidates(self) -> tuple["RunSpec", ...]:
-        return (self, *self.others)
+    def candidate(self) -> Candidate:
+        return replace(self.asked, accelerator=self.accelerator.name) if self.stands_for else self.asked
+
+    @property
+    def candidates(self) -> list["RunSpec"]:
+        """This run on each of its candidates."""
+        distinct: dict[Candidate, RunSpec] = {}
+        for run in (replace(self, asked=each) for each in self.choices):
+            distinct.setdefault(run.candidate, run)
+        return list(distinct.values())
 
     def by_accelerator(self) -> list["RunSpec"]:
-        """The first candidate for each accelerator."""
-        found: dict[str, RunSpec] = {}
-        for each in self.candidates:
-            found.setdefault(each.accelerator.name, each)
-        return list(found.values())
+        """This run on the first candidate of each accelerator."""
+        firsts: dict[str, Candidate] = {}
+        for each in self.choices:
+            firsts.setdefault(_accelerator(each.accelerator, self.settings.slices, self.has_few_hosts).name, each)
+        return [replace(self, asked=each) for each in firsts.values()]
 
     @property
-    def candidate(self) -> str:
-        return f"{self.accelerator.name} {self.provisioning} {self.zone}"
+    def accelerator(self) -> Accelerator:
+        return _accelerator(self.asked.accelerator, self.settings.slices, self.has_few_hosts)
+
+    @property
+    def stands_for(self) -> str | None:
+        """The pod that a rehearsal has replaced."""
+        asked = _accelerator(self.asked.accelerator, self.settings.slices, False)
+        return None if asked == self.accelerator else asked.name
 
     @property
     def provisioning(self) -> str:
-        return provisioning_of(self.settings)
+        return self.asked.provisioning
+
+    @property
+    def api(self) -> str:
+        return self.asked.api
+
+    @property
+    def zone(self) -> str:
+        return self.asked.zone
+
+    @property
+    def named_zone(self) -> str | None:
+        """None in a rehearsal whose stack file names no zone, and which so stands for any."""
+        return self.zone if self.settings.zone or self.settings.zones else None
 
     @property
     def grant(self) -> str:
@@ -78,19 +110,31 @@ class RunSpec:
         return f"{self.accelerator.family} {self.provisioning} {self.zone}"
 
     @property
-    def accelerator(self) -> Accelerator:
-        assert self.settings.accelerator, "a valid stack with a job has an accelerator"
-        return self.settings.accelerator.times(self.settings.slices)
+    def is_compute_tpu(self) -> bool:
+        return self.accelerator.kind == TPU and self.api == COMPUTE_API
 
     @property
-    def api(self) -> str:
-        return api_of(self.settings, self.accelerator)
+    def chosen_machine_type(self) -> str | None:
+        return None if self.accelerator.kind == TPU else self.settings.machine_type
 
     @property
     def machine_type(self) -> str:
         """As its API names it."""
-        accelerator = self.accelerator
-        return accelerator.api_name if self.api == TPU_API else self.settings.machine_type or accelerator.machine_type
+        if self.api == TPU_API:
+            return self.accelerator.api_name
+        return self.chosen_machine_type or self.accelerator.machine_type
+
+    @property
+    def boot_disk_gb(self) -> int:
+        return BOOT_DISK_GB if self.api == TPU_API else self.settings.boot_disk_gb or BOOT_DISK_GB
+
+    @property
+    def queued(self) -> bool:
+        return self.settings.queued and self.api == TPU_API
+
+    @property
+    def reservation(self) -> str | None:
+        return self.settings.reservation if self.is_compute_tpu else None
 
     @property
     def needs_allowlist(self) -> bool:
@@ -107,11 +151,7 @@ class RunSpec:
     def may_wait(self) -> bool:
         """Whether Google holds its request until there is capacity."""
         is_group = self.api == COMPUTE_API and self.accelerator.hosts > 1
-        return self.settings.queued or self.provisioning == FLEX_START or self.settings.slices > 1 or is_group
-
-    @property
-    def zone(self) -> str:
-        return zone_of(self.settings)
+        return self.queued or self.provisioning == FLEX_START or self.settings.slices > 1 or is_group
 
     @property
     def region(self) -> str:
@@ -143,14 +183,13 @@ class RunSpec:
         disk = self.settings.disk
         if disk and self.writes_disk:
             return disk.size_gb * 2**30 * 0.97 if disk.size_gb else math.inf
-        boot_disk_gb = self.settings.boot_disk_gb or BOOT_DISK_GB
-        return max(boot_disk_gb - SYSTEM_GB, 1) * 2**30
+        return max(self.boot_disk_gb - SYSTEM_GB, 1) * 2**30
 
     @property
     def list_price(self) -> float:
         if self.provisioning == FLEX_START:
             return prices.flex_start_hourly(self.accelerator)
-        return prices.hourly(self.accelerator, self.region, self.settings.machine_type)
+        return prices.hourly(self.accelerator, self.region, self.chosen_machine_type)
 
     @property
     def price(self) -> float:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validat
 from pydantic.alias_generators import to_camel
 
 from tpustack.record import messages
+from tpustack.record.candidate import COMPUTE_API, FLEX_START, ON_DEMAND, RESERVED, SPOT, TPU_API
 from tpustack.spec import sources, sweep
 from tpustack.spec.builtins import BUILTINS
 from tpustack.spec.catalog import accelerators, runtimes
@@ -20,7 +21,6 @@ _RESOURCE = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _ZONE = values.matching(r"[a-z]+-[a-z]+\d{1,2}-[a-z][a-z0-9]*", "a zone. Write it like us-central1-b")
 
 ANY = "any"
-ON_DEMAND, SPOT, FLEX_START, RESERVED = "on-demand", "spot", "flex-start", "reserved"
 MOST_ZONES, MOST_STAGES = 32, 20
 
 
@@ -319,7 +319,7 @@ class Settings(HasData):
         False, description="The same as `provisioning: reserved`. It uses the project's reservation."
     )
     reservation: Existing = Field(None, description="The reservation that a `reserved` TPU on Compute Engine uses.")
-    api: Annotated[str | None, _by(values.one_of(accelerators.TPU_API, accelerators.COMPUTE_API))] = Field(
+    api: Annotated[str | None, _by(values.one_of(TPU_API, COMPUTE_API))] = Field(
         None,
         description="The API that rents a TPU: `tpu`, which is the default where it offers the type, or `compute`.",
     )

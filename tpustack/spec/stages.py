@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tpustack.record.candidate import FLEX_START, ON_DEMAND, RESERVED
 from tpustack.spec import sources
 from tpustack.spec.catalog import accelerators
 from tpustack.spec.catalog.accelerators import TPU, Accelerator
 from tpustack.spec.parsing import readers, values
 from tpustack.spec.problems import Problem, suggest
-from tpustack.spec.settings import ANY, FLEX_START, ON_DEMAND, RESERVED, Settings, fold
+from tpustack.spec.settings import ANY, Settings, fold
 
 Config = dict[str, Any]
 OF_THE_MACHINE = ("accelerator", "zones", "provisioning", "spot", "reserved", "reservation", "queued", "api", "slices")

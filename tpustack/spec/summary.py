@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from tpustack.formatting import format_duration
+from tpustack.record.candidate import FLEX_START, ON_DEMAND, SPOT
 from tpustack.spec import trc
 from tpustack.spec.catalog import prices
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.run_spec import RunSpec
-from tpustack.spec.settings import FLEX_START, ON_DEMAND
 
 
 def _named(run: RunSpec) -> str:
@@ -29,7 +29,7 @@ def cost_line(stack: Experiment) -> str:
     at_list_price = [run for run in stack.machines if run.settings.hourly_price is None]
     kind = "list" if any(run.provisioning == FLEX_START for run in at_list_price) else "on-demand"
     source = f"{kind} prices of {prices.DATE}" if at_list_price else "your hourlyPrice"
-    spot = "; spot usually costs less, but may rise" if any(run.settings.spot for run in at_list_price) else ""
+    spot = "; spot usually costs less, but may rise" if any(run.provisioning == SPOT for run in at_list_price) else ""
     if any(run.has_assumed_price for run in stack.machines):
         source += ", with a high guess where a region's is not known"
     subject = f"{stack.at_once} machine(s) at once ({names}) cost up to" if settings.sweep else f"{names} costs"
@@ -111,7 +111,9 @@ def _candidate(run: RunSpec) -> str:
 
 def _machine(run: RunSpec) -> str:
     accelerator = run.accelerator
-    ways = [*[run.provisioning] * (run.provisioning != ON_DEMAND), *["queued"] * run.settings.queued]
+    ways = [] if run.provisioning == ON_DEMAND else [run.provisioning]
+    if run.queued:
+        ways.append("queued")
     bought, slices = ", ".join(ways) or "on demand", f"{accelerator.slices} slices, " * (accelerator.slices > 1)
     shape = f"{slices}{accelerator.hosts} host(s), {accelerator.devices} device(s)"
     return f"{accelerator.name} ({run.machine_type}) in {run.zone}: {shape}, {bought}"

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tpustack.spec.catalog import accelerators
-from tpustack.spec.catalog.accelerators import COMPUTE_API, TPU, TPU_API, Accelerator
 from tpustack.spec.parsing import values
 from tpustack.spec.problems import Problem
 
@@ -99,48 +98,13 @@ def sample(sweep: dict[str, tuple[Any, ...]], most: int) -> list[Values]:
     ]
 
 
-_NO_TPU = "no TPU"
-# For each setting that not every machine takes: the value that turns it off, and the TPUs, by their API, that take it.
-_MEANT_FOR = {
-    "machine_type": (None, {_NO_TPU}),
-    "boot_disk_gb": (None, {_NO_TPU, COMPUTE_API}),
-    "queued": (False, {TPU_API}),
-    "reserved": (False, {TPU_API, COMPUTE_API}),
-    "reservation": (None, {COMPUTE_API}),
-    "api": (None, {TPU_API, COMPUTE_API}),
-}
-OF_A_KIND = (*_MEANT_FOR, "provisioning")
-
-
 def apply(settings: "Settings", chosen: Values) -> "Settings":
-    """One run's settings. Where TPUs and other machines are compared, each gets the settings that are meant for it."""
-    changes: dict[str, Any] = {"params": settings.params}
+    """With one run's values among the parameters."""
+    params = settings.params
     for name, value in chosen.items():
         if name != ACCELERATOR:
-            changes["params"] = _with(changes["params"], name, value)
-    if ACCELERATOR in chosen:
-        changes[ACCELERATOR] = accelerator = accelerators.parse(chosen[ACCELERATOR])
-        listed = [accelerators.parse(each) for each in settings.sweep[ACCELERATOR]]
-        changes |= changes_for_kind(settings, accelerator, listed)
-        if accelerator.kind != TPU and any(each.kind == TPU for each in listed):
-            changes["provisioning"] = tuple(way for way in settings.provisioning if way in ("on-demand", "spot"))
-    return settings.model_copy(update=changes) if chosen else settings
-
-
-def changes_for_kind(settings: "Settings", accelerator: Accelerator, listed: list[Accelerator]) -> dict[str, Any]:
-    """What takes away the settings that are meant for other machines of the list."""
-
-    def kind_of(each: Accelerator) -> str:
-        return (settings.api or each.generation.apis[0]) if each.generation else _NO_TPU
-
-    own, kinds = kind_of(accelerator), set(map(kind_of, listed))
-    return {name: off for name, (off, users) in _MEANT_FOR.items() if own not in users and kinds & users}
-
-
-def unapply(run: "Settings", typed: "Settings") -> "Settings":
-    """A run's settings without what `apply` changed: those that all runs of the stack share."""
-    varying = ("params", ACCELERATOR, *OF_A_KIND)
-    return run.model_copy(update={name: getattr(typed, name) for name in varying}) if typed.sweep else run
+            params = _with(params, name, value)
+    return settings.model_copy(update={"params": params}) if chosen else settings
 
 
 def _with(params: Values, name: str, value: Any) -> Values:
@@ -158,11 +122,6 @@ def find(params: Values, name: str) -> tuple[bool, Any]:
     if dot and name not in params and isinstance(params.get(head), dict):
         return find(params[head], rest)
     return name in params, params.get(name)
-
-
-def machines(settings: "Settings") -> list["Settings"]:
-    """The stack's settings once for each of its accelerators."""
-    return [apply(settings, {ACCELERATOR: name}) for name in settings.sweep.get(ACCELERATOR, ())] or [settings]
 
 
 def problems(settings: "Settings", refused: set[str]) -> Iterator[Problem]:

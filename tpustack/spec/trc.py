@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from tpustack.record.candidate import COMPUTE_API, FLEX_START, ON_DEMAND, RESERVED, SPOT
 from tpustack.spec.catalog import accelerators, prices
 from tpustack.spec.catalog.accelerators import TPU, Accelerator
-from tpustack.spec.names import region_of
 from tpustack.spec.problems import Problem
-from tpustack.spec.settings import Grant, Settings
+from tpustack.spec.run_spec import RunSpec
+from tpustack.spec.settings import Grant
 
 MARGIN_TICKS = 15  # runs end this long before the grant does; the backstop and a slow deletion fit in it
 STILL_BILLED = "The bucket, disks, NAT, traffic between regions and the supervisor are still billed."
@@ -18,24 +19,24 @@ def shown(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
-def chips(settings: Settings) -> int:
-    """How many the grant has for this request. A rehearsal that names no zone may use any."""
-    assert settings.trc and settings.accelerator
+def chips(run: RunSpec) -> int:
+    """How many the grant has for this candidate. A rehearsal that names no zone may use any."""
+    assert run.settings.trc
     by_zone: dict[str, int] = {}
-    for grant in settings.trc.grants:
-        if grant.type == settings.accelerator.family and grant.spot == settings.spot and _is_granted(settings):
+    for grant in run.settings.trc.grants:
+        if grant.type == run.accelerator.family and grant.spot == (run.provisioning == SPOT) and _is_granted(run):
             by_zone[grant.zone] = by_zone.get(grant.zone, 0) + grant.chips
-    return by_zone.get(settings.zone, 0) if settings.zone else max(by_zone.values(), default=0)
+    return by_zone.get(run.zone, 0) if run.named_zone else max(by_zone.values(), default=0)
 
 
-def _is_granted(settings: Settings) -> bool:
+def _is_granted(run: RunSpec) -> bool:
     """A grant is for the TPU API, on demand or spot."""
-    return not (settings.reserved or "flex-start" in settings.provisioning or settings.api == "compute")
+    return run.provisioning in (ON_DEMAND, SPOT) and run.settings.api != COMPUTE_API
 
 
-def problems(settings: Settings, now: float, is_only_candidate: bool = True) -> Iterator[Problem]:
-    grant, accelerator = settings.trc, settings.accelerator
-    if grant is None or accelerator is None:
+def problems(run: RunSpec, now: float, is_only_candidate: bool = True) -> Iterator[Problem]:
+    settings, grant, accelerator = run.settings, run.settings.trc, run.accelerator
+    if grant is None:
         return
     if settings.create_project:
         yield Problem(
@@ -46,51 +47,49 @@ def problems(settings: Settings, now: float, is_only_candidate: bool = True) -> 
     if now >= grant.expires - MARGIN_TICKS * 60 * (settings.target == "gcp"):
         when = "has passed" if now >= grant.expires else f"is under {MARGIN_TICKS} minutes away"
         advice = "Nothing is free any more: ask for an extension and change the date, or remove trc to pay."
-        yield Problem("trc.expires", shown(grant.expires), f"{when}. {_would_cost(settings)} {advice}")
-    elif is_only_candidate and (accelerator.kind != TPU or accelerator.chips * settings.slices > chips(settings)):
-        advice = f"The nearest free request has {_nearest(settings)}. Or remove trc to pay."
-        yield Problem(
-            "accelerator", accelerator.name, f"is outside trc: {_why(settings)}. {_would_cost(settings)} {advice}"
-        )
+        yield Problem("trc.expires", shown(grant.expires), f"{when}. {_would_cost(run)} {advice}")
+    elif is_only_candidate and (accelerator.kind != TPU or accelerator.chips > chips(run)):
+        advice = f"The nearest free request has {_nearest(run)}. Or remove trc to pay."
+        yield Problem("accelerator", accelerator.name, f"is outside trc: {_why(run)}. {_would_cost(run)} {advice}")
 
 
-def _why(settings: Settings) -> str:
-    assert settings.trc and settings.accelerator
-    family = settings.accelerator.family
-    same = [each for each in settings.trc.grants if each.type == family]
-    here = [each for each in same if settings.zone in (None, each.zone)]
+def _why(run: RunSpec) -> str:
+    assert run.settings.trc
+    family = run.accelerator.family
+    same = [each for each in run.settings.trc.grants if each.type == family]
+    here = [each for each in same if run.named_zone in (None, each.zone)]
     if not same:
         return f"the grant has no {family}"
     if not here:
-        return f"the grant's {family} is in {' and '.join(sorted({each.zone for each in same}))}, not {settings.zone}"
-    if not chips(settings):
+        return f"the grant's {family} is in {' and '.join(sorted({each.zone for each in same}))}, not {run.zone}"
+    if not chips(run):
         tiers = " or ".join(sorted({"spot" if each.spot else "on demand" for each in here}))
-        asked = "reserved" if settings.reserved else "spot" if settings.spot else "on demand"
-        asked = asked if settings.reserved or _is_granted(settings) else "flex-start, or Compute Engine"
+        asked = "flex-start, or Compute Engine"
+        if run.provisioning == RESERVED or _is_granted(run):
+            asked = run.provisioning.replace("-", " ")
         return f"the grant's {family} is {tiers}, and this is {asked}"
-    return f"it has {settings.accelerator.chips} chips, and the grant {chips(settings)}"
+    return f"it has {run.accelerator.chips} chips, and the grant {chips(run)}"
 
 
-def _would_cost(settings: Settings) -> str:
-    assert settings.accelerator
-    hourly = prices.hourly(settings.accelerator, region_of(settings.zone or "us-central1-b"), settings.machine_type)
+def _would_cost(run: RunSpec) -> str:
+    settings, hourly = run.settings, prices.hourly(run.accelerator, run.region, run.chosen_machine_type)
     most = min(hourly * settings.max_duration / 3600, settings.max_cost or math.inf)
     return f"It would cost ${hourly:,.2f} an hour, and up to ${most:,.2f} a run (on-demand prices of {prices.DATE})."
 
 
-def _nearest(settings: Settings) -> str:
+def _nearest(run: RunSpec) -> str:
     """The fewest changes, where the same generation counts for most and then the closest size."""
-    assert settings.trc and settings.accelerator
-    asked = settings.accelerator
+    settings, asked = run.settings, accelerators.parse(run.candidate.accelerator)
+    assert settings.trc
 
     def changes(grant: Grant, size: Accelerator) -> list[str]:
         wanted = (
             (f"accelerator: {size.name}", size != asked),
-            (f"gcp:zone: {grant.zone}", settings.zone not in (None, grant.zone)),
-            (f"spot: {str(grant.spot).lower()}", grant.spot != settings.spot),
-            ("reserved: false", settings.reserved),
-            ("no flex-start", "flex-start" in settings.provisioning),
-            ("api: tpu", settings.api == "compute"),
+            (f"gcp:zone: {grant.zone}", run.named_zone not in (None, grant.zone)),
+            (f"spot: {str(grant.spot).lower()}", grant.spot != (run.provisioning == SPOT)),
+            ("reserved: false", run.provisioning == RESERVED),
+            ("no flex-start", run.provisioning == FLEX_START),
+            ("api: tpu", settings.api == COMPUTE_API),
             ("slices: 1", settings.slices > 1),
         )
         return [change for change, needed in wanted if needed]

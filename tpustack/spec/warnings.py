@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterator
 
+from tpustack.record.candidate import RESERVED
 from tpustack.spec import sweep
 from tpustack.spec.catalog import runtimes
-from tpustack.spec.catalog.accelerators import COMPUTE_API, CPU, GPU
+from tpustack.spec.catalog.accelerators import CPU, GPU
 from tpustack.spec.experiment import WEBHOOK_VARIABLE, Experiment
 from tpustack.spec.names import NO_SCHEDULER
 from tpustack.spec.parsing.stackfile import unquoted_numbers
@@ -35,7 +36,7 @@ def _of_job(stack: Experiment) -> Iterator[str]:
             yield f"The slices have too many hosts for one computer, so two of {accelerator.name} are rehearsed."
         elif run.stands_for:
             yield f"{run.stands_for} has too many hosts for one computer, so {accelerator.name} is rehearsed."
-    if not settings.reservation and any(run.settings.reserved and run.api == COMPUTE_API for run in stack.machines):
+    if not settings.reservation and any(run.provisioning == RESERVED and run.is_compute_tpu for run in stack.machines):
         yield "Without `reservation`, Compute Engine rents on demand if no open reservation matches. Name yours."
     if any(run.needs_allowlist for run in stack.machines):
         yield "Google grants spot and flex-start TPU7x only to projects on an allowlist. Ask for that first."

@@ -55,5 +55,5 @@ def _of_run(run: Run) -> Event:
         attempt = run.attempts[-1]
         facts |= {"attempt": attempt.number, "phase": attempt.phase.value}
         facts |= {"slot": attempt.lease.slot, "lease": attempt.lease.phase.value, "hourly": attempt.lease.hourly}
-        facts |= {"candidate": attempt.lease.candidate, "reused": attempt.lease.reused}
+        facts |= {"candidate": attempt.lease.candidate.name, "reused": attempt.lease.reused}
     return event("run", f"run {run.id} is {run.state}", **facts)

@@ -134,7 +134,7 @@ def _take_orders(seen: Observation, orders: _Orders | ApiError, epoch: str) -> N
     seen.commands, plan, generation = orders
     if isinstance(plan, Unreadable):
         seen.troubles.append(f"cannot read the plan: {plan}")
-    elif plan and plan.epoch == epoch:
+    elif plan and plan.is_runnable and plan.epoch == epoch:
         seen.plan, seen.plan_generation = plan, generation
 
 

@@ -145,7 +145,7 @@ class Supervisor:
         """One that is lost or damaged is rebuilt, so that its runs stay under their limits."""
         ledger, generation = self.control.ledger.read_or_none()
         plan = None if ledger else self.control.plan.get_or_none()
-        if plan and plan.seed:
+        if plan and plan.is_runnable:
             ledger = rebuild.from_results(plan.seed, plan.epoch, self.results(plan.seed.bucket), self.clock())
             ledger.limits = plan.limits
             self.log(events.event("rebuild", "the ledger was lost or damaged, and is rebuilt", "WARNING"))

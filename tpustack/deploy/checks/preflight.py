@@ -9,6 +9,7 @@ from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import machine
 from tpustack.record.buckets import Control, Results
+from tpustack.record.candidate import SPOT
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import Plan
 from tpustack.spec import stages
@@ -187,7 +188,7 @@ def _grant(experiment: Experiment, connection: Connection, found: Preflight) -> 
             node["name"].rpartition("/")[2]: size.chips
             for node in nodes[first.zone]
             if node.get("labels", {}).get("tpustack") != experiment.names.base
-            and first.settings.spot == any(map(node.get("schedulingConfig", {}).get, ("spot", "preemptible")))
+            and (first.provisioning == SPOT) == any(map(node.get("schedulingConfig", {}).get, ("spot", "preemptible")))
             and (size := _size(node))
             and size.family == family
         }

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 
-from tpustack.deploy import machine
 from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.requests import Launch
 from tpustack.record.buckets import Results
@@ -33,8 +32,7 @@ def _changed(old: Request | None, new: Request) -> str:
 
 
 def loses_a_candidate(old: Request, new: Request) -> bool:
-    staying = [(each.zone, machine.shape(each)) for each in new.machines]
-    return any((each.zone or new.machine.zone, machine.shape(each)) not in staying for each in old.machines)
+    return any(new.machine_with(each.shape) is None for each in old.machines)
 
 
 def run_ending_warnings(

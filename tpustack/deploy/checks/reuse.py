@@ -52,7 +52,7 @@ def _why_not(stack: Experiment, lease: Lease, starting: list[Request], before: R
     machines = [machine for request in starting for machine in request.machines]
     if not stack.settings.reuse_machine:
         return "reuseMachine is false"
-    if lease.shape and all(each.shape != lease.shape for each in machines):
+    if all(each.shape != lease.shape for each in machines):
         if lease.candidate in (each.candidate for each in machines):
             return "its runtime, disk, network or another of its settings has changed"
         return f"it is {lease.candidate}, and the next run needs {machines[0].candidate}"

@@ -54,7 +54,7 @@ class Purge:
         try:
             if ledger and not ledger.retired:
                 guard.close(LedgerSeed(ledger.stack, ledger.bucket, ledger.slots), ledger.epoch)
-            elif not ledger and plan and plan.seed:
+            elif not ledger and plan and plan.is_runnable:
                 guard.close(plan.seed, plan.epoch)
         except GuardError:  # whether a machine is left is checked next
             self._say("The runs could not be closed in time, so their last minutes may be missing from their cost.")

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tpustack.record.candidate import TPU_API
 from tpustack.rehearsal.compute.machine import Machine
 from tpustack.rehearsal.compute.machine_api import Machines
 from tpustack.rehearsal.host import tools
@@ -17,7 +18,7 @@ from tpustack.rehearsal.provider.kinds import KINDS, Inputs
 from tpustack.rehearsal.provider.store import OWNER, ROLES, ResourceStore
 from tpustack.rehearsal.storage.buckets import Buckets
 from tpustack.rehearsal.web import HttpError, Request, Route, Router
-from tpustack.spec.catalog.accelerators import GENERATIONS, TPU_API
+from tpustack.spec.catalog.accelerators import GENERATIONS
 
 CREATE_TIMEOUT = 3  # the provider's is twenty minutes
 METADATA_VALUE_BYTES = 256 << 10

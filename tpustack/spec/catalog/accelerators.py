@@ -11,13 +11,13 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 
+from tpustack.record.candidate import COMPUTE_API, TPU_API
 from tpustack.spec.parsing.values import word
 from tpustack.spec.problems import suggest
 
 TPU, GPU, CPU = "tpu", "gpu", "cpu"
 BALANCED = ("pd-balanced",)
 MOST_CHOICES, MOST_SLICES = 16, 256
-TPU_API, COMPUTE_API = "tpu", "compute"
 _CUBE = 4  # large slices of three dimensions are built from cubes of this side
 
 

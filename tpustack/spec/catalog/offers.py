@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from tpustack.spec.catalog.accelerators import COMPUTE_API, GENERATIONS, TPU_API, Accelerator, Generation, sizes
+from tpustack.record.candidate import COMPUTE_API, TPU_API
+from tpustack.spec.catalog.accelerators import GENERATIONS, Accelerator, Generation, sizes
 
 Objection = tuple[str, str]  # a setting, and what is wrong with its value
 _API_NAMES = {TPU_API: "the Cloud TPU API", COMPUTE_API: "Compute Engine"}

@@ -12,6 +12,7 @@ from tpustack.formatting import format_duration
 from tpustack.machines.fleet import delete_command
 from tpustack.record import messages
 from tpustack.record.attempt import Phase
+from tpustack.record.candidate import NO_CANDIDATE, Candidate
 from tpustack.record.ledger import ENDED, INTERRUPTED, SUCCEEDED, Ledger, Run
 from tpustack.record.plan import Request
 from tpustack.record.timeouts import Timeouts
@@ -131,8 +132,10 @@ def _name(run: Run) -> str:
     return f"run {run.id}" + (f" of stage {run.stage}" if run.stage else "")
 
 
-def _place(candidate: str) -> str:
-    return "{} ({}) in {}".format(*candidate.split(" ")) if candidate else "its machine"
+def _place(candidate: Candidate) -> str:
+    if candidate == NO_CANDIDATE:
+        return "a machine of an earlier release"
+    return f"{candidate.accelerator} ({candidate.provisioning}) in {candidate.zone}"
 
 
 def _step(event: str, run: Run, verb: str, sentence: str) -> News:

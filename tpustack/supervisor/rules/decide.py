@@ -45,7 +45,7 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     if plan:
         ledger.limits, ledger.plan_generation = plan.limits, seen.plan_generation
         ledger.notify = plan.notify
-        ledger.kinds = sorted({*ledger.kinds, *(each.kind for run in plan.runs for each in run.machines if each.kind)})
+        ledger.kinds = sorted({*ledger.kinds, *(each.kind for run in plan.runs for each in run.machines)})
         ledger.services = sorted({*ledger.services, *_services_to_search(plan, ledger)})
     placement = Placement(ledger, now, timeouts)
     seen = replace(seen, slots=placement.as_far_as_known(seen.slots))
@@ -97,12 +97,12 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
 def _services_to_search(plan: Plan, ledger: Ledger) -> set[str]:
     """None if every machine is where its slot was declared."""
     machines = [machine for request in plan.runs for machine in request.machines]
-    home, kinds = ledger.slots[0], {None, *(slot.kind for slot in ledger.slots)}
+    home, kinds = ledger.slots[0], {slot.kind for slot in ledger.slots}
     if len(machines) == len(plan.runs) and all(
-        each.zone in ("", home.zone) and each.kind in kinds for each in machines
+        each.candidate.zone == home.zone and each.kind in kinds for each in machines
     ):
         return set()
-    return {DRIVERS[each.kind or home.kind].service for each in machines}
+    return {DRIVERS[each.kind].service for each in machines}
 
 
 def _budget(ledger: Ledger, plan: Plan | None, now: float) -> Budget:
@@ -190,6 +190,6 @@ def _enforce(run: Run, budget: Budget, requests: dict[str, Request], ledger: Led
         if reached.setting == "maxWait" and run.id in requests:
             egress = Egress(ledger, requests)
             if barred := [each for each in requests[run.id].machines if not egress.allows(run, each.bucket)]:
-                reason += f"; {barred[0].zone} was not tried, as maxEgress cannot pay for the copy"
+                reason += f"; {barred[0].candidate.zone} was not tried, as maxEgress cannot pay for the copy"
                 advice = "Raise `maxEgress` and run `pulumi up`. Then `tpustack retry`."
         transitions.end(run, Verdict(LIMIT, reason, advice), budget.now, reached.setting)

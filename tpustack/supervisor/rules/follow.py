@@ -71,14 +71,12 @@ class Follower:
         attempt, view = run.attempts[-1], self.seen.slots[slot.name]
         lease, state = attempt.lease, view.machine.state
         planned, was_up = request or self._planned.get(run.id), lease.booted_at is not None
-        machine = planned and planned.machine_for(lease.candidate)
+        machine = planned and planned.machine_with(lease.shape)
         if machine and machine.hourly > lease.hourly:  # the time since the last tick gets the higher price
             billing.reprice(lease, machine)
         billing.charge(lease, slot, view, self.now, self.timeouts)
         if machine and not lease.stopped:  # a bill that has ended may still be shortened, at the price that it had
             billing.reprice(lease, machine)
-        if machine:
-            lease.candidate = lease.candidate or machine.candidate
         if state == UP and not was_up:
             self._cooler.granted(lease.candidate)
 
@@ -140,9 +138,9 @@ class Follower:
             return
         limits, lease = self.ledger.limits.of_stage(run.stage), attempt.lease
         refusal = view.machine.refusal or lease.refusal
-        choices = request if request and request.others else None
+        choices = request if request and request.has_choices else None
         may_have_others = request is None and bool(self.ledger.services)  # the plan is gone, or cannot be read
-        if request and lease.shape and all(each.shape not in ("", lease.shape) for each in request.machines):
+        if request and request.machine_with(lease.shape) is None:
             transitions.recover(run, Verdict(INTERRUPTED, "the stack file now asks for another machine"), self.now)
         elif refusal and not may_have_others and self._is_final(run, attempt, refusal, choices):
             self._end(run, verdict.refused(refusal, len(choices.machines) if choices else 1))

@@ -81,14 +81,14 @@ class SlotManager:
             self._ask_again(slot, run, request, left)
             return
         self._arm(slot, left, only_sooner=left <= 0)
-        if request and request.others and self.views[slot.name].machine.state == IN_QUEUE:
+        if request and request.has_choices and self.views[slot.name].machine.state == IN_QUEUE:
             self._leave_queue_if_late(slot, run, request)
 
     def _ask_again(self, slot: Slot, run: Run, request: Request, left: float) -> None:
         attempt = run.attempts[-1]
         lease = attempt.lease
-        machine = request.machine_for(lease.candidate)
-        if request.others and self.placement.is_settled(lease) and self._can_move(slot):
+        machine = request.machine_with(lease.shape) or request.machine
+        if request.has_choices and self.placement.is_settled(lease) and self._can_move(slot):
             machine = self.chooser.best(run, request, lease) or machine
             self.chooser.take(run, machine, lease)
         if there := self._ready(slot, machine, left):

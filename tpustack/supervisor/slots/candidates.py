@@ -6,6 +6,7 @@ import collections
 from dataclasses import replace
 
 from tpustack.record.attempt import Lease
+from tpustack.record.candidate import Candidate
 from tpustack.record.ledger import Ledger, Run
 from tpustack.record.places import Cooling
 from tpustack.record.plan import Machine, Request
@@ -22,34 +23,34 @@ class Cooler:
     def __init__(self, ledger: Ledger, now: float, timeouts: Timeouts) -> None:
         self._cooling, self._now, self._timeouts = ledger.cooling, now, timeouts
 
-    def refused(self, candidate: str, answer: str, permanent: bool = False) -> None:
+    def refused(self, candidate: Candidate, answer: str, permanent: bool = False) -> None:
         seconds = self._timeouts.long_cooling if permanent else self._timeouts.cooling
         self._cool(candidate, answer, seconds, permanent)
 
-    def failed(self, candidate: str, answer: str) -> None:
+    def failed(self, candidate: Candidate, answer: str) -> None:
         self._cool(candidate, answer, self._timeouts.long_cooling, permanent=False)
 
-    def granted(self, candidate: str) -> None:
-        if last := self._cooling.get(candidate):
-            self._cooling[candidate] = Cooling("", at=0, until=0, short_lives=last.short_lives)
+    def granted(self, candidate: Candidate) -> None:
+        if last := self._cooling.get(candidate.name):
+            self._cooling[candidate.name] = Cooling("", at=0, until=0, short_lives=last.short_lives)
 
     def lost(self, lease: Lease) -> None:
-        last = self._cooling.pop(lease.candidate, None)
+        last = self._cooling.pop(lease.candidate.name, None)
         if lease.seconds >= self._timeouts.short_life:
             return
         count = 1 + (last.short_lives if last else 0)
-        self._cooling[lease.candidate] = Cooling("", at=0, until=0, short_lives=count)
+        self._cooling[lease.candidate.name] = Cooling("", at=0, until=0, short_lives=count)
         if count >= MOST_SHORT_LIVES:
             self.failed(lease.candidate, f"{count} machines in a row were lost within minutes")
 
     def all_refuse(self, request: Request, since: float) -> bool:
         """Whether every candidate has a permanent refusal that is recent, or was given since then."""
-        found = (self._cooling.get(each.candidate) for each in request.machines)
+        found = (self._cooling.get(each.candidate.name) for each in request.machines)
         return all(last and last.permanent and (last.until > self._now or last.at >= since) for last in found)
 
-    def _cool(self, candidate: str, answer: str, seconds: float, permanent: bool) -> None:
-        last = self._cooling.get(candidate) or Cooling("", 0, 0)
-        self._cooling[candidate] = replace(
+    def _cool(self, candidate: Candidate, answer: str, seconds: float, permanent: bool) -> None:
+        last = self._cooling.get(candidate.name) or Cooling("", 0, 0)
+        self._cooling[candidate.name] = replace(
             last, answer=answer[:ANSWER_WIDTH], at=self._now, until=self._now + seconds, permanent=permanent
         )
 
@@ -60,12 +61,14 @@ class Chooser:
     def __init__(self, ledger: Ledger, egress: Egress, now: float) -> None:
         self._cooling, self._egress, self._now = ledger.cooling, egress, now
         self._free_chips = dict(ledger.limits.chips) if ledger.limits else {}
-        self._requested: collections.Counter[str] = collections.Counter()
+        self._requested: collections.Counter[Candidate] = collections.Counter()
         for _, attempt in ledger.holders().values():
             self._use_chips(attempt.lease.grant, attempt.lease.chips)
             self._requested[attempt.lease.candidate] += attempt.open and attempt.lease.booted_at is None
 
-    def best(self, run: Run, request: Request, freed: Lease | None = None, but: str | None = None) -> Machine | None:
+    def best(
+        self, run: Run, request: Request, freed: Lease | None = None, but: Candidate | None = None
+    ) -> Machine | None:
         """Of the candidates that the grant and `maxEgress` allow, once the lease `freed` has given its chips back."""
         possible = [
             each
@@ -74,17 +77,17 @@ class Chooser:
         ]
         if len(possible) < 2:
             return next(iter(possible), None)
-        ways = list(dict.fromkeys(each.provisioning for each in request.machines))
+        ways = list(dict.fromkeys(each.candidate.provisioning for each in request.machines))
         waiting_since = run.current.lease.opened_at if run.current and run.current.open else self._now
 
         def rank(machine: Machine) -> tuple[float, int, bool, int, bool]:
-            last, is_away = self._cooling.get(machine.candidate), machine.bucket != run.files.bucket
+            last, is_away = self._cooling.get(machine.candidate.name), machine.bucket != run.files.bucket
             # All are tried in turn, however long a round takes. When all are cooling, the run does not sit idle.
             has_had_its_turn = last and (last.until > self._now or last.at >= waiting_since)
             others_waiting = self._requested[machine.candidate] - bool(freed and freed.candidate == machine.candidate)
             return (
                 last.until if last and has_had_its_turn else 0,
-                ways.index(machine.provisioning),
+                ways.index(machine.candidate.provisioning),
                 is_away and run.has_started,
                 max(others_waiting, 0),  # spreads a sweep
                 is_away,

@@ -23,8 +23,8 @@ from tpustack.supervisor.slots.dispatch import can_start
 
 def fitting(request: Request, lease: Lease) -> Machine | None:
     """The candidate that the lease's machine already is."""
-    same = (each for each in request.machines if (each.shape, each.script) == (lease.shape, lease.script))
-    return next(same, None) if lease.shape else None
+    machine = request.machine_with(lease.shape)
+    return machine if machine and machine.script == lease.script else None
 
 
 class Handovers:

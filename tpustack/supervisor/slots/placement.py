@@ -28,7 +28,7 @@ class Placement:
 
     def for_machine(self, slot: Slot, machine: Machine) -> Slot:
         declared = self._declared[slot.name]
-        return replace(declared, zone=machine.zone or declared.zone, kind=machine.kind or declared.kind)
+        return replace(declared, zone=machine.candidate.zone, kind=machine.kind)
 
     def is_settled(self, lease: Lease | None) -> bool:
         return lease is None or lease.is_answered or self._now - lease.chosen_at > self._timeouts.boot
