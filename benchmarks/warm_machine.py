@@ -33,8 +33,8 @@ def unchanged(project: Project) -> float:
 
 def between_runs(project: Project, marks: Path) -> float:
     """The longest time from one job's end to the next one's start, over two stages of which the last is a sweep."""
-    job = f"{note(marks, 'chain')}; sleep 2; {note(marks, 'chain')}"
-    stages = {"first": {}, "second": {"sweep": {"seed": [1, 2]}, "maxParallel": 1}}
+    job = f"{note(marks, 'chain')}; echo $PARAMS; sleep 2; {note(marks, 'chain')}"
+    stages = {"first": {}, "second": {"after": "first", "sweep": {"seed": [1, 2]}, "maxParallel": 1}}
     project.write(run=job, workdir="code", stages=stages, disk=None)
     project.up()
     machines = {view.as_json()["machine"] for view in project.stack.views(project.stack.run_ids())}

@@ -236,7 +236,7 @@ def test_what_is_not_used_is_said(check, files, chosen, said):
 
 
 def test_a_repeated_check_does_not_ask_the_index_and_a_sweep_stores_its_versions_once(check, index):
-    first = check({"requirements.txt": "flax"}, sweep={"seed": list(range(1000))})
+    first = check({"requirements.txt": "flax", "a.py": "environ['PARAMS']"}, sweep={"seed": list(range(1000))})
     shutil.rmtree(index.folder)
     assert check({"train.py": "# edited"}, sweep={"seed": list(range(1000))})["packages"] == first["packages"]
     stack = load(stackfile.read_file(check.file, check.file.parent))

@@ -8,7 +8,7 @@ from tpustack.spec.parsing import stackfile
 
 FILES = {
     "plain/train.py": "print('hello')\n",
-    "with-jax/train.py": "import jax\n",
+    "with-jax/train.py": "import jax\nos.environ['PARAMS']\n",
     "with-jax/requirements.txt": "jax[tpu]>=0.4\nflax\n",
     "keyword/pyproject.toml": '[tool.notes]\nkeywords = ["torch"]\n',
     "corpus/part-1.txt": "One sentence.\n",
@@ -36,7 +36,7 @@ JOBS = {
 IDS = {
     "a command": ["exp-a1b41e14fd"],
     "every setting": ["exp-b675f1d16d"],
-    "a sweep whose files name JAX": ["exp-3248c99ca4", "exp-d512c9fd1f"],
+    "a sweep whose files name JAX": ["exp-483c5b25dd", "exp-5df7425505"],
     "a framework that is only a keyword": ["exp-e4dea52787"],
     "swept accelerators": ["exp-b92572c38b", "exp-e364b983e0"],
     "candidates": ["exp-a1b41e14fd"],

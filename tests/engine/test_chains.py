@@ -32,7 +32,7 @@ def test_stages_run_in_order_wait_for_a_retry_and_run_again_only_when_changed(de
             "train": {"data": "stage://make", "run": 'test $ATTEMPT = 2; cp "$DATA_DIR/text" "$MODEL_DIR/model"'},
             "test": {
                 "data": {"in": "stage://train/model"},
-                "run": f'cat "$DATA_DIR/in/model"; echo {last} > "$MODEL_DIR/score"',
+                "run": f'cat "$DATA_DIR/in/model"; echo $PARAM_SEED; echo {last} > "$MODEL_DIR/score"',
                 "sweep": {"seed": [1, 2]},
                 "maxParallel": 1,
             },

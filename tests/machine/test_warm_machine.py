@@ -66,7 +66,7 @@ def test_an_environment_that_a_job_has_changed_is_built_again(deployed):
     spoil = """echo "raise SystemExit(1)" > "$(python -c 'import site; print(site.getsitepackages()[0])')/json5.py\""""
     stages = {
         "spoil": {"run": spoil},
-        "use": {"run": "python -c 'import importlib.util as u; assert not u.find_spec(\"json5\")'"},
+        "use": {"after": "spoil", "run": "python -c 'import importlib.util as u; assert not u.find_spec(\"json5\")'"},
     }
     deployed.submit(run=None, stages=stages).ends("succeeded")
     runs = json.loads(deployed.cli("status", "--json").out)["runs"]

@@ -14,6 +14,7 @@ from tpustack.spec.parsing import stackfile
 JOB = """\
 echo "$ATTEMPT" >> "$MODEL_DIR/attempts.txt"
 mkdir -p "$MODEL_DIR/step_1"; [ -e "$MODEL_DIR/step_1/weights" ] || echo "from $ATTEMPT" > "$MODEL_DIR/step_1/weights"
+echo "$PARAMS"
 until [ -e "$GO" ]; do sleep 0.2; done
 echo '{"score": 2}' > "$MODEL_DIR/result.json"
 """

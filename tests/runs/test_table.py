@@ -59,7 +59,7 @@ def test_the_columns_are_what_was_asked_for_then_final_results_and_speeds_where_
 
 
 def loaded(project, **settings):
-    project.write(disk=None, **settings)
+    project.write(disk=None, run="echo $PARAMS", **settings)
     return load(stackfile.read_stack(project.root, STACK))
 
 

@@ -167,7 +167,7 @@ def test_values_count_as_typed(read):
     warned = [warning.partition(":")[0] for warning in stack_warnings(experiment)]
     assert warned == ["gcp", "tfVersion", "env.VERSION", "env.ZIP", "params.code"]
     assert json.dumps(experiment.settings.params) == (
-        '{"code": "012345", "rate": 0.001, "size": 1.0, "flag": "no", "text": "7", "on": true}'
+        '{"code": "012345", "flag": "no", "on": true, "rate": 0.001, "size": 1.0, "text": "7"}'
     )
     assert read(stack("python: 3.10", "params: '{\"a\": [1, false]}'")).settings.params == {"a": [1, False]}
 

@@ -1,5 +1,6 @@
 """From `stages` to each stage's settings, run id and inputs."""
 
+import itertools
 import random
 
 import pytest
@@ -11,7 +12,7 @@ from tpustack.spec.problems import Problems
 from tpustack.spec.settings import Settings
 from tpustack.spec.warnings import stack_warnings
 
-CHAIN = ("a: {accelerator: cpu}", 'b: {data: "stage://a/out"}', "c: {run: echo other}")
+CHAIN = ("a: {accelerator: cpu}", 'b: {data: "stage://a/out"}', "c: {run: echo other, after: b}")
 GRANT = 'trc: {expires: "2099-01-31", grants: [{zone: us-central1-b, type: v3, chips: 4}]}'
 
 
@@ -32,7 +33,10 @@ def test_a_stage_takes_the_stacks_settings_and_overrides_some(read):
         "maxDuration: 2h",
         "zones: any",
     )
-    own = ("a: {accelerator: cpu, Max_Duration: 1h}", "b: {params: {rate: 3}, env: {B: y}, provisioning: on-demand}")
+    own = (
+        "a: {accelerator: cpu, Max_Duration: 1h}",
+        "b: {after: a, params: {rate: 3}, env: {B: y}, provisioning: on-demand}",
+    )
     found = read(staged(*own, shared=shared))
     a, b = (run.settings for run in found.runs)
     assert (a.accelerator.name, a.spot, a.queued, a.zones, a.params) == ("cpu", True, False, (), {"seed": 1, "rate": 2})
@@ -50,7 +54,7 @@ def test_an_edit_changes_the_ids_of_its_stage_and_of_those_that_read_it(read):
 
 
 def test_an_input_is_the_earlier_runs_results_and_only_the_last_stage_may_be_a_sweep(read):
-    found = read(staged(*CHAIN[:2], "c: {sweep: {seed: [1, 2, 3]}, maxParallel: 2}"))
+    found = read(staged(*CHAIN[:2], "c: {after: b, run: echo $PARAM_SEED, sweep: {seed: [1, 2, 3]}, maxParallel: 2}"))
     launch = prepare(found, None, print)
     a, b, *swept = launch.requests
     assert b.job.inputs[0].url == f"gs://{found.bucket}/runs/{a.id}/model/out"
@@ -62,14 +66,20 @@ def test_the_data_of_one_stage_is_not_the_code_of_another(read, tmp_path):
     (tmp_path / "corpus").mkdir()
     for name in ("corpus/text", "train.py"):
         (tmp_path / name).write_text("x")
-    launch = prepare(read(staged("a: {data: corpus}", "b: {}", shared=["workdir: ."])), None, print)
+    launch = prepare(read(staged("a: {data: corpus}", "b: {after: a}", shared=["workdir: ."])), None, print)
     assert [[file.name for file in part.code.files] for part in launch.parts] == [["train.py"]] * 2
 
 
 @pytest.mark.parametrize(
     ("own", "shared", "said"),
     [
-        (['a: {data: "stage://b"}', "b: {}"], [], "stages.a.data: stage://b is a later stage"),
+        (['a: {rehearsal: {data: "stage://b"}}', "b: {after: a}"], [], "stage://b is a later stage"),
+        (["a: {}", "b: {after: [a, z]}"], [], "stages.b.after: z is not a stage"),
+        (["a: {after: a}"], [], "stages.a.after: a is this stage itself"),
+        (["a: {}", "b: {after: {a: 1}}"], [], "is not a list of stages"),
+        (["a: {after: b}", "b: {after: a}", "c: {}"], [], "wait for each other: a, b."),
+        (["a: {}"], ["after: a"], "It belongs in a stage"),
+        (["z: {}", "b: {after: z}", "a: {after: z}"], [], "If it should be z, b, a, add `after: [z, b]` to a."),
         (['a: {data: "stage://a"}'], [], "is this stage itself"),
         (
             ["first: {}", 'b: {data: {x: "stage://frist"}}'],
@@ -79,16 +89,24 @@ def test_the_data_of_one_stage_is_not_the_code_of_another(read, tmp_path):
         (["a: {maxCost: 5}"], [], "stages.a.maxCost: cannot be set for one stage"),
         (['a: {"gcp:zone": us-east1-d}'], [], "stages.a.gcp:zone: cannot be set for one stage"),
         (["a: {stages: {b: {}}}"], [], "cannot be nested"),
-        (["a: {acelerator: cpu}", "b: {}"], [], "stages.a.acelerator: is not a setting. Did you mean accelerator?"),
-        (["a: {sweep: {x: [1, 2]}}", "b: {}"], [], "stages.a.sweep: is only for the last stage"),
-        (["a: {}"], ["sweep: {x: [1, 2]}"], "sweep: cannot apply to every stage"),
-        (["a: {accelerator: v3-7}", "b: {}"], [], "stages.a.accelerator: v3-7 is not a size"),
         (
-            ["a: {workload: electra, data: 'gs://some/corpus', params: {task: nope}}", "b: {}"],
+            ["a: {acelerator: cpu}", "b: {after: a}"],
+            [],
+            "stages.a.acelerator: is not a setting. Did you mean accelerator?",
+        ),
+        (["a: {sweep: {x: [1, 2]}}", "b: {after: a}"], [], "stages.a.sweep: is only for the last stage"),
+        (["a: {}"], ["sweep: {x: [1, 2]}"], "sweep: cannot apply to every stage"),
+        (["a: {accelerator: v3-7}", "b: {after: a}"], [], "stages.a.accelerator: v3-7 is not a size"),
+        (
+            ["a: {workload: electra, data: 'gs://some/corpus', params: {task: nope}}", "b: {after: a}"],
             [],
             "stages.a.params.task",
         ),
-        (["a: {accelerator: cpu}", "b: {accelerator: v6e-8}"], ["disk: {sizeGb: 10}"], "the stage b cannot attach"),
+        (
+            ["a: {accelerator: cpu}", "b: {after: a, accelerator: v6e-8}"],
+            ["disk: {sizeGb: 10}"],
+            "the stage b cannot attach",
+        ),
         (["a b: {}"], [], "has the name 'a b'"),
         (["a: {}", "A: {}"], [], "in different letter case"),
         (["a: echo"], [], "has a, which is not a map of settings"),
@@ -102,9 +120,19 @@ def test_bad_stages_are_refused_by_name(read, own, shared, said):
     assert said in str(refused.value) and len(refused.value.problems) == 1
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_the_order_is_the_same_however_the_file_lists_the_stages(read, seed):
+    choose = random.Random(seed)
+    order = choose.sample("abcde", 5)
+    ways = ["after: {}", "After: [{}]", 'data: "stage://{}/out"', 'data: {{x: {{url: "stage://{}"}}}}']
+    lines = [f"{later}: {{{choose.choice(ways).format(earlier)}}}" for earlier, later in itertools.pairwise(order)]
+    found = read(staged(*choose.sample([f"{order[0]}: {{}}", *lines], 5)))
+    assert [stage.stage for stage in found.stages] == order
+
+
 def test_a_stage_needs_a_job_and_a_stage_url_needs_stages(read):
     with pytest.raises(Problems, match=r"stages\.b: has no job") as refused:
-        read(staged("a: {run: echo}", "b: {}", job="maxCost: 5"))
+        read(staged("a: {run: echo}", "b: {after: a}", job="maxCost: 5"))
     assert len(refused.value.problems) == 1
     with pytest.raises(Problems, match="needs `stages`"):
         read(stack('data: "stage://a"'))
@@ -117,7 +145,7 @@ def test_a_mistake_in_the_stacks_own_settings_is_reported_once(read):
 
 
 def test_what_has_no_effect_or_is_billed_is_warned_of(read):
-    found = read(staged("a: {accelerator: cpu, run: echo a}", "b: {run: echo b}", shared=[GRANT]))
+    found = read(staged("a: {accelerator: cpu, run: echo a}", "b: {after: a, run: echo b}", shared=[GRANT]))
     warnings = "\n".join(stack_warnings(found))
     assert "these stages are billed: a." in warnings and "run has no effect" in warnings
     assert [run.price for run in found.runs] == [0.39, 0] and list(found.limits.chips.values()) == [4]

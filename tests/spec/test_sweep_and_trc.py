@@ -14,7 +14,7 @@ from tpustack.spec.parsing import values
 from tpustack.spec.problems import Problems
 from tpustack.spec.warnings import stack_warnings
 
-JOB = "run: echo"
+JOB = "run: echo $PARAMS"
 GRANT = (
     "trc: {expires: 2099-01-31, grants: [{zone: us-central2-b, type: v4, chips: 32}, "
     "{zone: us-central2-b, type: v4, chips: 16, spot: true}, "

@@ -10,6 +10,7 @@ from pathlib import Path
 from tpustack.agent.host import Failure, Host, home
 from tpustack.agent.prepare.processes import HOST_MARKER
 from tpustack.cloud.api import Api, ApiError
+from tpustack.record import job_variables
 from tpustack.record.buckets import RunFolder
 from tpustack.record.plan import Request
 
@@ -42,6 +43,7 @@ def variables(request: Request, attempt: int, results_bucket: str, run: RunFolde
         "RUN_URL": run.url,
         "RUN_ID": request.id,
         "PARAMS": json.dumps(job.params),
+        **job_variables.of_params(job.params),
         "WORKER_ID": str(host.worker),
         "WORKER_COUNT": str(request.machine.hosts),
         "SLICE_ID": str(host.slice),

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tpustack.spec import tokens
+
 SHOWN_CHARACTERS, SHOWN_PROBLEMS = 80, 40
 LONGEST_WORD, LONGEST_MESSAGE = 300, 5000
 
@@ -17,9 +19,10 @@ class Problem:
     message: str  # what is wrong, and what to do
 
     def __post_init__(self) -> None:
-        """A key or a message may repeat what was typed, at any length."""
-        object.__setattr__(self, "key", _shortened(self.key))
-        object.__setattr__(self, "message", _shortened(self.message))
+        """Each part may repeat what was typed, at any length and with any token."""
+        object.__setattr__(self, "value", tokens.hidden_in(self.value, self.key))
+        object.__setattr__(self, "key", _shortened(tokens.hidden(self.key)))
+        object.__setattr__(self, "message", _shortened(tokens.hidden(self.message)))
 
     def as_json(self) -> dict[str, object]:
         is_long = len(shown := json.dumps(self.value, default=str)) > LONGEST_MESSAGE
@@ -42,6 +45,9 @@ def _shortened(text: str) -> str:
 
 class BadInput(Exception):
     """Something that the user must change. Commands print it and exit with 2."""
+
+    def __str__(self) -> str:
+        return tokens.hidden(super().__str__())
 
 
 class Problems(BadInput):

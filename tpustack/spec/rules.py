@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpustack.record.candidate import FLEX_START, RESERVED, SPOT, TPU_API
-from tpustack.spec import candidates, sources, sweep, trc
+from tpustack.spec import candidates, sources, sweep, trc, variables
 from tpustack.spec.builtins import SINGLE_HOST
 from tpustack.spec.catalog import accelerators, offers, runtimes
 from tpustack.spec.catalog.accelerators import TPU, Accelerator
@@ -17,10 +17,6 @@ from tpustack.spec.run_spec import RunSpec, image_of
 from tpustack.spec.settings import Data, Section, Settings
 
 WITHOUT_A_JOB = {"project", "zone", "region", "target", "disk", "bucket", "network", "create_project", "ci"}
-JOB_VARIABLES = re.compile(
-    r"DATA_DIR|DATA_URL(_.*)?|MODEL_DIR|STORAGE_BUCKET|RUN_URL|RUN_ID|PARAMS|TPU_NAME|WORKER_ID|WORKER_COUNT"
-    r"|COORDINATOR_ADDRESS|DEVICE_KIND|DEVICE_COUNT|ATTEMPT|REHEARSAL|HOME|PATH|TPUSTACK_.*"
-)
 _PLACING = {"gcp:zone", "zones", "spot", "provisioning", "maxEgress"}
 _MACHINE_FAMILY = {"t4": "n1-", "l4": "g2-", "a100": "a2-", "h100": "a3-"}
 
@@ -36,7 +32,8 @@ def check(settings: Settings, refused: set[str], root: Path) -> Iterator[Problem
             yield Problem("run", None, f"is missing, so {', '.join(unused)} would do nothing. Add `run` or `workload`.")
         return
     yield from _code(settings, root)
-    yield from _variables(settings)
+    yield from variables.problems(settings)
+    yield from _webhook(settings)
     yield from size_problems(settings)
     yield from _data("data", settings.data)
     yield from _data("rehearsal.data", settings.rehearsal.data)
@@ -155,12 +152,7 @@ def _code(settings: Settings, root: Path) -> Iterator[Problem]:
         )
 
 
-def _variables(settings: Settings) -> Iterator[Problem]:
-    for setting, names in (("env", settings.env), ("secrets", settings.secrets)):
-        for name in filter(JOB_VARIABLES.fullmatch, names):
-            yield Problem(f"{setting}.{name}", None, "is set by tpustack. Use another name, or export it in `run`.")
-    for name in sorted(settings.env.keys() & settings.secrets.keys()):
-        yield Problem(f"env.{name}", None, "is in secrets too. Keep one.")
+def _webhook(settings: Settings) -> Iterator[Problem]:
     webhook = settings.notify and settings.notify.webhook
     for name, secret in settings.secrets.items():
         if webhook and _short_secret(secret) == _short_secret(webhook):
@@ -174,14 +166,14 @@ def _short_secret(name: str) -> str:
 
 
 def _data(setting: str, inputs: dict[str, Data]) -> Iterator[Problem]:
-    variables: set[str] = set()
+    seen: set[str] = set()
     for name, data in inputs.items():
         where, variable = f"{setting}.{name}".rstrip("."), name.upper().replace("-", "_")
         if name and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,62}", name):
             yield Problem(where, None, "cannot name a folder and a variable. Use letters, digits, - and _.")
-        if variable in variables:
+        if variable in seen:
             yield Problem(where, None, "differs from another name only in case or dashes. Rename it.")
-        variables.add(variable)
+        seen.add(variable)
         if data.sha256 and (sources.scheme_of(data.url) != "https" or data.mode == "stream"):
             yield Problem(f"{where}.sha256", data.sha256, "is only for a copied https:// file. Remove it.")
 

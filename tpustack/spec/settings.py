@@ -137,7 +137,7 @@ def _inputs(value: object) -> object:
     """`data` in its longest form: names to sections, where the unnamed input's name is empty."""
     if isinstance(value, str) or (isinstance(value, dict) and "url" in map(fold, value)):
         return {"": value}
-    return value
+    return dict(sorted(value.items())) if isinstance(value, dict) else value
 
 
 class Disk(Section):
@@ -331,7 +331,9 @@ class Settings(HasData):
     workload: Annotated[str | None, _by(values.one_of(*BUILTINS))] = Field(
         None, description=f"A built-in job: {', '.join(f'`{name}`' for name in BUILTINS)}."
     )
-    params: Params = Field({}, description="The job's parameters. Your own code gets them as JSON in `PARAMS`.")
+    params: Params = Field(
+        {}, description="The job's parameters. Your own code gets them in `PARAM_<NAME>`, and as JSON in `PARAMS`."
+    )
     workdir: Text = Field(None, description="A folder of code to upload. Git's rules and `.tpustackignore` apply.")
     git: Git | None = Field(None, description="A git repository to upload instead of `workdir`.")
     run: Script = Field(None, description="Your job, as bash commands. It stops at the first one that fails.")
@@ -397,7 +399,8 @@ class Settings(HasData):
         True, description="Let a run [start on a machine](stages.md) of this stack that is already up."
     )
     stages: Annotated[dict[str, dict[str, Any]], _by(_stages)] = Field(
-        {}, description="[Jobs that run in order](stages.md#stages), as a map from a name to that job's own settings."
+        {},
+        description="[Jobs that run in order](stages.md#stages), by name. `stage://` inputs and `after` give the order.",
     )
     resume_from: Annotated[
         str | None, _by(values.matching(r"[\w.-]+-[0-9a-f]{10}", "a run's id. Copy one from `tpustack status`", False))

@@ -14,6 +14,7 @@ from tpustack.spec.problems import Problem, suggest
 from tpustack.spec.settings import ANY, Settings, fold
 
 Config = dict[str, Any]
+AFTER = "after"  # a key of a stage that is no setting of a stack
 OF_THE_MACHINE = ("accelerator", "zones", "provisioning", "spot", "reserved", "reservation", "queued", "api", "slices")
 OF_ITS_TYPE = ("hourlyPrice", "runtimeVersion", "machineType", "bootDiskGb")
 OF_THE_JOB = ("workload", "run", "setup", "params", "data", "workdir", "git", "apt", "env", "secrets", "resumeFrom")
@@ -36,13 +37,15 @@ _ALTERNATIVES = (("run", "workload"), ("workdir", "git"), ("spot", "reserved", "
 
 def own_settings(stage: Config) -> Config:
     """In their documented spelling."""
-    return Settings.with_canonical_keys({key.removeprefix("tpustack:"): value for key, value in stage.items()})
+    named = {key.removeprefix("tpustack:"): value for key, value in stage.items()}
+    return Settings.with_canonical_keys({AFTER if fold(key) == AFTER else key: value for key, value in named.items()})
 
 
 def config_of(stack: Config, stage: Config) -> Config:
     """As if the stage were a stack of its own. What it may not set is left out, and `problems` reports it."""
     known = Settings.keys().values()
     own = {key: value for key, value in own_settings(stage).items() if key in OWN or key not in known}
+    own.pop(AFTER, None)
     inherited = _inherited(Settings.with_canonical_keys(stack), own)
     config = inherited | own
     for key in _MERGED:
@@ -105,7 +108,7 @@ def problems(settings: Settings) -> Iterator[Problem]:
                 f"stages.{name}.{key}", None, f"cannot be set for one stage, as all stages share it. {advice}"
             )
         if "sweep" in own and name != list(owns)[-1]:
-            yield Problem(f"stages.{name}.sweep", None, "is only for the last stage. Move that stage to the end.")
+            yield Problem(f"stages.{name}.sweep", None, "is only for the last stage. Let it run `after` the others.")
         if not ({"run", "workload"} & (given | own.keys())):
             yield Problem(f"stages.{name}", None, "has no job. Add `run` or `workload`.")
     if not settings.accelerator and len({_accelerator(own) for own in owns.values()}) > 1:
@@ -125,7 +128,7 @@ def reading_problems(settings: Settings, stage: str, every: list[str]) -> Iterat
             elif read == stage:
                 message = "is this stage itself. Name an earlier one."
             elif read in every:
-                message = f"is a later stage, and stages run in the file's order. Move {read} above {stage}."
+                message = f"is a later stage. Name one that runs before {stage}."
             else:
                 message = f"is not a stage. {suggest(read, earlier or every)}"
             yield Problem(f"{setting}.{name}".rstrip("."), data.url, message)

@@ -42,7 +42,7 @@ def read(value: object) -> dict[str, tuple[Any, ...]]:
         if name in found or not all(name.split(".")):
             raise ValueError(f"has {key!r}, which is {'there twice' if name in found else 'no name'}. Correct it.")
         found[name] = _listed(name, listed)
-    return found
+    return dict(sorted(found.items()))  # Pulumi sorts the file, and the order of the runs must not change with that
 
 
 def _listed(name: str, listed: list[Any]) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ import re
 import threading
 import time
 
+from tpustack.agent.report.secrets import Secrets
 from tpustack.formatting import ESCAPE
 from tpustack.record.buckets import WorkerFolder
 
@@ -26,7 +27,7 @@ class Log:
     def __init__(self, folder: WorkerFolder) -> None:
         self._folder = folder
         self._lock, self._flushing = threading.Lock(), threading.Lock()
-        self._secrets: list[bytes] = []
+        self.secrets = Secrets()
         self._unfinished = b""  # held back, as it may end in half a secret
         self._bar = b""  # the latest line that ended in a carriage return
         self._pending = bytearray()
@@ -37,9 +38,7 @@ class Log:
         self.warnings: list[str] = []
 
     def hide(self, secret: str) -> None:
-        lines = [line.strip() for line in _plain(secret.encode()).splitlines()]
-        worth_hiding = [line for line in lines if len(line) > 3 or (line and len(lines) == 1)]
-        self._secrets = sorted([*self._secrets, *worth_hiding], key=len, reverse=True)
+        self.secrets.add(_plain(secret.encode()).decode())
 
     def touch(self) -> None:
         self.progress_at = time.time()
@@ -69,7 +68,7 @@ class Log:
             end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1  # a last \r may be half of \r\n
             text, self._unfinished = self._cleared(text[:end]), text[end:]
             if len(self._unfinished) > LINE_BYTES:
-                cleared, hold = self._cleared(self._unfinished), ESCAPE_BYTES + max(map(len, self._secrets), default=0)
+                cleared, hold = self._cleared(self._unfinished), ESCAPE_BYTES + self.secrets.longest
                 text, self._unfinished = text + cleared[:-hold] + b"\n", cleared[-hold:]
             if b"\r" in text:  # a progress bar: keep only its last state
                 lines = text.replace(b"\r\n", b"\n").split(b"\n")
@@ -110,10 +109,7 @@ class Log:
 
     def _cleared(self, text: bytes) -> bytes:
         """Escape codes go first, since a colour code within a secret would hide it from the search."""
-        text = _plain(text)
-        for secret in self._secrets:
-            text = text.replace(secret, b"[secret]")
-        return text
+        return self.secrets.in_bytes(_plain(text))
 
     def _keep(self, lines: bytes) -> None:
         lines = lines.replace(b"\x1b", b"")

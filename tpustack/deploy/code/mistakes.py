@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from tpustack.deploy.code import param_readers
 from tpustack.deploy.code.commands import Command
 from tpustack.deploy.code.file_tree import File
 from tpustack.deploy.code.job_code import Code
@@ -23,6 +24,7 @@ _FIX_LINE_ENDS = "Save it with LF line ends, for example with `dos2unix`."
 
 
 def problems(settings: Settings, code: Code, commands: list[Command]) -> Iterator[Problem]:
+    yield from param_readers.problems(settings, code)
     for command in _crlf_commands(code, commands):
         if _is_surely_misread(command, settings):
             message = f"starts {command.script}, which has Windows line ends (CRLF). Bash would misread it."

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
+from tpustack.spec import tokens
 from tpustack.spec.parsing import values
 from tpustack.spec.parsing.stackfile import parse_yaml
 
@@ -19,7 +20,14 @@ def params(value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError("is not a map. Write it like {epochs: 5, seed: 1}.")
     _require_values(value)
-    return values.typed(value)
+    return _sorted(values.typed(value))
+
+
+def _sorted(value: Any) -> Any:
+    """As Pulumi rewrites a map, so that nothing can depend on the order in which it was typed."""
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
 def _require_values(given: dict[str, Any]) -> None:
@@ -37,7 +45,7 @@ def variables(read: Callable[[object], str]) -> Callable[[object], dict[str, str
             raise ValueError("is not a map. Write it like {NAME: value}.")
         _require_values(value)
         found = {}
-        for name, item in value.items():
+        for name, item in sorted(value.items()):
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
                 raise ValueError(f"has the name {name!r}. Use letters, digits and _, and start with a letter.")
             try:
@@ -91,7 +99,7 @@ def script(value: object) -> str:
 
 
 def secret(value: object) -> str:
-    if re.fullmatch(r"(hf_|gh[opsu]_|github_pat_|sk-|AKIA)[\w-]*[A-Za-z0-9]{16}|[0-9a-f]{40}", values.word(value)):
+    if tokens.is_issued(values.word(value)) or re.fullmatch("[0-9a-f]{40}", values.word(value)):
         raise ValueError("looks like a token itself. Store it in Secret Manager, and give its name there.")
     return values.matching(_SECRET, "a secret's name. Give its name, not its value", lower=False)(value)
 
@@ -109,7 +117,7 @@ def python(value: object) -> str:
 
 def git_url(value: object) -> str:
     url = values.text(value).strip()
-    if re.match(r"https?://[^/]*@", url):
+    if re.match(r"(?i)https?://([^/]*@|.*\?)", url) or tokens.holds_one(url):
         raise ValueError("contains a user name or token. Remove it: git is run here, with your own access.")
     return url
 

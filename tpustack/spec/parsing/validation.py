@@ -7,12 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tpustack.spec import stage_order
 from tpustack.spec.catalog.runtimes import RECOMMENDED
 from tpustack.spec.problems import Problem, suggest
 from tpustack.spec.settings import Section, Settings, fold
 
 _ELSEWHERE = {
     "preemptible": "Use spot: true.",
+    "after": "It belongs in a stage of `stages`.",
     "tpusize": "Use accelerator.",
     "tputype": "Use accelerator.",
     "acceleratortype": "Use accelerator.",
@@ -24,7 +26,14 @@ _ELSEWHERE = {
 
 def validate(config: dict[str, Any]) -> tuple[Settings, set[str], list[Problem]]:
     """The settings that are valid, the keys that are not, and why. Later checks can then still look at the rest."""
-    config = Settings.with_canonical_keys(config)
+    settings, refused, problems = _validate(Settings.with_canonical_keys(config))
+    if not settings.stages:
+        return settings, refused, problems
+    ordered, of_order = stage_order.in_order(config, settings)
+    return ordered, refused, [*problems, *of_order]
+
+
+def _validate(config: dict[str, Any]) -> tuple[Settings, set[str], list[Problem]]:
     try:
         return Settings.model_validate(config), set(), []
     except ValidationError as failure:
