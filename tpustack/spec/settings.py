@@ -400,7 +400,7 @@ class Settings(HasData):
     )
     stages: Annotated[dict[str, dict[str, Any]], _by(_stages)] = Field(
         {},
-        description="[Jobs that run in order](stages.md#stages), by name. `stage://` inputs and `after` give the order.",
+        description="[Jobs that run in order](stages.md#stages), by name. `stage://` and `after` give the order.",
     )
     resume_from: Annotated[
         str | None, _by(values.matching(r"[\w.-]+-[0-9a-f]{10}", "a run's id. Copy one from `tpustack status`", False))
