@@ -30,13 +30,13 @@ def test_nothing_is_copied_within_a_region():
 
 
 @pytest.mark.parametrize("hosts", [1, 4])
-def test_a_move_copies_the_data_and_the_last_checkpoint_once_and_the_results_come_home(hosts):
+def test_a_move_copies_the_data_and_the_last_two_checkpoints_once_and_the_results_come_home(hosts):
     world = training(hosts=hosts).offer_only("west-a")
     world.until_working_in("west-a")
-    assert world.crossed == 3 * GIB  # nothing went to the region that refused
+    assert world.crossed == 4 * GIB  # nothing went to the region that refused
     status = world.until_state("succeeded")
-    assert (world.step_at_home(), world.crossed) == (world.work, 4 * GIB)
-    assert status.history.files.egress_cost == pytest.approx(4 * PRICE)
+    assert (world.step_at_home(), world.crossed) == (world.work, 5 * GIB)
+    assert status.history.files.egress_cost == pytest.approx(5 * PRICE)
     assert resumed_from_its_last_checkpoint(world)
     world.wait(3 * TICK)
     assert world.away == []
@@ -48,11 +48,11 @@ def test_a_run_prefers_the_region_of_its_files_and_an_older_copy_is_brought_up_t
     world.wait(20 * TICK)
     world.offer_only("home-a", "east-b").until_working_in("east-b")
     world.wait(20 * TICK)
-    assert world.crossed == 3 * GIB
+    assert world.crossed == 4 * GIB
     world.offer_only("home-a").until_working_in("home-a")
     world.wait(20 * TICK)
     world.offer_only("east-a").until_working_in("east-a")
-    assert world.crossed == 5 * GIB  # the data was still there
+    assert world.crossed == 8 * GIB  # the data was still there
     assert resumed_from_its_last_checkpoint(world)
 
 
@@ -62,8 +62,8 @@ def test_a_long_copy_goes_on_over_ticks_and_machines():
     world.until(lambda: world.crossed > 4 * GIB)
     world.cloud.preempt(world.machine)
     world.until_working_in("east-a")
-    assert world.crossed == 10 * GIB
-    assert world.ledger.egress_cost == pytest.approx(10 * PRICE)
+    assert world.crossed == 18 * GIB
+    assert world.ledger.egress_cost == pytest.approx(18 * PRICE)
     assert resumed_from_its_last_checkpoint(world)
 
 
@@ -77,42 +77,42 @@ def test_a_tick_that_dies_during_a_copy_counts_too_much_and_never_too_little():
 
     world.interfere = die_once
     world.until_working_in("east-a")
-    assert world.ledger.egress_cost > world.egress_bill > 3 * PRICE
+    assert world.ledger.egress_cost > world.egress_bill > 4 * PRICE
     assert resumed_from_its_last_checkpoint(world)
 
 
 def test_a_move_that_would_pass_max_egress_with_its_way_home_is_not_made_until_the_limit_is_raised():
-    world = training(max_egress=3.5 * PRICE).offer_only("east-a")
+    world = training(max_egress=5.5 * PRICE).offer_only("east-a")
     world.wait(30 * TICK)
     assert (world.crossed, set(world.asked)) == (0, {"home-a", "home-b"})
-    world.up(max_egress=4 * PRICE + 1e-9)
+    world.up(max_egress=6 * PRICE + 1e-9)
     assert world.settle().state == "succeeded"
 
 
 def test_a_machine_is_given_back_when_the_move_turns_out_to_cost_more_than_was_known():
-    world = training(max_egress=5 * PRICE)
+    world = training(max_egress=7 * PRICE)
     world.results.store.write("data/set/added", b"large:%d:more" % (5 * GIB))
     world.offer_only("east-a").wait(30 * TICK)
     assert (world.crossed, world.asked.count("east-a")) == (0, 1)
-    assert "east-a was given up: a move there and back would cost $0.18" in world.status.history.attempts[1].reason
+    assert "east-a was given up: a move there and back would cost $0.22" in world.status.history.attempts[1].reason
 
 
 def test_a_machine_is_given_back_when_its_files_cannot_be_copied():
     world = training().offer_only("east-a")
     world.interfere = refusing(" east/", 403)
     world.until(lambda: world.status.attempts == 3)
-    assert "its files cannot be copied" in world.status.history.attempts[1].reason
+    assert "its files cannot be listed" in world.status.history.attempts[1].reason
     world.offer_only("home-a")
     assert world.settle().state == "succeeded"
 
 
 @pytest.mark.parametrize("then", ["raise", "destroy"])
 def test_results_that_outgrew_max_egress_stay_where_they_are_until_it_is_raised_or_the_stack_goes(then):
-    world = training(max_egress=5 * PRICE).offer_only("east-a")
+    world = training(max_egress=7 * PRICE).offer_only("east-a")
     world.until_working_in("east-a")
     world.checkpoint = 10 * GIB
     status = world.settle()
-    assert (status.state, status.history.limit, world.crossed) == ("limit", "maxEgress", 3 * GIB)
+    assert (status.state, status.history.limit, world.crossed) == ("limit", "maxEgress", 4 * GIB)
     world.destroy() if then == "destroy" else world.up(max_egress=1).wait(5 * TICK)
     assert (world.status.state, world.step_at_home(), world.boots) == ("succeeded", world.work, 2)
     assert world.away == []

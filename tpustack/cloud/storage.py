@@ -172,11 +172,22 @@ class Store:
             if not query["pageToken"]:
                 return
 
-    def objects(self, prefix: str) -> list[Stored]:
-        """With their checksums, which takes one more call for each object that has a customer-managed key."""
-        items = {item.name: item for item in self.listing(prefix)}
+    def objects(self, prefix: str, check_time: Callable[[], None] = lambda: None) -> list[Stored]:
+        """With their checksums, which takes one more call for each object that has a customer-managed key.
+
+        `check_time` may raise an exception to end a listing that takes too long.
+        """
+
+        def stat(name: str) -> Stored | None:
+            check_time()
+            return self.stat(name)
+
+        items = {}
+        for item in self.listing(prefix):
+            check_time()
+            items[item.name] = item
         hidden = [item.name for item in items.values() if item.encrypted and not item.crc32c]
-        for item in filter(None, parallel.each(self.stat, hidden)):
+        for item in filter(None, parallel.each(stat, hidden)):
             items[item.name] = item
         return list(items.values())
 
@@ -184,10 +195,11 @@ class Store:
         query = {"prefix": prefix, "delimiter": "/"}
         return self.api.pages("storage", f"/storage/v1/b/{self.bucket}/o", "prefixes", query)
 
-    def tree(self, name: str) -> dict[str, Stored]:
+    def tree(self, name: str, check_time: Callable[[], None] = lambda: None) -> dict[str, Stored]:
         """The files of a folder by their paths within it, or the one object of that name by its base name."""
         folder = name.rstrip("/") + "/" if name.strip("/") else ""
-        files = {item.name[len(folder) :]: item for item in self.objects(folder) if not item.name.endswith("/")}
+        listed = self.objects(folder, check_time)
+        files = {item.name[len(folder) :]: item for item in listed if not item.name.endswith("/")}
         if not files and name and (single := self.stat(name)):
             return {name.rpartition("/")[2]: single}
         return files

@@ -7,7 +7,7 @@ import uuid
 from typing import Any, Callable, Generic, TypeVar
 
 from tpustack.cloud import parallel
-from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
+from tpustack.cloud.storage import Conflict, Store
 from tpustack.record import codec
 from tpustack.record.ledger import Board, Ledger, Run, Status
 from tpustack.record.plan import Command, Index, Plan, Request
@@ -61,7 +61,10 @@ class Record(Generic[T]):
         return self.store.write(self.name, codec.dump(record), generation).generation
 
     def change(self, edit: Callable[[T], Any]) -> T | None:
-        """Edit the record in place by compare-and-swap. Returns None if there is none."""
+        """Edit the record in place by compare-and-swap. Returns None if there is none.
+
+        A write whose answer is lost looks like a conflict, so `edit` must do no harm to a record that already has it.
+        """
         for _ in range(SWAP_TRIES):
             record, generation = self.read()
             if record is None:
@@ -85,7 +88,7 @@ class Control:
 
     def send(self, command: Command) -> str:
         name = f"commands/{uuid.uuid4().hex}"
-        Record(self.store, name, Command).put(command, NO_GENERATION)
+        Record(self.store, name, Command).put(command)
         return name
 
     def commands(self) -> dict[str, Command | None]:

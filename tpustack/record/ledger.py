@@ -8,7 +8,7 @@ from typing import Any
 from tpustack.record import codec
 from tpustack.record.attempt import Attempt, Phase
 from tpustack.record.messages import Message, Notify
-from tpustack.record.places import Cooling, PartialCopy, RunFiles
+from tpustack.record.places import Cooling, InputSize, PartialCopy, RunFiles
 from tpustack.record.plan import Limits, Slot
 from tpustack.record.reports import Usage
 
@@ -107,8 +107,13 @@ class Ledger:
     moved: dict[str, Slot] = field(default_factory=dict)  # by name, the slots that are not as `slots` declares them
     services: list[str] = field(default_factory=list)  # the APIs in which a machine may be in any zone
     cooling: dict[str, Cooling] = field(default_factory=dict)  # by candidate
-    stocked: dict[str, str] = field(default_factory=dict)  # the other regions' buckets in use, and their inputs
-    copying_until: float = 0.0  # one tick at a time copies between regions
+    stocked: dict[str, str] = field(default_factory=dict)  # the other regions' buckets in use
+    inputs: dict[str, InputSize] = field(default_factory=dict)  # of the live runs, by name
+    unpriced_since: float | None = None  # since when some files have been waiting to be measured
+    listing_trouble: str = ""  # why they could not be
+    copying_turn: str = ""  # one tick at a time copies between regions; this changes as a turn begins or ends
+    copying_until: float = 0.0
+    copied_at: float = 0.0  # the last time that a turn got anything done
     partial_copies: dict[str, PartialCopy] = field(default_factory=dict)
 
     @property

@@ -30,7 +30,16 @@ class RunFiles:
     quotes: dict[str, float] = field(default_factory=dict)  # by bucket, the USD for what it still lacks
     finished: bool = False  # the job has succeeded, and the results are not at home yet
     progress: str = ""  # of the copy that is under way, or why it fails
-    failing_since: float | None = None
+    failing_since: float | None = None  # since when that copy has made no progress
+    paused_until: dict[str, float] = field(default_factory=dict)  # by bucket, after a copy to it has failed
+
+
+@dataclass(frozen=True)
+class InputSize:
+    """What it costs to copy the code, an input or the run that `resumeFrom` names."""
+
+    size: int
+    quotes: dict[str, float] = field(default_factory=dict)  # by bucket, the USD for what it still lacks
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ def answers(ledger: Ledger, requests: dict[str, Request], run_id: str) -> list[t
         last = ledger.cooling.get(machine.candidate.name)
         if machine.candidate == asked:
             next_try = "being asked now"
-        elif not egress.allows(run, machine.bucket):
-            next_try = f"not tried, because {egress.refusal(run, machine.bucket)}"
+        elif obstacle := egress.obstacle(run, machine.bucket):
+            next_try = f"not tried, because {obstacle}"
         elif last and last.until > now:
             next_try = f"next try in {format_duration(last.until - now)}, or sooner if all the others refuse"
         else:

@@ -66,12 +66,10 @@ class LedgerGuard:
         declared = [*seed.slots, *(ledger.slots if ledger else [])]
         patience = max(30 * self.timeouts.tick, 30)
         deadline = max(self.clock(), ledger.copying_until if ledger else 0) + patience
-        copied = ledger.egress_cost if ledger else 0
         self._tick()  # before anything is deleted, so that it is charged for what it was
         while True:
             waited_out = self.clock() >= quiet_at
-            with contextlib.suppress(ApiError):
-                ledger = self.ledger.get_or_none() or ledger
+            ledger = self._latest(ledger)
             slots = teardown.distinct([*declared, *(ledger.placed if ledger else [])])
             left = teardown.delete_all(self.supervisor.fleet, slots)
             at_rest = self._tick()
@@ -80,11 +78,16 @@ class LedgerGuard:
                 self._retire()
                 outbox.await_sending(self.ledger, self.timeouts, self.clock, self.sleep)  # its sender is deleted next
                 return
-            if ledger and ledger.egress_cost > copied:  # files are on their way home
-                deadline, copied = self.clock() + patience, ledger.egress_cost
+            if self.clock() > deadline and (ledger := self._latest(ledger)):  # files may be on their way home
+                deadline = ledger.copied_at + patience
             if self.clock() > deadline:
                 raise GuardError(_not_gone(left, ledger))
             self.sleep(2 * self.timeouts.poll)
+
+    def _latest(self, known: Ledger | None) -> Ledger | None:
+        with contextlib.suppress(ApiError):
+            return self.ledger.get_or_none() or known
+        return known
 
     def _delete_accessories(self, slots: list[Slot], kinds: set[str]) -> None:
         deadline = self.clock() + self.timeouts.delete
@@ -112,7 +115,7 @@ class LedgerGuard:
 
     def _tick(self) -> bool:
         with contextlib.suppress(ApiError, Conflict):
-            return self.supervisor.tick()
+            return self.supervisor.tick(unhurried=True)
         return False
 
 

@@ -25,7 +25,8 @@ from tpustack.supervisor.events import Event
 from tpustack.supervisor.notify import outbox, webhook
 from tpustack.supervisor.observe import Observation, observe
 from tpustack.supervisor.publish import Publication
-from tpustack.supervisor.regions.relocation import Chores, Mover
+from tpustack.supervisor.regions.pending import Pending
+from tpustack.supervisor.regions.relocation import Mover
 from tpustack.supervisor.rules.decide import decide
 from tpustack.supervisor.slots.actions import Actions
 
@@ -80,8 +81,11 @@ class Supervisor:
     def results(self, bucket: str) -> Results:
         return Results(self.store(self.api, bucket))
 
-    def tick(self) -> bool:
-        """Returns whether all is at rest: no machine, no run to continue, and every status written."""
+    def tick(self, unhurried: bool = False) -> bool:
+        """Returns whether all is at rest: no machine, no run to continue, and every status written.
+
+        An `unhurried` tick runs on the user's computer, and takes the time that it needs to list a run's files.
+        """
         before, generation = self._read_ledger()
         if before is None:
             return True
@@ -107,7 +111,7 @@ class Supervisor:
         for name in seen.commands or {}:
             self.control.store.delete(name)
         self._deliver(claimed, ledger.notify)
-        has_chores = self._move_files(ledger, seen) or bool(self.send and ledger.outbox)
+        has_chores = self._move_files(ledger, seen, unhurried) or bool(self.send and ledger.outbox)
 
         empty = all(view.machine.state == ABSENT for view in seen.slots.values()) and seen.strays == []
         runs = ledger.runs.values()
@@ -127,19 +131,20 @@ class Supervisor:
             self.log(events.event("webhook", f"a message was not sent: {error}", "WARNING"))
         self.control.ledger.change(lambda ledger: outbox.note(ledger, errors, self.clock(), self.timeouts))
 
-    def _move_files(self, ledger: Ledger, seen: Observation) -> bool:
+    def _move_files(self, ledger: Ledger, seen: Observation, unhurried: bool) -> bool:
         """Returns whether there was anything to do."""
         if not ledger.spans_regions or not (seen.plan or ledger.closed):
             return False
         requests = seen.plan.requests() if seen.plan else {}
-        chores = Chores.of(ledger, requests)
-        if chores and Mover(self.control, self.results(ledger.bucket), ledger, requests, self.clock).work(chores):
+        pending = Pending.of(ledger, requests)
+        mover = Mover(self.control, self.results(ledger.bucket), ledger, requests, self.clock)
+        if pending and mover.work(pending, unhurried):
             after, generation = self.control.ledger.read_or_none()
             if after:
                 for event in events.moves(ledger, after):
                     self.log(event)
                 self._publish(after, generation)  # a machine is waiting for this
-        return bool(chores)
+        return bool(pending)
 
     def _read_ledger(self) -> tuple[Ledger | None, int]:
         """One that is lost or damaged is rebuilt, so that its runs stay under their limits."""

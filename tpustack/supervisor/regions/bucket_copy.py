@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import NO_ANSWER, ApiError
@@ -13,7 +13,9 @@ from tpustack.record.places import PartialCopy
 from tpustack.supervisor.regions.missing_files import Difference, Transfer
 
 PART = 256 << 20  # bytes in one call; a multiple of 1 MiB, which must not change during a copy
+PAGE = 1000  # objects in one answer of a listing
 _BAD_TOKEN = (400, 410)
+_MAY_HAVE_COPIED = (NO_ANSWER, 412, 500, 502, 503, 504)  # a 412 is what the repeat of a call that worked gets
 
 
 @dataclass(frozen=True)
@@ -27,56 +29,83 @@ class Copier:
 
     def __init__(self, partial_copies: dict[str, PartialCopy], in_time: Callable[[], bool]) -> None:
         self.partial_copies, self._in_time = dict(partial_copies), in_time
+        self.advanced: set[str] = set()  # the keys of the transfers that got further, and the objects that were deleted
+        self._finished: set[str] = set()
 
     def missing(self, transfer: Transfer) -> int:
+        """In bytes."""
+        if transfer.key in self._finished:
+            return 0
         started = self.partial_copies.get(transfer.key)
         return transfer.item.size - (started.done if started else 0)
+
+    def has_finished(self, transfers: list[Transfer]) -> bool:
+        return all(each.key in self._finished for each in transfers)
+
+    def has_advanced(self, found: Difference) -> bool:
+        keys = [each.key for each in (*found.crossing, *found.within)]
+        names = [f"{found.target.bucket}/{each.name}" for each in found.stale]
+        return not self.advanced.isdisjoint([*keys, *names])
 
     def copy(self, transfer: Transfer, most: int | None = None) -> Copied:
         """Go on with one object, for at most that many bytes."""
         before = self.missing(transfer)
-        missing, most = before, before if most is None else most
-        while self._in_time() and before - missing + min(missing, PART) <= most:
-            started = self.partial_copies.get(transfer.key)
-            token = started.token if started else None
+        while self._in_time() and transfer.key not in self._finished:
+            missing = self.missing(transfer)
+            copied, next_part = before - missing, min(missing, PART)
+            if most is not None and copied + next_part > most:
+                break
             try:
-                token, done = transfer.source.copy_part(
-                    transfer.item, transfer.target, transfer.name, transfer.generation, PART, token
-                )
+                self._copy_part(transfer)
             except ApiError as error:
                 if error.status in _BAD_TOKEN:
                     self.partial_copies.pop(transfer.key, None)
-                in_doubt = min(missing, PART) if error.status == NO_ANSWER else 0
-                return Copied(
-                    before - missing + in_doubt, f"gs://{transfer.source.bucket}/{transfer.item.name}: {error}"
-                )
-            if token is None:
-                self.partial_copies.pop(transfer.key, None)
-                return Copied(before)
+                in_doubt = next_part if error.status in _MAY_HAVE_COPIED else 0
+                return Copied(copied + in_doubt, f"gs://{transfer.source.bucket}/{transfer.item.name}: {error}")
+        return Copied(before - self.missing(transfer))
+
+    def _copy_part(self, transfer: Transfer) -> None:
+        started = self.partial_copies.get(transfer.key)
+        token, done = transfer.source.copy_part(
+            transfer.item, transfer.target, transfer.name, transfer.generation, PART, started.token if started else None
+        )
+        self.advanced.add(transfer.key)
+        if token is None:
+            self.partial_copies.pop(transfer.key, None)
+            self._finished.add(transfer.key)
+        else:
             self.partial_copies[transfer.key] = PartialCopy(token, done)
-            missing = transfer.item.size - done
-        return Copied(before - missing)
 
     def copy_within(self, found: Difference) -> str:
         """Returns the first error."""
         return next((each.error for each in parallel.each(self.copy, found.within) if each.error), "")
 
-    def complete(self, found: Difference, target: Store) -> bool:
-        """For a difference that needs no more bytes from another region. Raises ApiError."""
-        if self.copy_within(found) or not self._in_time():
+    def complete(self, found: Difference) -> bool:
+        """The last steps, once the target has all the files. Returns whether they are done. Raises ApiError."""
+        if found.crossing or not self.has_finished(found.within):
             return False
-        try:
-            for name, content, generation in found.manifests:
-                target.write(name, content, generation)
-        except Conflict:
-            return False
-        return self.delete(target, found.stale)
+        if manifest := found.manifest:
+            content, generation = manifest.source.read(manifest.name)
+            if content is None or generation != manifest.item.generation or not self._in_time():
+                return False
+            try:
+                found.target.write(manifest.name, content, manifest.generation)
+            except Conflict:
+                return False
+        return self.delete(found.target, found.stale)
 
-    def delete(self, store: Store, items: list[Stored]) -> bool:
-        """Returns whether there was time for all. Raises ApiError."""
-        return all(parallel.each(partial(self._delete, store), items))
+    def delete(self, store: Store, items: Iterable[Stored]) -> bool:
+        """A page at a time, so that a long listing need not end first. Returns whether there was time for all."""
 
-    def _delete(self, store: Store, item: Stored) -> bool:
-        if in_time := self._in_time():
+        def delete_one(item: Stored) -> bool:
+            if not self._in_time():
+                return False
             store.delete(item.name, item.generation)
-        return in_time
+            self.advanced.add(f"{store.bucket}/{item.name}")
+            return True
+
+        left = iter(items)
+        while page := list(itertools.islice(left, PAGE)):
+            if not all(parallel.each(delete_one, page)):
+                return False
+        return True

@@ -1,26 +1,14 @@
-"""Where a run's files must go, and whether `maxEgress` pays for it."""
+"""What a move between regions costs, and whether a run may make it."""
 
 from __future__ import annotations
 
-from tpustack.record.ledger import ENDED, Ledger, Run
+from tpustack.formatting import format_duration
+from tpustack.record.ledger import Ledger, Run
 from tpustack.record.plan import HOME, Request
+from tpustack.supervisor.regions.routes import Route, inputs_of, last_worked, routes_to
 
 GIB = 2**30
 HIGHEST_PRICE = 0.14  # for a GiB, between buckets that the plan no longer names
-
-
-def destination(run: Run) -> str | None:
-    """The bucket to copy to now. Nothing is copied for a machine until it is up, as most requests may be refused."""
-    attempt = run.current
-    if attempt and attempt.open:
-        return attempt.lease.bucket if attempt.awaits_copy and attempt.lease.booted_at is not None else None
-    is_over = run.files.finished or (run.state in ENDED and attempt is None)
-    return HOME if is_over and run.files.bucket != HOME else None
-
-
-def inputs_key(request: Request) -> str:
-    """Tells one set of code and data from another."""
-    return " ".join([request.job.code or "", *(each.url for each in request.job.inputs)])
 
 
 class Egress:
@@ -29,9 +17,9 @@ class Egress:
     def __init__(self, ledger: Ledger, requests: dict[str, Request]) -> None:
         self._ledger, self._requests = ledger, requests
         self._prices = ledger.limits.egress_prices if ledger.limits else {}
-        self.limit = (ledger.limits and ledger.limits.max_egress) or 0.0
-        self.spent, self._set_aside = ledger.egress_cost, 0.0
-        self._by_run: dict[str, float] = {}
+        limit = ledger.limits.max_egress if ledger.limits else None
+        self._left = (limit or 0.0) - ledger.egress_cost
+        self._set_aside: dict[str, dict[Route, float]] = {}  # by run
         for run in ledger.runs.values():
             attempt = run.current
             if attempt and attempt.open and attempt.awaits_copy:
@@ -41,43 +29,76 @@ class Egress:
 
     def price(self, source: str, target: str) -> float:
         """For a byte."""
-        return 0.0 if source == target else self._prices.get(source, {}).get(target, HIGHEST_PRICE) / GIB
+        if source == target:
+            return 0.0
+        return self._prices.get(source, {}).get(target, HIGHEST_PRICE) / GIB
 
-    def quote(self, run: Run, bucket: str) -> float:
-        """For what that bucket lacks: as measured, or else for all of it."""
-        files, request = run.files, self._requests.get(run.id)
-        if bucket in files.quotes:
-            return files.quotes[bucket]
-        lacks_inputs = request and self._ledger.stocked.get(bucket) != inputs_key(request)
-        inputs = request.input_bytes if request and lacks_inputs else 0
-        return files.size * self.price(files.bucket, bucket) + inputs * self.price(HOME, bucket)
-
-    def with_way_home(self, run: Run, bucket: str) -> float:
-        return self.quote(run, bucket) + run.files.size * self.price(bucket, HOME)
-
-    def left_for(self, run: Run) -> float:
-        return self.limit - self.spent - self._set_aside + self._by_run.get(run.id, 0.0)
+    def set_aside(self, run: Run, bucket: str) -> None:
+        if self._ledger.spans_regions:
+            self._set_aside[run.id] = self._costs(run, bucket)
 
     def allows(self, run: Run, bucket: str) -> bool:
         """A closed ledger's files always go home, because their buckets are about to be deleted."""
-        if bucket in (HOME, run.files.bucket):
-            quote = self.quote(run, bucket)
-            return quote == 0 or self._ledger.closed or self.spent + quote <= self.limit
-        return self.with_way_home(run, bucket) <= self.left_for(run)
-
-    def set_aside(self, run: Run, bucket: str) -> None:
-        dollars = self.with_way_home(run, bucket)
-        self._set_aside += dollars - self._by_run.get(run.id, 0.0)
-        self._by_run[run.id] = dollars
+        if bucket == HOME == run.files.bucket or self._ledger.closed:
+            return True
+        cost, left = self._cost_and_left(run, bucket)
+        return cost == 0 or cost <= left
 
     def refusal(self, run: Run, bucket: str) -> str:
-        left = self.limit - self.spent if bucket == HOME else self.left_for(run)
+        cost, left = self._cost_and_left(run, bucket)
         what = "copying the run's files home" if bucket == HOME else "a move there and back"
-        return (
-            f"{what} would cost {dollars(self.with_way_home(run, bucket))}, "
-            f"and {dollars(max(left, 0))} of maxEgress is left"
-        )
+        return f"{what} would cost {dollars(cost)}, and {dollars(max(left, 0))} of maxEgress is left"
+
+    def is_priced(self, run: Run, bucket: str) -> bool:
+        """Whether all that would be copied has been measured since it last changed."""
+        if bucket != run.files.bucket and run.files.measured_after != last_worked(run):
+            return False
+        request = self._requests.get(run.id)
+        if bucket == HOME or request is None:
+            return True
+        return all(name in self._ledger.inputs for name in inputs_of(run, request))
+
+    def obstacle(self, run: Run, bucket: str) -> str:
+        """Why the run must not ask for a machine in that bucket's region. Empty if it may."""
+        ledger, now = self._ledger, self._ledger.ticked_at or 0
+        if not self.allows(run, bucket):
+            return self.refusal(run, bucket)
+        if (pause := run.files.paused_until.get(bucket, 0) - now) > 0:
+            return f"the last copy to that region failed, and the next try is in {format_duration(pause)}"
+        pricing_is_late = ledger.unpriced_since is not None and ledger.unpriced_since < now
+        if pricing_is_late and not self.is_priced(run, bucket):
+            return f"the run's files cannot be listed: {ledger.listing_trouble or 'it takes too long'}"
+        return ""
+
+    def _cost_and_left(self, run: Run, bucket: str) -> tuple[float, float]:
+        """A run may always go home or stay where it is with the money that is there, whatever others plan."""
+        costs = self._costs(run, bucket)
+        if bucket in (HOME, run.files.bucket):
+            return sum(cost for route, cost in costs.items() if route.target == bucket), self._left
+        promised: dict[Route, float] = {}
+        for other, its_costs in self._set_aside.items():
+            if other != run.id:
+                promised |= its_costs
+        return sum(costs.values()), self._left - sum(cost for route, cost in promised.items() if route not in costs)
+
+    def _costs(self, run: Run, bucket: str) -> dict[Route, float]:
+        """Of what that bucket lacks, and of the way home from there."""
+        costs = {route: self._quote(route, run) for route in routes_to(bucket, run, self._requests.get(run.id))}
+        if bucket != HOME:
+            way_home = Route("the way home", bucket, HOME, owner=run.id)
+            costs[way_home] = run.files.size * self.price(bucket, HOME)
+        return costs
+
+    def _quote(self, route: Route, run: Run) -> float:
+        """For what the target lacks: as measured, or else for all of it."""
+        known = run.files if route.owner else self._ledger.inputs.get(route.name)
+        if known is None:
+            return 0.0
+        return known.quotes.get(route.target, known.size * self.price(route.source, route.target))
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.01 or amount == 0 else f"${float(f'{amount:.2g}'):.12f}".rstrip("0")
+    if amount >= 0.01 or amount == 0:
+        return f"${amount:,.2f}"
+    two_digits = float(f"{amount:.2g}")
+    return f"${two_digits:.12f}".rstrip("0")

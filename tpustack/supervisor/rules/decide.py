@@ -192,4 +192,6 @@ def _enforce(run: Run, budget: Budget, requests: dict[str, Request], ledger: Led
             if barred := [each for each in requests[run.id].machines if not egress.allows(run, each.bucket)]:
                 reason += f"; {barred[0].candidate.zone} was not tried, as maxEgress cannot pay for the copy"
                 advice = "Raise `maxEgress` and run `pulumi up`. Then `tpustack retry`."
+            elif obstacle := max(egress.obstacle(run, each.bucket) for each in requests[run.id].machines):
+                reason += f"; another region was not tried, because {obstacle}"
         transitions.end(run, Verdict(LIMIT, reason, advice), budget.now, reached.setting)

@@ -69,11 +69,20 @@ class Chooser:
     def best(
         self, run: Run, request: Request, freed: Lease | None = None, but: Candidate | None = None
     ) -> Machine | None:
-        """Of the candidates that the grant and `maxEgress` allow, once the lease `freed` has given its chips back."""
+        """Of the candidates that the grant and `maxEgress` allow, once the lease `freed` has given its chips back.
+
+        None also for the tick in which the move to the best one is being priced.
+        """
+        best = self._first_in_rank(run, request, freed, but)
+        if best is None or (freed and freed.bucket == best.bucket):
+            return best
+        return best if self._egress.is_priced(run, best.bucket) else None
+
+    def _first_in_rank(self, run: Run, request: Request, freed: Lease | None, but: Candidate | None) -> Machine | None:
         possible = [
             each
             for each in request.machines
-            if each.candidate != but and self._fits(each, freed) and self._egress.allows(run, each.bucket)
+            if each.candidate != but and self._fits(each, freed) and not self._egress.obstacle(run, each.bucket)
         ]
         if len(possible) < 2:
             return next(iter(possible), None)

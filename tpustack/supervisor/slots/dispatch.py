@@ -5,8 +5,9 @@ from __future__ import annotations
 from tpustack.machines.driver import ABSENT
 from tpustack.record.attempt import Phase
 from tpustack.record.ledger import ENDED, Ledger, Run
-from tpustack.record.plan import HOME, Machine, Request, Slot
+from tpustack.record.plan import Machine, Request, Slot
 from tpustack.supervisor.observe import SlotView
+from tpustack.supervisor.regions.routes import awaited_run
 from tpustack.supervisor.slots.candidates import Chooser
 
 
@@ -68,9 +69,3 @@ def can_start(ledger: Ledger, request: Request) -> bool:
     if run.state in ENDED or run.phase is Phase.COLLECTING or run.files.finished or run.awaited_stage:
         return False
     return not awaited_run(ledger, request)
-
-
-def awaited_run(ledger: Ledger, request: Request) -> Run | None:
-    """The run that `resumeFrom` names, while its files are needed and are not at home."""
-    source = ledger.runs.get(request.job.resume_from or "")
-    return source if source and source.files.bucket != HOME and not ledger.runs[request.id].has_started else None
