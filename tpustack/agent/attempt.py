@@ -29,7 +29,7 @@ from tpustack.cloud.api import Api, ApiError
 from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
 from tpustack.cloud.transfer import Damaged
 from tpustack.recipes import frameworks
-from tpustack.record.buckets import Results
+from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import FAILED, INTERRUPTED, SUCCEEDED, Ledger
 from tpustack.record.plan import Request
 from tpustack.record.reports import CANCELLED, FINISHING, READY, WORKING, Claim, Exit
@@ -55,8 +55,9 @@ class HostAttempt:
         nearby = results.in_bucket(self.attempt.lease.bucket)  # for bulk data
         self.run = nearby.run(request.id)
         # What is repeated every few seconds does not wait for a bucket that refuses.
-        self.polled = Results(Store(api, ledger.bucket)).run(request.id)
-        workers = [self.polled.worker(self.number, index) for index in range(self.hosts)]
+        self.assignment = Control(Store(api, host.control)).assignment(host.slot)
+        reports = Results(Store(api, ledger.bucket)).run(request.id)
+        workers = [reports.worker(self.number, index) for index in range(self.hosts)]
         self.log = Log(workers[host.worker])
         self.reporter = Reporter(host, workers, self.log)
         variables = contract.variables(request, self.number, ledger.bucket, self.run, host)
@@ -68,11 +69,12 @@ class HostAttempt:
         self.stop.set()
 
     def carry_out(self) -> None:
-        readiness.wait_until_ready(self.polled, self.attempt, self.host)
+        heartbeat = self.reporter.workers[self.host.worker].heartbeat
+        readiness.wait_until_ready(self.assignment, heartbeat, self.attempt, self.host)
         if not self._claim():
             return
         _repeat(self.reporter.beat, self.host.beat)
-        _repeat(self._heed_status, POLL_SECONDS)
+        _repeat(self._heed_supervisor, POLL_SECONDS)
         outcome, reason, retryable = self._work()
         tail = self.log.tail()
         if outcome == FAILED and self.reporter.started and not self.bad_host:
@@ -205,9 +207,8 @@ class HostAttempt:
         self.reporter.step("waiting for the run's files to be copied to this region")
         while True:
             with contextlib.suppress(ApiError):
-                status = self.polled.status.get_or_none()
-                attempts = status.history.attempts if status else []
-                if any(each.shows_copy_for(self.attempt) for each in attempts):
+                assignment = self.assignment.get_or_none()
+                if assignment and assignment.has_files_for(self.attempt):
                     return
             self.log.touch()
             self.shell.pause(POLL_SECONDS)
@@ -256,14 +257,11 @@ class HostAttempt:
             if not self.shutting_down.is_set():  # those seconds are for the checkpoint
                 sampler.save()
 
-    def _heed_status(self) -> None:
-        """End the job when the supervisor has ended the attempt, even if the machine is held or slow to go.
-
-        The ledger says so too, but a sweep's has a megabyte, and may be in another region.
-        """
+    def _heed_supervisor(self) -> None:
+        """End the job when the supervisor has ended the attempt, even if the machine is held or slow to go."""
         with contextlib.suppress(ApiError):
-            status = self.polled.status.get_or_none()
-            if status and any(each.number == self.number and not each.open for each in status.history.attempts):
+            assignment = self.assignment.get_or_none()
+            if assignment and assignment.has_ended(self.attempt):
                 self.stop.set()
 
     def _preempted(self) -> bool:

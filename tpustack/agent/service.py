@@ -16,7 +16,7 @@ from tpustack.agent.prepare import processes
 from tpustack.cloud import metadata
 from tpustack.cloud.api import Api, ApiError, send
 from tpustack.cloud.storage import Store
-from tpustack.record.attempt import Phase
+from tpustack.record.attempt import Attempt
 from tpustack.record.buckets import Control, Record
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import Request
@@ -44,8 +44,9 @@ class Service:
         control = Control(Store(api, host.control))
         self._api, self._host = api, host
         self._ledger, self._plan = Watched(control.ledger), Watched(control.plan)
+        self._assignment = control.assignment(host.slot)
         self._child, self._is_shutting_down = 0, False
-        self._served: tuple[str, int] | None = None  # the last run, and the number of its attempt
+        self._served: Attempt | None = None  # the last one
         self._wake_at: list[float] = []
 
     def run(self) -> None:
@@ -73,14 +74,12 @@ class Service:
 
         A host of a pod never assumes that it is worker 0. If its rank stays blank, it never reports, and is replaced.
         """
+        if self._served and not self._has_moved_on(self._served):
+            return None
         ledger = self._ledger.get()
         if not ledger or not (held := ledger.holder(self._host.slot)):
             return None
         run, attempt = held
-        if (run.id, attempt.number) == self._served:
-            if attempt.open or attempt.phase is Phase.OFFERED:
-                self._wake_supervisor_if_due()
-            return None
         plan = self._plan.get() if attempt.open and (attempt.lease.reused or not self._served) else None
         if not plan or not (request := plan.requests().get(run.id)):
             return None
@@ -93,6 +92,15 @@ class Service:
             return None
         return ledger, request
 
+    def _has_moved_on(self, served: Attempt) -> bool:
+        """Whether the slot has a later attempt. Until then, a host that waits need not read the ledger."""
+        assignment = self._assignment.get_or_none()
+        if assignment and assignment.is_after(served):
+            return True
+        if assignment is None or assignment.is_open or assignment.is_offered:
+            self._wake_supervisor_if_due()
+        return False
+
     def _serve(self, ledger: Ledger, request: Request) -> None:
         """After a crash the attempt is served again, and then finds its own claim and reports that."""
         self._child = os.fork()
@@ -103,7 +111,7 @@ class Service:
         if status:
             time.sleep(POLL_SECONDS)
             return
-        self._served = request.id, len(ledger.runs[request.id].attempts)
+        self._served = ledger.runs[request.id].attempts[-1]
         self._wake_at = [] if self._host.worker else [time.time() + seconds for seconds in WAKE_AFTER]
 
     def _carry_out(self, ledger: Ledger, request: Request) -> int:

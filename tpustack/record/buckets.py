@@ -9,13 +9,14 @@ from typing import Any, Callable, Generic, TypeVar
 from tpustack.cloud import parallel
 from tpustack.cloud.storage import Conflict, Store
 from tpustack.record import codec
+from tpustack.record.assignment import Assignment
 from tpustack.record.ledger import Board, Ledger, Run, Status
 from tpustack.record.plan import Command, Index, Plan, Request
 from tpustack.record.reports import Claim, Exit, Heartbeat, UsageHistory
 from tpustack.record.snapshots import HostChanges, Snapshots
 
 T = TypeVar("T")
-PLAN = "plan.json"
+PLAN, ASSIGNMENTS = "plan.json", "slots/"
 CODE, DATA = "code/", "data/"
 REPORT_BYTES = 1 << 20  # a job can write these objects, and must not be able to exhaust the reader's memory
 MANIFEST_BYTES = 32 << 20
@@ -85,6 +86,9 @@ class Control:
         self.store = store
         self.plan = Record(store, PLAN, Plan)
         self.ledger = Record(store, "ledger.json", Ledger)
+
+    def assignment(self, slot: str) -> Record[Assignment]:
+        return Record(self.store, f"{ASSIGNMENTS}{slot}.json", Assignment)
 
     def send(self, command: Command) -> str:
         name = f"commands/{uuid.uuid4().hex}"

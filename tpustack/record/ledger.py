@@ -107,7 +107,7 @@ class Ledger:
     moved: dict[str, Slot] = field(default_factory=dict)  # by name, the slots that are not as `slots` declares them
     services: list[str] = field(default_factory=list)  # the APIs in which a machine may be in any zone
     cooling: dict[str, Cooling] = field(default_factory=dict)  # by candidate
-    stocked: dict[str, str] = field(default_factory=dict)  # the other regions' buckets in use
+    stocked: list[str] = field(default_factory=list)  # the other regions' buckets in use
     inputs: dict[str, InputSize] = field(default_factory=dict)  # of the live runs, by name
     unpriced_since: float | None = None  # since when some files have been waiting to be measured
     listing_trouble: str = ""  # why they could not be

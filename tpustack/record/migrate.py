@@ -58,6 +58,10 @@ def _refusal(old: Document) -> Document:
     return {**old, "permanent": old["lasting"]}
 
 
+def _ledger(old: Document) -> Document:
+    return {**old, "stocked": list(old.get("stocked", ()))}
+
+
 FROM_FORMAT_1: dict[str, Callable[[Document], Document]] = {
     "Plan": _plan,
     "Request": _request,
@@ -66,4 +70,5 @@ FROM_FORMAT_1: dict[str, Callable[[Document], Document]] = {
     "Attempt": _attempt,
     "Lease": _lease,
     "Refusal": _refusal,
+    "Ledger": _ledger,
 }

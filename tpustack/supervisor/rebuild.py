@@ -20,7 +20,7 @@ def from_results(seed: LedgerSeed, epoch: str, results: Results, now: float) -> 
         if (known and _age(run) > _age(known)) or (not known and (run.id in folders or run.current)):
             runs[run.id] = run
     ledger = Ledger(seed.stack, epoch, seed.bucket, seed.slots, runs)
-    ledger.stocked = {bucket: "" for run in runs.values() for bucket in run.files.copies}
+    ledger.stocked = sorted({bucket for run in runs.values() for bucket in run.files.copies})
     settle_leases(ledger, now)
     return ledger
 

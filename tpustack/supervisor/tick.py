@@ -20,7 +20,7 @@ from tpustack.record.ledger import ENDED, Ledger
 from tpustack.record.messages import Message, Notify
 from tpustack.record.plan import Request, Slot
 from tpustack.record.timeouts import FUNCTION_TIMEOUT, Timeouts
-from tpustack.supervisor import backstop, events, rebuild
+from tpustack.supervisor import assignments, backstop, events, rebuild
 from tpustack.supervisor.events import Event
 from tpustack.supervisor.notify import outbox, webhook
 from tpustack.supervisor.observe import Observation, observe
@@ -211,6 +211,7 @@ class Supervisor:
     def _publish(self, ledger: Ledger, generation: int) -> bool:
         """Each write needs the generation that was read here while the ledger was still this tick's. So a slow tick
         cannot write over a later one's statuses."""
+        assignments.publish(self.control, ledger, generation)
         try:
             publication = Publication(self.results(ledger.bucket), ledger)
         except ApiError as error:

@@ -157,7 +157,7 @@ class Mover:
                 copy.unused = sum(count for _, count in copy.allowed) * copy.price
                 _pay(ledger, copy, copy.unused)
         if move.bucket != HOME:
-            ledger.stocked.setdefault(move.bucket, "")
+            ledger.stocked = sorted({*ledger.stocked, move.bucket})
             run.note_files(copies=list(dict.fromkeys([*run.files.copies, move.bucket])))
         return True
 
@@ -290,5 +290,5 @@ def _forget(ledger: Ledger, removal: Removal) -> None:
         if removal.run_id in ("", run.id) and bucket in run.files.copies:
             run.note_files(copies=[each for each in run.files.copies if each != bucket], quotes={})
     if not removal.run_id:
-        ledger.stocked.pop(bucket, None)
+        ledger.stocked = [each for each in ledger.stocked if each != bucket]
         ledger.inputs = {}
