@@ -94,7 +94,7 @@ def listing(folder: Path) -> None:
     fill(tops["among the code"] / "src", IGNORED, "{}.log", IGNORED * PER_FOLDER // FILES)
 
     def lists(top: Path) -> None:
-        assert len(list_code(top, {}).files) == FILES
+        assert len(list_code(top, {}, top).files) == FILES
 
     seconds = in_turns({name: lambda top=top: lists(top) for name, top in tops.items()}, 5)
     for name in ("in one folder", "among the code"):

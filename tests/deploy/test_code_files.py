@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 
@@ -107,13 +108,98 @@ def test_the_list_shows_empty_folders_and_the_reason_for_each_omission(repositor
     assert "These links lead nowhere, and are not uploaded: data, itself." in shown
 
 
-def test_credentials_and_lfs_pointers_are_pointed_out_and_lookalikes_are_not(repository):
-    key = json.dumps({"private_key": "-----BEGIN PRIVATE KEY-----" + "x" * 200})
-    repository.write({".env": "A=1", "account.json": key, "weights.bin": LFS_POINTER})
-    repository.write({".env.example": "A=", "config.json": "{}" + " " * 200, "short.txt": "x" * len(LFS_POINTER)})
-    credentials, pointers = repository.check()["warnings"]
-    assert "bucket: .env, account.json." in credentials
+def test_lfs_pointers_are_pointed_out_and_lookalikes_are_not(repository):
+    repository.write({"weights.bin": LFS_POINTER, "short.txt": "x" * len(LFS_POINTER)})
+    (pointers,) = repository.check()["warnings"]
     assert "content: weights.bin. Run `git lfs pull`" in pointers
+
+
+KEY = json.dumps({"type": "service_account", "private_key": "-----BEGIN PRIVATE KEY-----" + "x" * 200})
+CREDENTIALS = {
+    **dict.fromkeys([".env", ".env.local", "distributed.env", ".envrc", "id_rsa", "token.txt", ".npmrc", ".boto"], "a"),
+    **dict.fromkeys([".docker/config.json", ".kube/config", "a/.ssh/lab", "client_secret_1.json", "hub/token"], "a"),
+    "a/lab-project.json": KEY,
+    "deploy_key": "-----BEGIN OPENSSH PRIVATE KEY-----\nabc",
+    "my_token_copy": "hf_" + "MadeUp" * 6 + "\n",
+}
+LOOKALIKES = {
+    **dict.fromkeys([".env.example", "tokens.txt", "token.py", "secrets.py", "id_rsa.pub", "environment.txt"], "a"),
+    "tokenizer_config.json": json.dumps({"pad_token": "<pad>", "note": "x" * 200}),
+    "ca.pem": "-----BEGIN CERTIFICATE-----" + "x" * 200,
+    "keys.py": KEY,
+}
+
+
+def test_credentials_are_left_out_of_code_and_data_and_listed(repository):
+    for folder in ("code", "rows"):
+        repository.write({f"{folder}/{name}": text for name, text in (CREDENTIALS | LOOKALIKES).items()})
+    answer = repository.check(within="code", data="my repo/rows")
+    assert set(answer["files"]) == set(LOOKALIKES)
+    assert answer["summary"]["data"].startswith(f"{len(LOOKALIKES)} file(s)")
+    assert set(answer["leftOut"]) == {*CREDENTIALS, *(f"DATA_DIR/{name}" for name in CREDENTIALS)}
+    of_code, of_data = answer["warnings"]
+    assert all(name in of_code and name in of_data for name in CREDENTIALS)
+    assert "`tpustack secrets 'my repo/code/.env'`" in of_code
+
+
+def test_only_a_line_with_its_own_name_brings_a_credential_back(repository):
+    repository.write({"a/key.json": KEY, "b/key.json": KEY, "a/.env": "", "b/.env": ""})
+    repository.write({".tpustackignore": "!a/\n!*.json\n!b/.env\r\n", ".gitignore": "!a/.env"})
+    assert repository.check()["files"] == [".gitignore", ".tpustackignore", "b/.env"]
+
+
+@pytest.fixture
+def outside(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outside")
+    for name in ("diary.txt", "token"):
+        (folder / name).write_text("private")
+    return folder
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_a_link_is_not_followed_out_of_the_project_or_to_an_ignored_file(repository, outside, in_git):
+    repository.write(["a.py", "notes/private.txt", "sub/local.txt", "mine.txt", "id_rsa"])
+    repository.write({".gitignore": "notes/\n.*ignore", "sub/.gitignore": "local.txt", ".tpustackignore": "mine.txt"})
+    targets = {"far": outside, "diary": outside / "diary.txt", "n": "notes", "p": "notes/private.txt"}
+    targets |= {"local": "sub/local.txt", "mine": "mine.txt", "renamed": "id_rsa", "fine.py": "a.py"}
+    for name, target in targets.items():
+        (repository.top / name).symlink_to(target)
+    if not in_git:
+        shutil.rmtree(repository.top / ".git")
+    answer = repository.check()
+    assert answer["files"] == ["a.py", "fine.py"]
+    assert "not uploaded: diary, far, local and 3 more. To upload" in answer["warnings"][1]
+    repository.write({".tpustackignore": "mine.txt\n!far\n!p"})
+    assert repository.check()["files"] == ["a.py", "far/diary.txt", "fine.py", "p"]
+
+
+def test_nothing_lets_a_link_out_of_a_fetched_repository(repository, outside):
+    repository.write({"code/.tpustackignore": "!*\n!far", "common/a.py": ""})
+    for name, target in {"far": outside, "near": "../common"}.items():
+        (repository.top / "code" / name).symlink_to(target)
+    repository.git("add", ".")
+    repository.git("-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-m", "first")
+    answer = repository.check(workdir=None, git={"url": "my repo", "subdir": "code"})
+    assert "near/a.py" in answer["files"] and not any(name.startswith("far") for name in answer["files"])
+
+
+def test_data_with_a_link_out_of_the_project_is_refused_until_the_link_is_named(repository, outside):
+    repository.write(["rows/a.txt", "code/a.py"])
+    (repository.top / "rows/more").symlink_to(outside)
+    (problem,) = repository.check(within="code", data="my repo/rows")["problems"]
+    assert "`!more` in" in problem["message"]
+    repository.write({"rows/.tpustackignore": "!more"})
+    answer = repository.check(within="code", data="my repo/rows")
+    assert answer["summary"]["data"].startswith("2 file(s)") and list(answer["leftOut"]) == ["DATA_DIR/more/token"]
+
+
+def test_an_empty_submodule_is_refused(repository):
+    (repository.top / "third/sim").mkdir(parents=True)
+    repository.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},third/sim")
+    (problem,) = repository.check()["problems"]
+    assert "empty: third/sim. Run `git submodule update --init" in problem["message"]
+    repository.write({".tpustackignore": "third/sim"})
+    assert repository.check()["ok"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import os
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 from tpustack.cli.common import BAD_INPUT, FileArgument, JsonOption, StackOption, say, stack_or_example
 from tpustack.compiler.report import sections
 from tpustack.compiler.stack import TIME_LIMIT, UTILISATION, Outcome, compile_stack
+from tpustack.deploy.code import credentials
 from tpustack.deploy.code.listing import Listing
 from tpustack.deploy.data.data_report import read_data
 from tpustack.deploy.requests import Launch, prepare
@@ -133,6 +135,9 @@ def _listing(launch: Launch | None) -> Listing:
     """The files of all stages."""
     listings = [part.code.listing for part in launch.parts] if launch else []
     files = {file.name: file for listing in listings for file in listing.files}
+    for each in launch.inputs if launch else ():
+        names = (os.path.normpath(f"DATA_DIR/{each.input.name}/{name}") for name in each.withheld)
+        listings.append(Listing(left_out=dict.fromkeys(names, credentials.REASON)))
     return Listing(
         files=list(files.values()),
         left_out={name: why for listing in listings for name, why in listing.left_out.items() if name not in files},

@@ -39,6 +39,7 @@ class Launch:
     code: Code
     inputs: list[Resolved]
     warnings: list[str]  # about the code and its packages
+    identities: dict[str, str]  # the objects that keep what its code and data count as
     stages: tuple["Launch", ...] = ()  # with these, `code` is only that of the first
 
     @property
@@ -82,6 +83,7 @@ def _joined(parts: tuple[Launch, ...]) -> Launch:
         requests=[request for part in parts for request in part.requests],
         inputs=[each for part in parts for each in part.inputs],
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        identities={name: value for part in parts for name, value in part.identities.items()},
         stages=parts,
     )
 
@@ -95,7 +97,7 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
         except InvalidSetting as invalid:
             problems.append(invalid.problem)
     try:
-        gathered = job_code.gather(experiment, say)
+        gathered = job_code.gather(experiment, say, resolver.identities)
     except InvalidSetting as invalid:
         problems.insert(0, invalid.problem)
     problems += (problem for run in experiment.machines for problem in _space_problems(run, inputs))
@@ -137,7 +139,10 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
             raise Problems(experiment.file.path.name, [Problem("sweep", None, message)])
         requests[run_id] = made[run.accelerator].as_run(run_id, run.settings.params)
     warnings = [*mistakes.warnings(experiment.settings, gathered, started), *environments.warnings]
-    return Launch(list(requests.values()), agent, gathered, inputs, list(dict.fromkeys(warnings)))
+    warnings += mistakes.of_data(experiment, {each.input.name: each.withheld for each in inputs})
+    return Launch(
+        list(requests.values()), agent, gathered, inputs, list(dict.fromkeys(warnings)), resolver.identities.new
+    )
 
 
 def _user() -> str:

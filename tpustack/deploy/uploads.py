@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError, error_message
+from tpustack.deploy import identities
 from tpustack.deploy.data.inputs import Piece
 from tpustack.deploy.requests import Launch
 from tpustack.record.buckets import CODE, DATA, Results
@@ -35,6 +36,7 @@ def record_requests(launch: Launch, connection: Connection, bucket: str) -> None
 
 def upload(launch: Launch, connection: Connection, bucket: str, say: Say) -> None:
     store = connection.store(bucket)
+    identities.keep(store, launch.identities)
     present = {item.name: item for prefix in (CODE, DATA) for item in store.objects(prefix)}
     by_content = {item.md5: name for name, item in present.items() if item.md5 and item.size > CHUNK // 16}
     agent = launch.agent

@@ -89,6 +89,7 @@ class Input:
     stream: bool = False
     sha256: str | None = None
     size: int | None = None  # of an https:// file, if its server said
+    version: str | None = None  # of data that someone could change: see data_version.py
 
 
 @dataclass(frozen=True)

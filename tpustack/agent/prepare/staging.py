@@ -16,8 +16,9 @@ from tpustack.agent.host import Failure, Host, home
 from tpustack.agent.prepare import caches
 from tpustack.agent.prepare.input_cache import InputCache
 from tpustack.cloud import transfer
-from tpustack.cloud.api import Api, send
+from tpustack.cloud.api import TRANSIENT, Api, Response, retry, send
 from tpustack.cloud.storage import Store, Stored, split_url
+from tpustack.record import data_version
 from tpustack.record.places import copied_input
 from tpustack.record.plan import HOME, Input
 
@@ -72,6 +73,9 @@ def stage_data(api: Api, inputs: list[Input], host: Host, report: Callable[[int,
 
     What an earlier attempt left on a persistent disk is kept, if it is the same data.
     """
+    for source in inputs:
+        if source.stream and source.version and host.worker == 0:
+            _require_same(source, _current_version(api, source))
     downloads = [each for source in inputs if not source.stream for each in _downloads(api, source, host.data)]
     key = hashlib.sha256(repr([(str(each.target), each.identity) for each in downloads]).encode()).hexdigest()
     marker, cache = host.storage / "data.key", InputCache(host)
@@ -116,15 +120,14 @@ def _downloads(api: Api, source: Input, data: Path) -> list[Download]:
     if not source.url.startswith("gs://"):
         name = urllib.parse.unquote(urllib.parse.urlsplit(source.url).path).rstrip("/").rpartition("/")[2]
         target = transfer.inside(folder, name or "download")
-        checksum = ("sha256", source.sha256) if source.sha256 else None
-        get = functools.partial(_get, source.url)
-        fetch = functools.partial(transfer.fetch, get, target, None, checksum)
-        return [Download(target, source.size, f"{source.url} {source.sha256}", fetch)]
+        fetch = functools.partial(_fetch, api, source, target)
+        return [Download(target, source.size, f"{source.url} {source.sha256 or source.version}", fetch)]
     bucket, prefix = split_url(source.url)
     store = Store(api, bucket)
     files = store.tree(prefix)
     if not files:
         raise Failure(f"there is nothing at {source.url}", retryable=False)
+    _require_same(source, data_version.of_objects(files))
     targets = {transfer.inside(folder, path): item for path, item in files.items()}
     return [
         Download(target, item.size, _identity(item), functools.partial(transfer.download, store, item, target))
@@ -132,9 +135,37 @@ def _downloads(api: Api, source: Input, data: Path) -> list[Download]:
     ]
 
 
+def _fetch(api: Api, source: Input, target: Path, moved: Moved) -> None:
+    if source.version:
+        _require_same(source, _current_version(api, source))
+    checksum = ("sha256", source.sha256) if source.sha256 else None
+    transfer.fetch(functools.partial(_get, source.url), target, None, checksum, moved)
+
+
+def _current_version(api: Api, source: Input) -> str:
+    if source.url.startswith("gs://"):
+        bucket, prefix = split_url(source.url)
+        return data_version.of_objects(Store(api, bucket).tree(prefix))
+
+    def once() -> str:
+        with _get(source.url, {}) as answer:
+            return data_version.of_download(answer)
+
+    return retry(once, lambda error, failures: error.status in TRANSIENT and failures < transfer.TRIES)
+
+
+def _require_same(source: Input, version: str) -> None:
+    if source.version not in (None, version):
+        raise Failure(
+            f"the data at {source.url.partition('?')[0]} has changed since this run was deployed; put it back and "
+            "run `tpustack retry`, or run `pulumi up` for a new run on the new data",
+            retryable=False,
+        )
+
+
 def _identity(item: Stored) -> str:
     return f"{item.size} {item.md5 or f'{item.name} {item.generation}'}"
 
 
-def _get(url: str, headers: dict[str, str]) -> object:
+def _get(url: str, headers: dict[str, str]) -> Response:
     return send("GET", url, {"User-Agent": "tpustack", **headers})

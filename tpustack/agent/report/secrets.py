@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import urllib.parse
-from typing import IO
 
 MASK = b"[secret]"
-LARGEST_FILE = 1 << 20  # `result.json` may have this size
 SHORTEST_IN_FILES = 8  # a shorter value, like a number, would match a result by chance
 _NUMBER = re.compile(rb"[-+.\d]{1,20}")
 _NOT_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
@@ -40,12 +37,10 @@ class Secrets:
     def in_text(self, text: str) -> str:
         return self.in_bytes(text.encode(errors="replace")).decode(errors="replace")
 
-    def in_file(self, file: IO[bytes], size: int) -> bytes | None:
-        """The first `size` bytes with the secrets masked. None if they hold none, or are not a small text."""
-        forms = [form for form in self._forms if len(form) >= SHORTEST_IN_FILES and not _NUMBER.fullmatch(form)]
-        if not forms or size > LARGEST_FILE:
-            return None
-        content = masked = os.pread(file.fileno(), size, 0)
-        for form in forms:
-            masked = masked.replace(form, MASK)
-        return None if masked == content or _NOT_TEXT.search(content) else masked
+    def in_file(self, content: bytes) -> bytes:
+        """Only text is masked, because a shorter value would break any other format."""
+        masked = content
+        for form in self._forms:
+            if len(form) >= SHORTEST_IN_FILES and not _NUMBER.fullmatch(form):
+                masked = masked.replace(form, MASK)
+        return content if masked == content or _NOT_TEXT.search(content) else masked

@@ -7,7 +7,7 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,8 +42,13 @@ def read_text(path: Path) -> str:
     return content.decode(json.detect_encoding(content), "replace")
 
 
-def walk(top: Path, left_out: Iterable[Path] = ()) -> Iterator[File]:
-    """A folder's files, or the one file. Links are followed, except those that form a loop. Raises OSError."""
+def walk(
+    top: Path, left_out: Iterable[Path] = (), at_link: Callable[[str, Path], None] | None = None
+) -> Iterator[File]:
+    """A folder's files, or the one file. Raises OSError.
+
+    Links are followed, except those that form a loop. `at_link` gets the name and the target of each.
+    """
     if not top.is_dir():
         yield File(top.name, top, top.stat())
         return
@@ -56,6 +61,8 @@ def walk(top: Path, left_out: Iterable[Path] = ()) -> Iterator[File]:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if entry.name in NEVER or real / entry.name in skipped:
                 continue
+            if at_link and entry.is_symlink():
+                at_link(prefix + entry.name, Path(os.path.realpath(entry)))
             if entry.is_dir():
                 yield from visit(Path(entry), f"{prefix}{entry.name}/", above | {real})
             elif stat.S_ISREG((status := entry.stat()).st_mode):

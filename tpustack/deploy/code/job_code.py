@@ -1,6 +1,7 @@
 """The job's code: the user's folder or repository, and a built-in's own files."""
 
 import atexit
+import contextlib
 import functools
 import gzip
 import heapq
@@ -19,6 +20,7 @@ from tpustack.deploy import bundles
 from tpustack.deploy.code import file_tree
 from tpustack.deploy.code.file_tree import File
 from tpustack.deploy.code.listing import MOST_FILES, STACK_FILE, Listing, list_code
+from tpustack.deploy.identities import Identities
 from tpustack.record.buckets import CODE
 from tpustack.spec.builtins import BUILTINS
 from tpustack.spec.experiment import Experiment
@@ -33,7 +35,7 @@ MOST_BYTES = 250_000_000
 @dataclass(frozen=True)
 class Code:
     files: list[File]
-    own: str | None  # a digest of the user's files. A built-in's are left out, so that an upgrade keeps a run's id.
+    own: str | None  # what the user's files count as in a run's id. A built-in's do not count, so an upgrade keeps it.
     name: str | None  # in the results bucket
     folder: Path | None
     listing: Listing  # of the user's files
@@ -69,7 +71,7 @@ class Code:
             (target / name).mkdir(parents=True, exist_ok=True)
 
 
-def gather(experiment: Experiment, say: Say) -> Code:
+def gather(experiment: Experiment, say: Say, identities: Identities | None = None) -> Code:
     settings = experiment.settings
     key, shown = ("git", settings.git.url) if settings.git else ("workdir", settings.workdir)
     folder = _fetch(settings.git, experiment.file.root, say) if settings.git else experiment.workdir
@@ -79,14 +81,17 @@ def gather(experiment: Experiment, say: Say) -> Code:
         sums = file_tree.checksums(own, say, experiment.workdir)
     except OSError as error:
         raise InvalidSetting(key, shown, f"cannot be read: {error}. Fix that, or list it in .tpustackignore.") from None
-    own_digest = file_tree.digest([(file.name, sums[file.name], _executable(file)) for file in own]) if folder else None
+    own_digest = _digest(own, sums) if folder else None
+    identity = own_digest and _with_withheld(listing, sums, experiment, say)
+    if identities and own_digest and identity:
+        identity = identities.of_upload(own_digest, identity)
     builtin = _builtin_files(settings.workload) if settings.workload else []
     if builtin and any(file.name.startswith("workloads/") for file in own):
         raise InvalidSetting(key, shown, "has a folder `workloads`, which the built-in needs. Rename it, or ignore it.")
     builtin_sums = file_tree.checksums(builtin, say)
     content = [own_digest, builtin_sums, *listing.empty_folders]
     name = f"{CODE}{file_tree.digest(content)}.tar.gz" if own or builtin or listing.empty_folders else None
-    return Code(own + builtin, own_digest, name, folder, listing, sums | builtin_sums)
+    return Code(own + builtin, identity, name, folder, listing, sums | builtin_sums)
 
 
 def local_files(experiment: Experiment) -> list[Path]:
@@ -96,6 +101,21 @@ def local_files(experiment: Experiment) -> list[Path]:
     return [file.path for file in _list(experiment.workdir, experiment, "workdir", experiment.settings.workdir).files]
 
 
+def _digest(files: list[File], sums: dict[str, str]) -> str:
+    return file_tree.digest([(file.name, sums[file.name], _executable(file)) for file in files])
+
+
+def _with_withheld(listing: Listing, sums: dict[str, str], experiment: Experiment, say: Say) -> str:
+    """The digest as it was when those files were uploaded too. If that was impossible, they do not count."""
+    every = [*listing.files, *listing.withheld]
+    if listing.withheld and len(every) <= MOST_FILES and sum(file.size for file in every) <= MOST_BYTES:
+        memory = experiment.workdir and experiment.workdir / "withheld"
+        with contextlib.suppress(OSError):
+            withheld = file_tree.checksums(listing.withheld, say, memory)
+            return _digest(sorted(every, key=lambda file: file.name.split("/")), sums | withheld)
+    return _digest(listing.files, sums)
+
+
 def _executable(file: File) -> bool:
     return bool(file.status.st_mode & 0o100)
 
@@ -103,7 +123,7 @@ def _executable(file: File) -> bool:
 def _list(folder: Path, experiment: Experiment, key: str, shown: object) -> Listing:
     apart = dict.fromkeys([*experiment.local_inputs.values(), *experiment.data_of_stages], "it is given as `data`")
     apart[experiment.file.path] = STACK_FILE
-    listing = list_code(folder, apart, fresh_clone=key == "git")
+    listing = list_code(folder, apart, None if key == "git" else experiment.file.root)
     files, total = listing.files, sum(file.size for file in listing.files)
     if len(files) > MOST_FILES:
         found = f"over {MOST_FILES:,} files"

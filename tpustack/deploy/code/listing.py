@@ -1,9 +1,12 @@
 """Which files of a folder are the job's code, and why the others are not.
 
 Inside a repository git decides, so that all its ignore rules count and tracked files are kept. Elsewhere the
-`.gitignore` files are read here. A `.tpustackignore` overrides both.
+`.gitignore` files are read here. A `.tpustackignore` overrides both. Credentials, and links that lead out of
+the project or to an ignored file, are withheld unless a `.tpustackignore` names them.
 """
 
+import contextlib
+import itertools
 import os
 import re
 import subprocess
@@ -11,9 +14,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import pathspec
-
-from tpustack.deploy.code.file_tree import NEVER, File, read_text
+from tpustack.deploy.code import credentials, ignore_files, links
+from tpustack.deploy.code.file_tree import NEVER, File
+from tpustack.deploy.code.ignore_files import GITS, OURS, IgnoreFile
 
 MOST_FILES = 20_000
 PLOT_MARK = "Drawn by tpustack plot"
@@ -31,13 +34,8 @@ class Listing:
     empty_folders: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # a name and the reason; a folder's name ends in /
     git_error: str = ""  # why git could not list a repository
-
-
-@dataclass(frozen=True)
-class _IgnoreFile:
-    prefix: str
-    name: str
-    spec: pathspec.GitIgnoreSpec
+    withheld: list[File] = field(default_factory=list)  # the credentials, and what is behind links that are left out
+    empty_submodules: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -47,26 +45,40 @@ class _Place:
     path: Path
     prefix: str = ""
     above: frozenset[Path] = frozenset()
-    ignore_files: tuple[_IgnoreFile, ...] = ()
+    ignore_files: tuple[IgnoreFile, ...] = ()
     in_git: set[str] | None = None  # the files that git keeps and their folders, or None where git was not asked
     ask_git: bool = False  # whether this may be the top of another repository
 
 
-def list_code(top: Path, apart: Mapping[Path, str], fresh_clone: bool = False) -> Listing:
-    """`apart` holds paths to leave out, with the reasons. Links are followed, unless they loop. Raises OSError."""
-    lister = _Lister({path.resolve(): why for path, why in apart.items()}, fresh_clone)
-    for file in lister.visit(_Place(top, ask_git=True)):
-        lister.listing.files.append(file)
-        if len(lister.listing.files) > MOST_FILES:
-            break
-    return lister.listing
+def list_code(top: Path, apart: Mapping[Path, str], root: Path | None) -> Listing:
+    """`apart` holds paths to leave out, with the reasons. Raises OSError.
+
+    `root` is the folder of the stack file, or None if `top` is in a clone that was just fetched.
+    """
+    lister = _Lister({path.resolve(): why for path, why in apart.items()}, root is None, links.Project(top, root))
+    listing = lister.listing
+    files = list(itertools.islice(lister.visit(_Place(top, ask_git=True)), MOST_FILES + 1))
+    secret = credentials.among(files, lister.linked) if len(files) <= MOST_FILES else set()
+    for file in files:
+        if file.name in secret and not ignore_files.bring_back_file(lister.ignore_files, file.name):
+            listing.left_out[file.name] = credentials.REASON
+            listing.withheld.append(file)
+        else:
+            listing.files.append(file)
+    return listing
 
 
 class _Lister:
-    def __init__(self, apart: Mapping[Path, str], fresh_clone: bool) -> None:
+    """Without a `project`, it follows every link that forms no loop."""
+
+    def __init__(self, apart: Mapping[Path, str], fresh_clone: bool, project: links.Project | None) -> None:
         self.listing = Listing()
-        self._apart, self._fresh_clone = apart, fresh_clone
+        self.ignore_files: list[IgnoreFile] = []
+        self.linked: dict[str, Path] = {}  # the target of each link to a file
+        self._apart, self._fresh_clone, self._project = apart, fresh_clone, project
         self._apart_names = {path.name for path in apart}
+        self._top_in_git: set[str] | None = None
+        self._followed: list[Path] = []  # the targets of the links that were brought back
 
     def visit(self, place: _Place) -> Iterator[File]:
         real = place.path.resolve()
@@ -78,10 +90,11 @@ class _Lister:
             name, is_folder = place.prefix + entry.name, _is_folder(entry)
             if why := self._unwanted(entry, is_folder, place, real):
                 self.listing.left_out[name + "/" * is_folder] = why
+            elif entry.is_symlink() and (why := self._objection_to_link(entry, is_folder, place)):
+                self.listing.left_out[name + "/" * is_folder] = why
+                self._withhold(entry, place, real)
             elif is_folder:
                 yield from self.visit(_inside(place, entry, real))
-            elif entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
-                self.listing.left_out[name] = BROKEN_LINK
             elif not entry.is_file():
                 self.listing.left_out[name] = "it is not a regular file"
             elif _is_our_plot(file := File(name, Path(entry), entry.stat())):
@@ -89,12 +102,39 @@ class _Lister:
             else:
                 yield file
 
+    def _objection_to_link(self, entry: os.DirEntry[str], is_folder: bool, place: _Place) -> str | None:
+        if not os.path.exists(entry):  # noqa: PTH110
+            return BROKEN_LINK
+        name, target = place.prefix + entry.name, Path(entry).resolve()
+        if self._project is None:
+            return None
+        if not is_folder:
+            self.linked[name] = target
+        why = self._project.objection(target, self._top_in_git)
+        is_named = ignore_files.bring_back_link(place.ignore_files, name + "/" * is_folder)
+        stays_behind = any(target.is_relative_to(each) for each in self._followed)
+        if why and why != links.OUT_OF_CLONE and (is_named or stays_behind):
+            self._followed.append(target)
+            return None
+        return why
+
+    def _withhold(self, entry: os.DirEntry[str], place: _Place, real: Path) -> None:
+        """What is behind a link is only listed, for the run's id."""
+        with contextlib.suppress(OSError):
+            if entry.is_dir():
+                behind = _Lister(self._apart, self._fresh_clone, None).visit(_inside(place, entry, real))
+                self.listing.withheld += itertools.islice(behind, max(MOST_FILES + 1 - len(self.listing.withheld), 0))
+            elif entry.is_file():
+                self.listing.withheld.append(File(place.prefix + entry.name, Path(entry), entry.stat()))
+
     def _entries(self, place: _Place) -> list[os.DirEntry[str]]:
         """In order. Files that git ignores can be very many, so they are set aside before any other work."""
         entries = list(os.scandir(place.path))
         if not entries and place.prefix:
             self.listing.empty_folders.append(place.prefix[:-1])
-        may_bring_back = any(pattern.include is False for each in place.ignore_files for pattern in each.spec.patterns)
+            if place.ask_git and not place.path.is_symlink():
+                self.listing.empty_submodules.append(place.prefix[:-1])
+        may_bring_back = any(each.has_exceptions for each in place.ignore_files)
         if place.in_git is not None and not may_bring_back:
             in_git, prefix, left_out, wanted = place.in_git, place.prefix, self.listing.left_out, []
             for entry in entries:
@@ -119,14 +159,11 @@ class _Lister:
         uses_git = not self._fresh_clone  # all that a fresh clone holds is tracked
         if uses_git and (place.ask_git or (place.in_git is None and (place.path / ".git").exists())):
             place = replace(place, in_git=self._ask_git(place))
-        names = [".tpustackignore"]
-        if place.in_git is None and not self._fresh_clone:
-            names.insert(0, ".gitignore")
-        found = [
-            _IgnoreFile(place.prefix, name, pathspec.GitIgnoreSpec.from_lines(read_text(path).splitlines()))
-            for name in names
-            if (path := place.path / name).is_file()
-        ]
+        if not place.prefix:
+            self._top_in_git = place.in_git
+        names = [GITS, OURS] if place.in_git is None and not self._fresh_clone else [OURS]
+        found = ignore_files.read(place.path, place.prefix, names)
+        self.ignore_files += found
         return replace(place, ignore_files=(*place.ignore_files, *found)) if found else place
 
     def _ask_git(self, place: _Place) -> set[str] | None:
@@ -162,13 +199,12 @@ class _Lister:
             return STACK_FILE
         if not is_folder and _WORKFLOW_KEY.fullmatch(entry.name):
             return "it holds a workflow's credentials"
-        for each in reversed(place.ignore_files):  # the deepest file that has a say decides
-            ignored = each.spec.check_file(name[len(each.prefix) :] + "/" * is_folder).include
-            if ignored is not None:
-                return f"{each.prefix}{each.name} names it" if ignored else None
+        if decision := ignore_files.deciding(place.ignore_files, name + "/" * is_folder):
+            file, is_ignored = decision
+            return f"{file.prefix}{file.name} names it" if is_ignored else None
         if place.in_git is None or name in place.in_git or name + "/" in place.in_git:
             return None
-        if is_folder and _holds_only_folders(entry.path) and not _git_ignores(place.path, entry.name):
+        if is_folder and _holds_only_folders(entry.path) and not links.git_ignores(place.path, entry.name):
             return None
         return GIT_IGNORES
 
@@ -192,10 +228,6 @@ def _holds_only_folders(folder: str) -> bool:
             return all(entry.is_dir(follow_symlinks=False) and _holds_only_folders(entry.path) for entry in entries)
     except OSError:
         return False
-
-
-def _git_ignores(folder: Path, name: str) -> bool:
-    return subprocess.run(["git", "check-ignore", "-q", f"./{name}"], cwd=folder, capture_output=True).returncode == 0
 
 
 def _is_our_plot(file: File) -> bool:

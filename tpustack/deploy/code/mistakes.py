@@ -1,23 +1,21 @@
 """Mistakes in a job's files that would otherwise show only on the machine."""
 
+import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 
-from tpustack.deploy.code import param_readers
+from tpustack.deploy.code import credentials, links, param_readers
 from tpustack.deploy.code.commands import Command
-from tpustack.deploy.code.file_tree import File
 from tpustack.deploy.code.job_code import Code
-from tpustack.deploy.code.listing import BROKEN_LINK, CONDA
+from tpustack.deploy.code.listing import BROKEN_LINK, CONDA, Listing
 from tpustack.deploy.data.missing_data import lfs_size
+from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import Problem
 from tpustack.spec.settings import Settings
 
-NAMED = 3
-_CREDENTIALS = re.compile(
-    r"(.*/)?(\.env(\.(?!example|sample|template|dist)[\w.-]+)?|\.netrc|\.pypirc|\.git-credentials|kaggle\.json"
-    r"|id_(rsa|dsa|ecdsa|ed25519)|\.aws/credentials|(application_default_)?credentials\.json|[^/]*\.p12)"
-)
-_KEY_SUFFIXES, _KEY_SIZES = (".json", ".pem", ".key"), range(100, 4000)
+NAMED, NAMED_CREDENTIALS = 3, 20
+_DOTENV = re.compile(r"(.*/)?(\.env\b.*|.*\.env)")
 _LFS_POINTER_SIZES = range(120, 160)
 _CONDA_FILES = ("environment.yml", "environment.yaml", "conda.yaml", "pixi.toml")
 _FIX_LINE_ENDS = "Save it with LF line ends, for example with `dos2unix`."
@@ -25,6 +23,12 @@ _FIX_LINE_ENDS = "Save it with LF line ends, for example with `dos2unix`."
 
 def problems(settings: Settings, code: Code, commands: list[Command]) -> Iterator[Problem]:
     yield from param_readers.problems(settings, code)
+    named = re.findall(r"(?m)^\s*path *= *(.*?)\s*$", code.text(".gitmodules"))  # a downloaded archive has no .git
+    if found := _names(
+        [*code.listing.empty_submodules, *(each for each in named if each in code.listing.empty_folders)]
+    ):
+        fix = "Run `git submodule update --init --recursive`, or list what the job does not need in .tpustackignore."
+        yield Problem("workdir", settings.workdir, f"has git submodules that are empty: {found}. {fix}")
     for command in _crlf_commands(code, commands):
         if _is_surely_misread(command, settings):
             message = f"starts {command.script}, which has Windows line ends (CRLF). Bash would misread it."
@@ -35,11 +39,7 @@ def warnings(settings: Settings, code: Code, commands: list[Command]) -> Iterato
     listing = code.listing
     if listing.git_error:
         yield f"git could not list the code ({listing.git_error}), so only the .gitignore files in it count."
-    if found := _names(file.name for file in listing.files if _looks_like_credentials(file)):
-        yield (
-            f"These files look like credentials, and would be uploaded to the bucket: {found}. "
-            "List them in .tpustackignore, and give the job what it needs through `secrets`."
-        )
+    yield from _withheld(settings, listing)
     if found := _names(file.name for file in listing.files if file.size in _LFS_POINTER_SIZES and lfs_size(file)):
         yield f"These files are only Git LFS pointers, without their content: {found}. Run `git lfs pull`."
     if found := _names(name for name, why in listing.left_out.items() if why == BROKEN_LINK):
@@ -77,13 +77,39 @@ def _conda_warnings(code: Code, commands: list[Command]) -> Iterator[str]:
         yield f"The machine has no conda, so the conda environment in {found} is not installed. {advice}"
 
 
-def _looks_like_credentials(file: File) -> bool:
-    if _CREDENTIALS.fullmatch(file.name):
-        return True
-    may_be_a_key = file.name.endswith(_KEY_SUFFIXES) and file.size in _KEY_SIZES
-    return may_be_a_key and b"PRIVATE KEY-----" in file.path.read_bytes()
+def _withheld(settings: Settings, listing: Listing) -> Iterator[str]:
+    def left_out(*reasons: str) -> list[str]:
+        return [name.rstrip("/") for name, why in listing.left_out.items() if why in reasons]
+
+    if found := left_out(credentials.REASON):
+        dotenv = next(filter(_DOTENV.fullmatch, found), None) if settings.workdir else None
+        advice = "Give the job what it needs through `secrets`."
+        if dotenv:
+            path = shlex.quote(os.path.normpath(f"{settings.workdir}/{dotenv}"))
+            advice = f"To give the job the variables of {dotenv}, run `tpustack secrets {path}`."
+        yield f"{_credentials_warning(found, 'the code', '.tpustackignore')} {advice}"
+    if found := left_out(links.OUTSIDE, links.TO_IGNORED):
+        yield (
+            f"These links lead out of the project or to something that is ignored, so they are not uploaded: "
+            f"{_names(found)}. To upload what one leads to, put a line like `!{found[0]}` in .tpustackignore."
+        )
+    if found := left_out(links.OUT_OF_CLONE):
+        yield f"These links lead out of the repository, so they are not uploaded: {_names(found)}. Use `data` instead."
 
 
-def _names(names: Iterable[str]) -> str:
+def of_data(stack: Experiment, withheld: dict[str, list[str]]) -> Iterator[str]:
+    for name, files in withheld.items():
+        if files:
+            yield _credentials_warning(files, stack.settings.data[name].url, "a .tpustackignore in that folder")
+
+
+def _credentials_warning(names: list[str], where: str, ignore_file: str) -> str:
+    return (
+        f"These files of {where} look like credentials, so they are not uploaded: {_names(names, NAMED_CREDENTIALS)}. "
+        f"If one holds no secret, put a line like `!{names[0]}` in {ignore_file}."
+    )
+
+
+def _names(names: Iterable[str], most: int = NAMED) -> str:
     found = list(dict.fromkeys(names))
-    return ", ".join(found[:NAMED]) + (f" and {len(found) - NAMED:,} more" if len(found) > NAMED else "")
+    return ", ".join(found[:most]) + (f" and {len(found) - most:,} more" if len(found) > most else "")

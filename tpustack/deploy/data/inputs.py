@@ -1,17 +1,18 @@
 """Turns each `data` entry into something that the machine can read, and finds out now whether it can."""
 
 import functools
-import itertools
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import split_url
 from tpustack.deploy.checks import notices
 from tpustack.deploy.code import file_tree
-from tpustack.deploy.data import missing_data
+from tpustack.deploy.data import local_files, missing_data
+from tpustack.deploy.identities import Identities
+from tpustack.record import data_version
 from tpustack.record.buckets import DATA, Results, RunFolder, model_url
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.record.plan import Input
@@ -47,6 +48,7 @@ class Resolved:
     pieces: list[Piece] = field(default_factory=list)
     grant_on: str | None = None  # another bucket, which the job must be allowed to read
     files: int = 0
+    withheld: list[str] = field(default_factory=list)  # local files that look like credentials
 
 
 class OutOfReach(ValueError):
@@ -62,6 +64,7 @@ class Resolver:
     ) -> None:
         """`earlier` has the run of each earlier stage."""
         self.experiment, self.connection, self.say, self.earlier = experiment, connection, say, earlier or {}
+        self.identities = Identities(connection.store(experiment.bucket) if connection else None, experiment.names.base)
 
     def resolve(self, name: str, data: Data) -> Resolved:
         """Raises InvalidSetting."""
@@ -84,20 +87,26 @@ class Resolver:
             self._note(
                 f"Not available here: {data.url} cannot be accessed, so it was not checked and its grant is left out."
             )
-            return Resolved(Input(name, url, stream), url, 0)
+            version = next((each.version for each in self._last_inputs() if each.url == url), None)
+            identity = self.identities.of_address(url, version) if version else url
+            return Resolved(Input(name, url, stream, version=version), identity, 0)
         if last := self._last_upload(name):
             self._note(f"Not available here: {data.url} is assumed to be what the stack last ran with.")
-            return Resolved(Input(name, last, stream), last.rpartition("/")[2], 0)
+            content = last.rpartition("/")[2]
+            return Resolved(Input(name, last, stream), self.identities.of_upload(content, content), 0)
         self._note(f"Not available here: {data.url} was not checked, and the run's id will differ with it.")
         return Resolved(Input(name, url, stream), url, 0)
 
     def _last_upload(self, name: str) -> str | None:
         """Where the current run has this input, if it was uploaded. The folder is named by its identity."""
         uploads = f"gs://{self.experiment.bucket}/{DATA}"
+        urls = (each.url for each in self._last_inputs() if each.name == name)
+        return next((url for url in urls if url.startswith(uploads)), None)
+
+    def _last_inputs(self) -> list[Input]:
         last = self._last_run()
         request = last.request.get_or_none() if last else None
-        inputs = request.job.inputs if request else []
-        return next((each.url for each in inputs if each.name == name and each.url.startswith(uploads)), None)
+        return request.job.inputs if request else []
 
     def _uploaded(self, name: str, data: Data, identity: str, pieces: list[Piece]) -> Resolved:
         if not pieces:
@@ -117,10 +126,12 @@ class Resolver:
         try:
             if lenient and missing_data.is_absent(top):
                 raise OutOfReach
-            files = list(itertools.islice(file_tree.walk(top), MOST_FILES + 1))
+            found = local_files.find(top, self.experiment.file.root, MOST_FILES + 1)
+            files = found.files
             fits = data.mode == "stream" or sum(file.size for file in files) <= self.experiment.runs[0].room_for_data
             hashed = self.connection is not None and len(files) <= MOST_FILES and fits  # or it is about to be refused
             sums = file_tree.checksums(files, self.say, top) if hashed else {}
+            withheld = file_tree.checksums(found.withheld, self.say) if hashed else {}
         except OSError as error:
             raise ValueError(f"cannot be read: {error}.") from None
         if lenient and self.connection and (last := self._last_upload(name)):
@@ -131,7 +142,12 @@ class Resolver:
                 )
                 sums |= assumed
         pieces = [Piece(file.name, file.size, sums.get(file.name), file.open) for file in files]
-        return self._uploaded(name, data, file_tree.digest(sums), pieces)
+        content = file_tree.digest(sums)
+        return replace(
+            self._uploaded(name, data, content, pieces),
+            identity=self.identities.of_upload(content, file_tree.digest(sums | withheld)),
+            withheld=[file.name for file in found.withheld],
+        )
 
     def _s3(self, name: str, data: Data) -> Resolved:
         if self.connection is None:
@@ -203,12 +219,18 @@ class Resolver:
         try:  # not HEAD, which signed URLs refuse
             with SessionTransport(requests.Session())("GET", data.url, {"User-Agent": "tpustack"}) as answer:
                 length, kind = answer.length, answer.headers.get("Content-Type", "").lower()
+                version = data_version.of_download(answer) if self.connection and not data.sha256 else None
         except ApiError as error:
             raise ValueError(f"cannot be fetched: {error}. Check the address.") from None
         if kind.startswith("text/html") and not data.url.partition("?")[0].endswith((".html", ".htm")):
             raise ValueError("is a web page, not a file. Use the link that downloads the file itself.")
-        source = Input(name, data.url, data.mode == "stream", data.sha256, length)
-        return Resolved(source, data.sha256 or data.url, length or 0)
+        source = Input(name, data.url, data.mode == "stream", data.sha256, length, version)
+        if not version:
+            return Resolved(source, data.sha256 or data.url, length or 0)
+        sizes = {each.size for each in self._last_inputs() if each.url == data.url}  # an earlier release kept only that
+        return Resolved(
+            source, self.identities.of_address(data.url, version, bool(sizes - {length, None})), length or 0
+        )
 
     def _stack(self, name: str, data: Data) -> Resolved:
         stack, _, within = data.url.removeprefix("stack://").partition("/")
@@ -244,19 +266,22 @@ class Resolver:
     def _bucket(self, name: str, data: Data, identity: str | None = None) -> Resolved:
         url = data.url.rstrip("/")
         source = Input(name, url, data.mode == "stream")
+        if url == f"gs://{self.experiment.bucket}":
+            raise ValueError("is the whole results bucket, which changes with every run. Name the data's own folder.")
         if self.connection is None:
             return Resolved(source, url, 0)
         bucket, prefix = split_url(url)
         store = self.connection.store(bucket)
         try:
-            total = sum(sizes := [item.size for item in store.tree(prefix).values()])
+            objects = store.tree(prefix)
         except ApiError as error:
             if self.experiment.local:
                 raise OutOfReach("is on Google Cloud, which a rehearsal never reaches. Set rehearsal.data.") from None
             kind = OutOfReach if error.status == 403 else ValueError
             raise kind(f"cannot be listed: {error}. Check the name and your access to it.") from None
-        if not sizes:
+        if not objects:
             raise ValueError("contains no objects. Check the path.")
+        total = sum(item.size for item in objects.values())
         self._check_region(bucket, total)
         # A pull request's account may share nothing, but it sees the policies of the project's own buckets.
         permission = {"permissions": f"storage.buckets.{'get' if self.experiment.lenient else 'set'}IamPolicy"}
@@ -268,7 +293,9 @@ class Resolver:
                 f"You cannot share gs://{bucket}, so the job can read it only if it is public or open to its account."
             )
         grant_on = bucket if ours and bucket != self.experiment.bucket else None
-        return Resolved(source, identity or url, total, grant_on=grant_on, files=len(sizes))
+        version = data_version.of_objects(objects)
+        identity = identity or self.identities.of_address(url, version)
+        return Resolved(replace(source, version=version), identity, total, grant_on=grant_on, files=len(objects))
 
     def _check_region(self, bucket: str, total: int) -> None:
         assert self.connection
