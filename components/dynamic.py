@@ -5,7 +5,6 @@ at every preview, so the heavier imports wait until they are needed.
 """
 
 import contextlib
-import json
 import sys
 import time
 import uuid
@@ -17,7 +16,7 @@ import pulumi
 from pulumi import dynamic
 
 if TYPE_CHECKING:
-    from tpustack.record.plan import LedgerSeed, Slot
+    from tpustack.record.plan import LedgerSeed
     from tpustack.runs.guard import LedgerGuard
     from tpustack.workspace.connection import Connection
 
@@ -27,18 +26,14 @@ Props = dict[str, Any]
 class _Provider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
     replaced_by: tuple[str, ...] = ()
-    delete_first = False
 
     def create(self, props: Props) -> dynamic.CreateResult:
         return dynamic.CreateResult(uuid.uuid4().hex, props)
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         changed = [key for key in news if key != "__provider" and olds.get(key) != news[key]]
-        replaces = [key for key in changed if key in self.replaced_by and not self.only_adds(key, olds, news)]
-        return dynamic.DiffResult(bool(changed), replaces, delete_before_replace=self.delete_first)
-
-    def only_adds(self, key: str, olds: Props, news: Props) -> bool:
-        return False
+        replaces = [key for key in changed if key in self.replaced_by]
+        return dynamic.DiffResult(bool(changed), replaces)
 
     def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(news)
@@ -103,28 +98,17 @@ class Contents(dynamic.Resource, module="tpustack", name="Contents"):
 
 
 class _GuardProvider(_Provider):
-    replaced_by = ("control", "bucket", "slots", "machine", "candidates")
-    delete_first = True
-
     def create(self, props: Props) -> dynamic.CreateResult:
         created = super().create(props)
         with _ledger_guard(props) as (guard, seed):
             guard.open(seed, created.id)
         return created
 
-    def only_adds(self, key: str, olds: Props, news: Props) -> bool:
-        """A stack may gain slots, accelerators and candidates while its machines stay."""
-        candidates = json.loads(news["candidates"])
-        if key == "candidates":
-            return bool(json.loads(olds.get(key, "{}")).items() <= candidates.items())
-        if key == "slots":
-            return {slot.identity for slot in _slots(olds)} <= {slot.identity for slot in _slots(news)}
-        if key == "machine":
-            old, new = _digests(olds[key]), _digests(news[key])
-            shared = old.keys() & new.keys()
-            is_still_a_candidate = {digest for name, digest in old.items() if name} <= set(candidates.values())
-            return is_still_a_candidate or (bool(shared) and all(old[name] == new[name] for name in shared))
-        return False
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        from tpustack.runs.guard_inputs import changed, replacing
+
+        replaces = replacing(olds, news)
+        return dynamic.DiffResult(bool(replaces or changed(olds, news)), replaces, delete_before_replace=True)
 
     def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
         with _ledger_guard(news) as (guard, seed):
@@ -136,29 +120,17 @@ class _GuardProvider(_Provider):
             guard.close(seed, _id)
 
 
-def _slots(props: Props) -> "list[Slot]":
-    from tpustack.record import codec
-    from tpustack.record.plan import Slot
-
-    return [codec.build(Slot, slot) for slot in json.loads(props["slots"])]
-
-
-def _digests(machine: str) -> dict[str, str]:
-    """A stack with one accelerator stores a bare digest, and one that sweeps them a JSON map."""
-    return json.loads(machine) if machine.startswith("{") else {"the only one": machine}
-
-
 @contextlib.contextmanager
 def _ledger_guard(props: Props) -> "Iterator[tuple[LedgerGuard, LedgerSeed]]":
-    from tpustack.record.plan import LedgerSeed
     from tpustack.runs.guard import GuardError, LedgerGuard
+    from tpustack.runs.guard_inputs import seed_of
     from tpustack.spec.problems import BadInput
     from tpustack.supervisor.tick import Supervisor
 
     try:
         connection = _connect(props)
         guard = LedgerGuard(Supervisor(connection.api, props["control"], connection.timeouts))
-        yield guard, LedgerSeed(props["stack"], props["bucket"], _slots(props))
+        yield guard, seed_of(props)
     except (BadInput, GuardError):
         sys.tracebacklimit = 0  # Pulumi shows the user whatever is raised here, in full
         raise
@@ -167,24 +139,9 @@ def _ledger_guard(props: Props) -> "Iterator[tuple[LedgerGuard, LedgerSeed]]":
 class Guard(dynamic.Resource, module="tpustack", name="Guard"):
     """Is created only once the supervisor has ticked, and deleted only once every machine is gone.
 
-    `machine` is a digest of what the machines are, or a JSON map of digests. When one changes, the old machines go
-    before anything else happens. So they do when one of the `candidates`, each with its digest, changes or goes. Runs
-    in other regions then have their files copied home, before those regions' buckets are deleted.
+    It is replaced when a network, disk or bucket goes. The machines then go first, and runs in other regions have their
+    files copied home. `inputs` are those of a Rollout.
     """
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        local: bool,
-        stack: str,
-        control: str,
-        bucket: str,
-        slots: "list[Slot]",
-        machine: str,
-        opts: pulumi.ResourceOptions,
-        candidates: dict[str, str] | None = None,
-    ) -> None:
-        props = {"local": local, "stack": stack, "control": control, "bucket": bucket, "machine": machine}
-        props["candidates"] = json.dumps(candidates or {}, sort_keys=True)
-        super().__init__(_GuardProvider(), name, {**props, "slots": json.dumps(slots, default=vars)}, opts)
+    def __init__(self, name: str, inputs: Props, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(_GuardProvider(), name, inputs, opts)

@@ -1,7 +1,6 @@
 """Wires the components together for one stack file, in the order that makes `destroy` safe."""
 
 import asyncio
-from dataclasses import replace
 
 import pulumi
 import pulumi_gcp as gcp
@@ -12,28 +11,26 @@ from tpustack.components.bucket import Bucket
 from tpustack.components.disk import Disk
 from tpustack.components.dynamic import Contents, Guard, Pause
 from tpustack.components.firewall import Firewall, Opening
-from tpustack.components.first_machine import FirstMachine, launched_by_pulumi, log_progress
+from tpustack.components.first_machine import FirstMachine, log_progress
 from tpustack.components.identity import Identity
 from tpustack.components.network import Network
 from tpustack.components.project import NewProject, Project
 from tpustack.components.supervisor import Supervisor
 from tpustack.deploy import machine
-from tpustack.deploy.checks import notices, permissions, reuse
+from tpustack.deploy.checks import notices, permissions
 from tpustack.deploy.checks.preflight import run_preflight
-from tpustack.deploy.checks.preview_warnings import run_ending_warnings
-from tpustack.deploy.requests import Launch, limits_of, prepare
+from tpustack.deploy.requests import Launch
+from tpustack.deploy.rollout import Rollout, roll_out
 from tpustack.deploy.uploads import record_requests, upload
 from tpustack.formatting import plain_line
 from tpustack.record import buckets, codec
-from tpustack.record.plan import Slot
-from tpustack.runs.supervisors import find_deployments
 from tpustack.spec import experiment as spec
 from tpustack.spec.problems import Problems
 from tpustack.workspace.connection import Connection
 
 
 class Experiment(pulumi.ComponentResource):
-    """Raises Problems before it declares anything."""
+    """Raises BadInput before it declares anything."""
 
     runs: list[dict[str, str]]
 
@@ -42,9 +39,9 @@ class Experiment(pulumi.ComponentResource):
     ) -> None:
         self._stack, self._connection, self._found = stack, connection, run_preflight(stack, connection)
         self._results = buckets.Results(connection.store(stack.bucket))
-        launch = self._prepare()
-        self._earlier_slots = self._find_earlier_slots() if launch else []
-        self._slots = machine.slots_of(stack, self._earlier_slots) if launch else []
+        if not stack.has_job and self._found.problems:
+            raise Problems(stack.file.path.name, self._found.problems)
+        rollout = roll_out(stack, connection, pulumi.log.info, self._found) if stack.has_job else None
         super().__init__("tpustack:index:Experiment", name, None, opts)
         for warning in self._found.warnings:
             pulumi.log.warn(warning)
@@ -53,29 +50,10 @@ class Experiment(pulumi.ComponentResource):
         if stack.settings.ci:
             self.ci = ci.declare(stack, self._after(self._project, *storage))
         self.runs = []
-        if launch:
-            self._declare_job(launch, storage, network)
-            self.runs = [{"id": each.id, "url": self._results.run(each.id).url} for each in launch.requests]
+        if rollout:
+            self._declare_job(rollout, storage, network)
+            self.runs = [{"id": each.id, "url": self._results.run(each.id).url} for each in rollout.launch.requests]
         self.register_outputs({})
-
-    def _prepare(self) -> Launch | None:
-        stack, problems = self._stack, self._found.problems
-        try:
-            launch = prepare(stack, self._connection, pulumi.log.info, self._found.owner) if stack.has_job else None
-        except Problems as refused:
-            problems = [*refused.problems, *problems]
-        if problems:
-            raise Problems(stack.file.path.name, problems)
-        for warning in launch.warnings if launch else ():
-            pulumi.log.warn(plain_line(warning))
-        return launch
-
-    def _find_earlier_slots(self) -> list[Slot]:
-        """Those that may hold a machine now."""
-        if self._found.ledger:
-            return self._found.ledger.slots
-        deployments = find_deployments(self._stack, self._connection) if self._found.bucket else []
-        return [slot for deployment in deployments for slot in deployment.slots]
 
     def _after(self, *earlier: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=earlier)
@@ -151,12 +129,13 @@ class Experiment(pulumi.ComponentResource):
             made.append(firewall)
         return made
 
-    def _declare_job(self, launch: Launch, storage: list[pulumi.Resource], network: list[pulumi.Resource]) -> None:
-        stack, slots, region = self._stack, self._slots, self._stack.control_region
-        limits = limits_of(stack, self._connection.timeouts)
-        for warning in run_ending_warnings(launch, limits, slots, self._found, self._results):
+    def _declare_job(self, rollout: Rollout, storage: list[pulumi.Resource], network: list[pulumi.Resource]) -> None:
+        stack, launch, region = self._stack, rollout.launch, self._stack.control_region
+        for warning in launch.warnings:
+            pulumi.log.warn(plain_line(warning))
+        for warning in rollout.warnings():
             pulumi.log.warn(notices.tagged(notices.ENDS_RUN, warning))
-        if outlook := reuse.outlook(stack, launch.requests, self._found):
+        if outlook := rollout.outlook():
             pulumi.log.info(notices.tagged(notices.NOTE, outlook.sentence))
         control = self._disposable_bucket("control", region, stack.control)
         regional = {each: stack.bucket_for(each) for each in stack.other_regions}
@@ -164,8 +143,6 @@ class Experiment(pulumi.ComponentResource):
             *storage,
             *(self._disposable_bucket(f"copies-{each}", each, name) for each, name in regional.items()),
         ]
-        moved = list(self._found.ledger.moved.values()) if self._found.ledger else []
-        kinds = {slot.kind for slot in slots} | {machine.driver_of(stack, run).kind for run in stack.machines}
         webhook = stack.notify and stack.notify.webhook
         accounts = Identity(
             "accounts",
@@ -175,7 +152,7 @@ class Experiment(pulumi.ComponentResource):
             control_bucket=stack.control,
             input_buckets=sorted({each.grant_on for each in launch.inputs if each.grant_on}),
             secrets=sorted({each.partition("/versions/")[0] for part in stack.parts for each in part.secrets.values()}),
-            machine_permissions=permissions.of_supervisor(kinds, [*self._earlier_slots, *moved]),
+            machine_permissions=rollout.machine_permissions,
             job_sees_tpus=any(
                 request.job.framework == "tensorflow" and any(each.hosts > 1 for each in request.machines)
                 for request in launch.requests
@@ -194,27 +171,20 @@ class Experiment(pulumi.ComponentResource):
             control_bucket=stack.control,
             account=accounts.supervisor_email,
             builder=accounts.builder_name,
-            slots=slots,
+            slots=rollout.slots,
             backstop_account=accounts.backstop_email,
             runs=len(launch.requests),
             has_choices=stack.has_choices or bool(stack.stages),
             job_account=accounts.job_email,
             opts=self._after(settled),
         )
-        guard = Guard(
-            "guard",
-            local=stack.local,
-            stack=stack.names.base,
-            control=stack.control,
-            bucket=stack.bucket,
-            slots=slots,
-            machine=machine.shapes(stack, (request.machine for request in launch.requests)),
-            candidates=machine.candidate_shapes(stack, launch.requests),
-            opts=self._after(supervisor, accounts, control, *storage, *network),
+        guard = Guard("guard", rollout.guard_inputs, self._after(supervisor, accounts, control, *storage, *network))
+        uploaded = self._upload(launch, accounts)
+        content = pulumi.Output.all(guard.id, supervisor.url, uploaded).apply(
+            lambda ready: codec.dump(rollout.plan(*ready[:2])).decode()
         )
-        plan = self._commit(launch, guard, self._upload(launch, accounts), supervisor.url, self._declare_alerts(guard))
-        first_machine = FirstMachine(stack, self._connection, launch, self._found.ledger, self)
-        first_machine.follow(plan, is_kept=bool(outlook and outlook.is_kept))
+        plan = self._commit(launch, content, guard, uploaded)
+        FirstMachine(rollout, self).follow(plan, content, is_kept=bool(outlook and outlook.is_kept))
 
     def _declare_alerts(self, guard: Guard) -> list[pulumi.Resource]:
         """After the Guard, so that neither the supervisor's first minutes nor `destroy` set them off."""
@@ -250,43 +220,25 @@ class Experiment(pulumi.ComponentResource):
         return after.urn.apply(send)
 
     def _commit(
-        self,
-        launch: Launch,
-        guard: Guard,
-        uploaded: pulumi.Output[None],
-        supervisor_url: pulumi.Output[str],
-        alerts: list[pulumi.Resource],
+        self, launch: Launch, content: pulumi.Output[str], guard: Guard, uploaded: pulumi.Output[None]
     ) -> pulumi.Resource:
         stack, (first, *_) = self._stack, launch.requests
-        records: list[tuple[str, str, object]] = [("index", buckets.index_name(stack.names.base), launch.index(stack))]
+        earlier = [guard, *self._declare_alerts(guard)]
         if not (stack.settings.sweep or stack.stages):
-            records.append(("request", buckets.request_name(first.id), first.on(first.machine)))
-
-        def once_uploaded(text: str) -> pulumi.Output[str]:
-            """Commands find the runs by the index, so it must not name them while the upload can still fail."""
-            return uploaded.apply(lambda _: text)
-
-        kept = [
-            gcp.storage.BucketObject(
-                label,
+            request = gcp.storage.BucketObject(
+                "request",
                 bucket=stack.bucket,
-                name=name,
-                content=once_uploaded(codec.dump(record).decode()),
+                name=buckets.request_name(first.id),
+                content=uploaded.apply(lambda _: codec.dump(first.on(first.machine)).decode()),
                 content_type="application/json",
                 opts=pulumi.ResourceOptions(parent=self, depends_on=[guard], retain_on_delete=True),
             )
-            for label, name, record in records
-        ]
-
-        def content(epoch: str, url: str) -> str:
-            plan = launch.plan(stack, epoch, self._slots, self._connection.timeouts, launched_by_pulumi(stack))
-            return codec.dump(replace(plan, supervisor_url=url)).decode()
-
+            earlier.append(request)
         return gcp.storage.BucketObject(
             "plan",
             bucket=stack.control,
             name=buckets.PLAN,
-            content=pulumi.Output.all(guard.id, supervisor_url, uploaded).apply(lambda ready: content(*ready[:2])),
+            content=content,
             content_type="application/json",
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[*kept, *alerts], delete_before_replace=True),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=earlier, delete_before_replace=True),
         )

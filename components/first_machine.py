@@ -7,38 +7,29 @@ import pulumi
 
 from tpustack.components.compute_vm import ComputeVm
 from tpustack.components.tpu_vm import TpuVm
-from tpustack.deploy import machine
 from tpustack.deploy.checks import notices
-from tpustack.deploy.requests import Launch
+from tpustack.deploy.rollout import Rollout
 from tpustack.machines.driver import ABSENT
 from tpustack.machines.fleet import DRIVERS, Fleet
 from tpustack.machines.instance import Instance
-from tpustack.record.buckets import Control, Results
+from tpustack.record.buckets import PLAN, Control, Results
 from tpustack.record.ledger import ENDED, LIMIT, RUNNING, SUCCEEDED, Ledger, Run
 from tpustack.record.plan import Request
 from tpustack.runs import table
 from tpustack.runs.tick_now import wake_supervisor
 from tpustack.runs.views import Narrator, RunReader, RunView, current_stage
-from tpustack.spec.experiment import Experiment
 from tpustack.supervisor.regions.egress import Egress
-from tpustack.workspace.connection import Connection
 
 MOST_WAKINGS = 3  # one to read the plan, one to use the backstop that it armed, and one in case a tick was under way
 
 
-def launched_by_pulumi(stack: Experiment) -> bool:
-    has_one_machine = not (stack.settings.sweep or stack.has_choices or stack.stages)
-    return has_one_machine and machine.is_declarable(stack, stack.runs[0])
-
-
 class FirstMachine:
-    def __init__(
-        self, stack: Experiment, connection: Connection, launch: Launch, ledger: Ledger | None, parent: pulumi.Resource
-    ) -> None:
-        self.stack, self.connection, self.ledger, self.parent = stack, connection, ledger, parent
+    def __init__(self, rollout: Rollout, parent: pulumi.Resource) -> None:
+        stack, connection, launch = rollout.stack, rollout.connection, rollout.launch
+        self.stack, self.connection, self.ledger, self.parent = stack, connection, rollout.found.ledger, parent
         self.request, self.ids = launch.requests[0], [request.id for request in launch.requests]
         self.requests = {request.id: request for request in launch.requests}
-        self.slot = machine.slots_of(stack)[0]
+        self.slot, self.pulumi_launches = rollout.slots[0], rollout.pulumi_launches
         self.control = Control(connection.store(stack.control))
         self.results = Results(connection.store(stack.bucket))
         self.reader = RunReader(self.results, stack.names.base, launch.index(stack))
@@ -46,13 +37,13 @@ class FirstMachine:
         self.subject = f"The chain of {len(stack.stages)} stages" if len(stack.stages) > 1 else self.subject
         self.gives_advice = not stack.rehearsal_mode  # after `tpustack rehearse`, no stack is left to act on
 
-    def follow(self, plan: pulumi.Resource, is_kept: bool) -> None:
+    def follow(self, plan: pulumi.Resource, content: pulumi.Output[str], is_kept: bool) -> None:
         """`is_kept` says that the run is expected to get a machine that is already up."""
         if self.ledger:
             past = [self.ledger.runs.get(run_id) or Run(run_id) for run_id in self.ids]
         else:  # after `destroy`
             past = [view.status.history for view in self.reader.views(self.ids)]
-        if done := all(run.state == SUCCEEDED for run in past):
+        if all(run.state == SUCCEEDED for run in past):
             url = self.results.run(self.ids[0]).url if len(past) == 1 else self.results.runs_url
             message = f"{self.subject} has already succeeded, so nothing is rented. Results: {url}"
             pulumi.log.info(notices.tagged(notices.NOTE, message))
@@ -66,12 +57,15 @@ class FirstMachine:
             new = sum(run_id not in self.ledger.runs for run_id in self.ids)
             pulumi.log.info(f"{new:,} of the sweep's {len(past):,} runs are new.")
         if pulumi.runtime.is_dry_run():
-            if launched_by_pulumi(self.stack) and not is_kept:
+            if self.pulumi_launches and not is_kept:
                 self._declare_machine(past[0], plan)
-        elif not done:
-            self.finished: pulumi.Output[None] = plan.urn.apply(lambda _: self._launch(plan, past))
+        else:
+            committed = pulumi.Output.all(content, plan.urn)
+            self.finished: pulumi.Output[None] = committed.apply(lambda ready: self._launch(plan, ready[0], past))
 
-    async def _launch(self, plan: pulumi.Resource, past: list[Run]) -> None:
+    async def _launch(self, plan: pulumi.Resource, content: str, past: list[Run]) -> None:
+        if not self.control.store.stat(PLAN):  # a `destroy` that was killed has deleted it, and Pulumi does not know
+            self.control.store.write(PLAN, content.encode())
         will_run = any(run.state not in ENDED - {LIMIT} or run.resumes_on_up for run in past)
         if will_run and self.gives_advice:
             pulumi.log.info(
@@ -79,7 +73,9 @@ class FirstMachine:
                 "when the zone has no capacity. Follow it with `tpustack wait`, or end it with `tpustack stop`."
             )
         runs = await self._taken_up()
-        if launched_by_pulumi(self.stack) and (launching := self._declare_machine(runs[0], plan)):
+        if all(run.state == SUCCEEDED for run in past):
+            return
+        if self.pulumi_launches and (launching := self._declare_machine(runs[0], plan)):
             await launching.future()
         await self._wait(sum(run.state == SUCCEEDED for run in past))
 
@@ -99,6 +95,8 @@ class FirstMachine:
             if ledger and ledger.ticked_at not in woken_after and len(woken_after) < MOST_WAKINGS:
                 woken_after.add(ledger.ticked_at)
                 wake_supervisor(self.stack, self.connection)
+            if ledger and ledger.closed:
+                raise pulumi.RunError("Another command has begun to destroy this stack. Run `pulumi up` again.")
             if time.time() > deadline:
                 why = (
                     ledger and (ledger.arming_trouble or ledger.trouble)
@@ -111,7 +109,7 @@ class FirstMachine:
         adopt = None
         if run.attempts:
             first = run.attempts[0]
-            if not (first.lease.by_pulumi and first.open):
+            if not (first.lease.by_pulumi and first.open and self.request.machine_with(first.lease.shape)):
                 return None
             if Fleet(self.connection.api).observe([self.slot])[self.slot].state != ABSENT:
                 adopt = DRIVERS[self.slot.kind].resource_id(self.slot)  # Pulumi lacks it if its create timed out

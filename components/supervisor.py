@@ -12,6 +12,8 @@ from tpustack.record.plan import Slot
 from tpustack.record.timeouts import FUNCTION_TIMEOUT
 from tpustack.supervisor import backstop
 
+_SET_BY_SUPERVISOR = ["schedule", "httpTarget.uri"]
+
 
 class Supervisor(pulumi.ComponentResource):
     """`region` must have Cloud Scheduler. `account`, `builder` and `backstop_account` are an Identity's.
@@ -41,7 +43,6 @@ class Supervisor(pulumi.ComponentResource):
         super().__init__("tpustack:index:Supervisor", name, None, opts)
         child, files = pulumi.ResourceOptions(parent=self), bundles.function()
         is_large = max(runs, len(slots)) > 1 or has_choices
-        set_by_supervisor = ["schedule", "httpTarget.uri"] if has_choices else ["schedule"]
         source = gcp.storage.BucketObject(
             f"{name}-source",
             bucket=control_bucket,
@@ -102,10 +103,11 @@ class Supervisor(pulumi.ComponentResource):
             },
             opts=pulumi.ResourceOptions(parent=self, depends_on=invokers),
         )
-        for index, slot in enumerate(slots):
-            for job in (slot.backstop, backstop.repeat_job(slot)):
+        for slot in slots:
+            label = slot.name.removeprefix(prefix) or "-0"
+            for job in backstop.jobs_of(slot):
                 gcp.cloudscheduler.Job(
-                    f"{name}-{_job_label(slot, index, prefix)}{job.removeprefix(slot.backstop)}",
+                    f"{name}-backstop{label}{job.removeprefix(slot.backstop)}",
                     project=project,
                     region=region,
                     name=job.rpartition("/")[2],
@@ -117,13 +119,6 @@ class Supervisor(pulumi.ComponentResource):
                         "http_method": "DELETE",
                         "oauth_token": {"service_account_email": backstop_account},
                     },
-                    opts=pulumi.ResourceOptions(parent=self, ignore_changes=set_by_supervisor),
+                    opts=pulumi.ResourceOptions(parent=self, ignore_changes=_SET_BY_SUPERVISOR),
                 )
         self.register_outputs({"url": self.url})
-
-
-def _job_label(slot: Slot, index: int, prefix: str) -> str:
-    """A job whose name holds its zone and kind is a resource of its own, so that Pulumi never points it elsewhere."""
-    own = slot.name.removeprefix(prefix) if slot.name.startswith(prefix) else f"-{index}"
-    place = f"-{slot.zone}-{slot.kind}"
-    return f"backstop{own or '-0'}{place if place in slot.backstop else ''}"

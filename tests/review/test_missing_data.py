@@ -7,6 +7,7 @@ import pytest
 from tests.support.project import STACK
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.uploads import upload
+from tpustack.record.ledger import Board
 from tpustack.rehearsal.provider import kinds
 from tpustack.review.affected import Affected
 from tpustack.review.assess import Assessor
@@ -37,7 +38,7 @@ def test_what_git_leaves_behind_is_taken_from_the_last_run(repository):
     project.cloud.api.call("POST", "", "/_rehearsal/resources/create", body=bucket)
     upload(first, project.cloud, stack.bucket, print)
     (request,) = first.requests
-    project.stack.results.index(stack.names.base).put(first.index(stack))
+    project.stack.results.board(stack.names.base).put(Board(index=first.index(stack)))
     project.stack.results.run(request.id).request.put(request)
     project.file("gha-creds-0123abcd.json", "left by the workflow's sign-in")
 

@@ -5,10 +5,9 @@ import pytest
 from tests.support.project import STACK
 from tpustack.deploy import machine
 from tpustack.deploy.checks.preflight import Preflight, run_preflight
-from tpustack.deploy.checks.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import prepare
+from tpustack.deploy.rollout import Rollout
 from tpustack.record.attempt import Attempt, Lease
-from tpustack.record.buckets import Results
 from tpustack.record.ledger import Ledger, Run, Status
 from tpustack.runs import table
 from tpustack.runs.views import RunView
@@ -66,12 +65,7 @@ def loaded(project, **settings):
 def test_a_preview_warns_of_a_removed_value_and_a_changed_machine_but_not_of_an_added_value(project):
     def warnings(seeds, **changes):
         after = loaded(project, sweep={"seed": seeds}, **changes)
-        slots = machine.slots_of(after, ledger.slots)
-        return list(
-            run_ending_warnings(
-                prepare(after, None, print), after.limits, slots, found, Results(project.cloud.store("results"))
-            )
-        )
+        return Rollout(after, project.cloud, prepare(after, None, print), found).warnings()
 
     before = loaded(project, sweep={"seed": [1, 2]})
     plan, slots = (
@@ -79,10 +73,14 @@ def test_a_preview_warns_of_a_removed_value_and_a_changed_machine_but_not_of_an_
         machine.slots_of(before),
     )
     runs = [
-        Run(run_id, "running", attempts=[Attempt(1, Lease(slot.name, "e", 1, 0, 0), [None])])
+        Run(
+            run_id,
+            "running",
+            attempts=[Attempt(1, Lease(slot.name, "e", 1, 0, 0, shape=plan.runs[0].machine.shape), [None])],
+        )
         for run_id, slot in zip(plan.requests(), slots, strict=True)
     ]
-    ledger = Ledger("stack", "e", "results", slots, {run.id: run for run in runs})
+    ledger = Ledger("stack", "e", before.bucket, slots, {run.id: run for run in runs})
     found = Preflight(ledger=ledger, plan=plan)
     assert warnings([3, 2, 1]) == warnings([1, 2], maxParallel=1) == []
     (removed,) = warnings([1])

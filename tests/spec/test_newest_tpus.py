@@ -89,9 +89,9 @@ def test_every_kind_can_be_a_candidate_beside_the_others(read):
     found = first(read(stack(*lines, accelerator="[tpu7x-16, tpu7x-8, v5e-8, l4]")))
     kinds = list(dict.fromkeys((each.candidate.provisioning, each.kind) for each in found.machines))
     assert kinds == [(way, kind) for way in ("flex-start", "spot") for kind in ("group", "instance", "queued")]
-    assert {each.provisioning for each in found.machines if each.accelerator == "l4"} == {"spot"}
+    assert {each.candidate.provisioning for each in found.machines if each.candidate.accelerator == "l4"} == {"spot"}
 
 
-def test_a_sweep_has_slots_for_each_kind(read):
+def test_a_sweep_may_rent_a_kind_for_each_accelerator(read):
     found = read(stack("sweep: {accelerator: [tpu7x-8, tpu7x-16, v5e-8]}", accelerator=""))
-    assert sorted(slot.kind for slot in machine.slots_of(found)) == ["group", "instance", "node"]
+    assert machine.seed_of(found, []).kinds == ["group", "instance", "node"]

@@ -48,18 +48,18 @@ def test_a_run_keeps_its_id_when_it_joins_a_sweep_or_the_sweep_grows(ids):
     assert len(set(ids("sweep: {accelerator: [cpu, l4, v5e-8]}"))) == 3
 
 
-def test_swept_accelerators_get_their_own_slots_prices_and_settings(read):
+def test_swept_accelerators_get_their_own_prices_and_settings(read):
     def of(names):
         swept = read(stack(f"sweep: {{Accelerator: {names}, seed: [1, 2]}}", "queued: true", job=JOB))
         return swept, machine.slots_of(swept)
 
     swept, slots = of("[CPU, v5litepod-8]")
-    assert [slot.kind for slot in slots] == ["instance", "instance", "queued", "queued"]
+    assert (len(slots), machine.seed_of(swept, slots).kinds) == (4, ["instance", "queued"])
     assert swept.hourly_cost == pytest.approx(2 * 0.39 + 2 * 9.6)
     assert "accelerator is overridden by its values in `sweep`." in stack_warnings(swept)
     fewer, own = of("[v5e-8]")
-    assert set(own) < set(slots)
-    assert set(machine.slots_of(fewer, slots)) == set(slots)
+    assert len(own) == 2
+    assert [slot.backstop for slot in machine.slots_of(fewer, slots)] == [slot.backstop for slot in slots]
 
 
 def test_a_quick_rehearsal_takes_a_few_runs_and_keeps_those_that_it_cuts_apart(read):

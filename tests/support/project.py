@@ -126,9 +126,9 @@ class Project(contextlib.AbstractContextManager):
         upload(launch, self.cloud, stack.bucket, print)
         record_requests(launch, self.cloud, stack.bucket)
         control = self.stack.control
-        ledger = control.ledger.change(lambda ledger: setattr(ledger, "slots", machine.slots_of(stack)))
-        self.stack.results.index(stack.names.base).put(launch.index(stack))
-        control.plan.put(launch.plan(stack, ledger.epoch, ledger.slots, self.cloud.timeouts, pulumi_launches=False))
+        seed = machine.seed_of(stack, machine.slots_of(stack))
+        ledger = control.ledger.change(lambda ledger: ledger.take_seed(seed))
+        control.plan.put(launch.plan(stack, ledger.epoch, seed.slots, self.cloud.timeouts, pulumi_launches=False))
         self.run_id = launch.requests[-1 if stack.stages else 0].id
         return self
 

@@ -24,7 +24,7 @@ def _reach(deployed: DeployedStack, run: str | None, worker: int) -> tuple[Acces
     ledger, ids = deployed.control.ledger.get(), deployed.run_ids(run) if run else None
     up = {
         slot: held
-        for slot in (ledger.placed if ledger else [])
+        for slot in (ledger.slots if ledger else [])
         if ledger
         and (held := ledger.holder(slot.name))
         and held[1].lease.booted_at is not None

@@ -27,6 +27,8 @@ def retry(
     ids, ledger, plan = deployed.run_ids(run), deployed.control.ledger.get(), deployed.control.plan.get()
     if not ledger or not ledger.limits or not plan or not set(ids) <= plan.requests().keys() & ledger.runs.keys():
         raise BadInput(f"{_subject(ids)} is not deployed. Run `pulumi up` with its settings first.")
+    if not ledger.follows(plan):
+        raise BadInput("A `pulumi up` or `destroy` of this stack did not finish, so no run starts. Run `pulumi up`.")
     runs = [ledger.runs[run_id] for run_id in ids]
     if len(runs) > 1 and all(each.held_up for each in runs):
         runs = runs[:1]  # which is refused below, with the stage to retry

@@ -20,7 +20,7 @@ class Deployed:
             if plan := Control(connection.store(stack.control)).plan.get_or_none():
                 self.run_ids = [each.id for each in plan.variants] or [each.id for each in plan.runs]
                 self.jobs = [job for each in plan.runs for job in each.jobs.values()]
-            elif index := self._results.index(stack.names.base).get_or_none():  # it is kept after `destroy`
+            elif index := self._results.index_or_none(stack.names.base):  # it is kept after `destroy`
                 self.run_ids = index.runs
                 self.jobs = [job for run_id in index.runs[:1] for job in self._job_of(run_id)]
         except ApiError as error:

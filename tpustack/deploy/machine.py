@@ -1,8 +1,6 @@
 """The one description of a stack's machine. Pulumi builds the first from it, and the supervisor every later one."""
 
-import collections
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +8,11 @@ from tpustack import startup_scripts
 from tpustack.deploy.bundles import Bundle
 from tpustack.deploy.code import file_tree
 from tpustack.machines.driver import Driver, MachineSpec
-from tpustack.machines.fleet import DRIVERS, driver_for
-from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Machine, Request, Slot
+from tpustack.machines.fleet import driver_for
+from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, LedgerSeed, Machine, Slot
 from tpustack.spec.catalog.accelerators import TPU
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.run_spec import RunSpec
-from tpustack.spec.sweep import ACCELERATOR
 from tpustack.supervisor import backstop
 
 OWNER_LABEL, PRICE_LABEL = "tpustack-owner", "tpustack-cents"  # for `tpustack doctor`
@@ -30,68 +27,31 @@ def is_declarable(stack: Experiment, run: RunSpec) -> bool:
 
 
 def slots_of(stack: Experiment, existing: Sequence[Slot] = ()) -> list[Slot]:
-    """As many as can be filled at once. `existing` ones stay if they can, as a run may be live in them."""
-    if stack.stages:
-        return _slots_of_stages(stack, existing)
-    firsts = {run.accelerator: run for run in stack.runs}
-    kinds = {first: driver_of(stack, run).kind for first, run in firsts.items()}
-    wanted = {}
-    for kind, runs in collections.Counter(kinds[run.accelerator] for run in stack.runs).items():
-        pool = stack.names.base
-        if ACCELERATOR in stack.settings.sweep:
-            pool += "-tpu" if DRIVERS[kind].service == "tpu" else "-vm"
-            pool += kind[0] * (pool in wanted)  # a second kind in one API
-        for number in range(min(runs, stack.at_once)):
-            name = f"{pool}-{number}" if number else pool
-            wanted[name] = _slot(stack, kind, name)
-    if all(slot.zone == stack.zone and wanted.get(slot.name, slot).kind == slot.kind for slot in existing):
-        wanted = {slot.name: _slot(stack, slot.kind, slot.name) for slot in existing} | wanted
-    return list(wanted.values())
+    """The `existing` ones, and at least as many as can be filled at once. Any slot can hold any of the machines."""
+    base = stack.names.base
+    kept = dict.fromkeys([base, *(slot.name for slot in existing)])
+    names = list(kept | dict.fromkeys(f"{base}-{number}" for number in range(1, stack.at_once)))
+    kind = driver_of(stack, stack.runs[0]).kind
+    return [
+        backstop.slot_with_backstop(kind, stack.project, stack.zone, name, stack.control_region)
+        for name in names[: max(len(kept), stack.at_once)]
+    ]
 
 
-def _slots_of_stages(stack: Experiment, existing: Sequence[Slot]) -> list[Slot]:
-    """They change their kind from one stage to the next, so any kind will do to declare them with."""
-    here = [slot for slot in existing if slot.zone == stack.zone]
-    kind = here[0].kind if here else driver_of(stack, stack.runs[0]).kind
-    names = [f"{stack.names.base}-{number}" if number else stack.names.base for number in range(stack.at_once)]
-    return [_slot(stack, kind, name) for name in dict.fromkeys([*names, *(slot.name for slot in here)])]
+def seed_of(stack: Experiment, slots: list[Slot]) -> LedgerSeed:
+    kinds = {driver_of(stack, run).kind for run in stack.machines}
+    uses = {path for region in (stack.region, *stack.other_regions) for path in network_paths(stack, region)}
+    uses |= {stack.bucket_for(region) for region in stack.other_regions}
+    if disk := disk_path(stack):
+        uses.add(disk)
+    return LedgerSeed(stack.names.base, stack.bucket, slots, sorted(kinds), sorted(uses))
 
 
-def _slot(stack: Experiment, kind: str, name: str) -> Slot:
-    return backstop.slot_with_backstop(kind, stack.project, stack.zone, name, stack.control_region)
-
-
-def shapes(stack: Experiment, machines: Iterable[Machine]) -> str:
-    """A digest of what the machines are; with swept accelerators, a JSON map with one for each."""
-    disk = stack.settings.disk and stack.settings.disk.size_gb
-    shared = file_tree.digest([network_paths(stack), disk_path(stack), disk])
-    if stack.stages:  # a change to one stage must not delete the machine of another, so the supervisor sees to those
-        return json.dumps({"stages": shared})
-    digests = {
-        name: _digest(stack, each.body)
-        for name, each in {each.candidate.accelerator: each for each in machines}.items()
-    }
-    if ACCELERATOR not in stack.settings.sweep:
-        return next(iter(digests.values()))
-    return json.dumps(digests | {"": shared}, sort_keys=True)
-
-
-def candidate_shapes(stack: Experiment, requests: Iterable[Request]) -> dict[str, str]:
-    """A digest for each candidate, if the stack has choices."""
-    if stack.stages:  # only the regions count, because their buckets go with them
-        return dict.fromkeys(stack.other_regions, "region")
-    firsts = {request.machine.candidate.accelerator: request for request in requests if stack.has_choices}
-    return {each.candidate.name: _digest(stack, each.body) for request in firsts.values() for each in request.machines}
-
-
-def _digest(stack: Experiment, body: dict[str, Any]) -> str:
-    return file_tree.digest([shape(body), stack.settings.disk and stack.settings.disk.size_gb])
-
-
-def shape(body: dict[str, Any]) -> dict[str, Any]:
-    """Without our agent, its script and the labels for people, so that an upgrade leaves a running machine alone."""
-    body = {key: value for key, value in body.items() if key != "metadata"}
-    return body | {"labels": {"tpustack": body["labels"]["tpustack"]}}
+def _shape(stack: Experiment, run: RunSpec, kind: str, body: dict[str, Any]) -> str:
+    """Without our agent, its script and the labels for people, which are no reason to take a machine from a run."""
+    rented = {key: value for key, value in body.items() if key not in ("metadata", "labels")}
+    disk_size = stack.settings.disk and stack.settings.disk.size_gb
+    return file_tree.digest([rented, disk_size, run.zone, kind])[:16]
 
 
 def job_account(stack: Experiment) -> str:
@@ -136,7 +96,7 @@ def describe(stack: Experiment, run: RunSpec, agent: Bundle, owner: str) -> Mach
         body=body,
         hosts=accelerator.hosts,
         hourly=run.price,
-        shape=file_tree.digest([_digest(stack, body), run.zone, driver.kind])[:16],
+        shape=_shape(stack, run, driver.kind, body),
         script=file_tree.digest(metadata["startup-script"])[:16],
         grant=run.grant if is_granted else "",
         chips=accelerator.chips if is_granted else 0,

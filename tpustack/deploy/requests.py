@@ -16,7 +16,7 @@ from tpustack.deploy.data.inputs import Resolved, Resolver
 from tpustack.deploy.earlier_runs import Deployed
 from tpustack.deploy.packages.environments import Environments
 from tpustack.deploy.run_id import run_ids
-from tpustack.record.plan import Index, Job, LedgerSeed, Limits, Plan, Request, Slot, pack
+from tpustack.record.plan import Index, Job, Limits, Plan, Request, Slot, pack
 from tpustack.record.timeouts import Timeouts
 from tpustack.spec import stages, sweep, trc
 from tpustack.spec.catalog.accelerators import Accelerator
@@ -48,8 +48,9 @@ class Launch:
         return self.stages or (self,)
 
     def plan(self, stack: Experiment, epoch: str, slots: list[Slot], timeouts: Timeouts, pulumi_launches: bool) -> Plan:
-        seed, (runs, variants) = LedgerSeed(stack.names.base, stack.bucket, slots), pack(self.requests)
-        return Plan(epoch, seed, limits_of(stack, timeouts), runs, variants, pulumi_launches, notify=stack.notify)
+        runs, variants = pack(self.requests)
+        seed, limits = machine.seed_of(stack, slots), limits_of(stack, timeouts)
+        return Plan(epoch, seed, limits, runs, variants, pulumi_launches, notify=stack.notify, index=self.index(stack))
 
     def index(self, stack: Experiment) -> Index:
         swept = list(stack.parts[-1].settings.sweep)

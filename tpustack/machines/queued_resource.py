@@ -53,9 +53,8 @@ class QueuedResource(TpuNode):
         node = tpu_node.node_for(slot, body)
         scheduling, seconds, slices = (node.pop(key, None) for key in ("schedulingConfig", RUN_SECONDS, SLICES))
         version = "v2alpha1" if seconds else "v2"  # only that one has flex-start
-        several = {
-            "multiNodeParams" if seconds else "multisliceParams": {"nodeCount": slices, "nodeIdPrefix": slot.name}
-        }
+        nodes = {"nodeCount": slices, "nodeIdPrefix": _slice_prefix(slot)}
+        several = {"multiNodeParams" if seconds else "multisliceParams": nodes}
         wanted = {"parent": parent(slot), **(several if slices else {"nodeId": slot.name}), "node": node}
         request: Body = {"tpu": {"nodeSpec": [wanted]}}
         if seconds:
@@ -115,7 +114,12 @@ class Multislice(QueuedResource):
 
     def ssh_command(self, slot: Slot, worker: int, claim: Claim | None = None) -> list[str]:
         number, within = (claim.slice, claim.number) if claim else (0, worker)
-        return super().ssh_command(replace(slot, name=f"{slot.name}-{number}"), within)
+        return super().ssh_command(replace(slot, name=f"{_slice_prefix(slot)}-{number}"), within)
+
+
+def _slice_prefix(slot: Slot) -> str:
+    """Google adds `-0`, `-1` and so on. After the slot's name alone, those would be the names of other slots."""
+    return f"{slot.name}-slice"
 
 
 def _node_specs(request: Body) -> list[Body]:

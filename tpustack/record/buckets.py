@@ -8,9 +8,9 @@ from typing import Any, Callable, Generic, TypeVar
 
 from tpustack.cloud import parallel
 from tpustack.cloud.storage import Conflict, Store
-from tpustack.record import codec
+from tpustack.record import codec, migrate
 from tpustack.record.assignment import Assignment
-from tpustack.record.ledger import Board, Ledger, Run, Status
+from tpustack.record.ledger import Board, BoardIndex, Ledger, Run, Status
 from tpustack.record.plan import Command, Index, Plan, Request
 from tpustack.record.reports import Claim, Exit, Heartbeat, UsageHistory
 from tpustack.record.snapshots import HostChanges, Snapshots
@@ -175,11 +175,24 @@ class Results:
         """The folder that has a run's current snapshots and checkpoints. Its small records are always at home."""
         return self.in_bucket(run.files.bucket).run(run.id)
 
-    def index(self, stack: str) -> Record[Index]:
-        return Record(self.store, index_name(stack), Index)
+    def index(self, stack: str) -> Index | None:
+        """The stack's current runs, as of the supervisor's last tick. Raises Unreadable."""
+        board = Record(self.store, self.board(stack).name, BoardIndex, MANIFEST_BYTES).get()
+        return (board and board.index) or Record(self.store, migrate.index_name(stack), Index).get()
+
+    def index_or_none(self, stack: str) -> Index | None:
+        """A damaged one counts as missing."""
+        try:
+            return self.index(stack)
+        except codec.Unreadable:
+            return None
 
     def board(self, stack: str) -> Record[Board]:
         return Record(self.store, f"stacks/{stack}/board.json", Board, MANIFEST_BYTES)
+
+    def stacks(self) -> set[str]:
+        """All that keep their results here."""
+        return {item.name.split("/")[1].split(".")[0] for item in self.store.objects("stacks/")}
 
     def run_ids(self) -> list[str]:
         return [folder.split("/")[1] for folder in self.store.folders("runs/")]
@@ -196,7 +209,3 @@ def model_url(bucket: str, run_id: str) -> str:
 
 def request_name(run_id: str) -> str:
     return f"runs/{run_id}/request.json"
-
-
-def index_name(stack: str) -> str:
-    return f"stacks/{stack}.json"

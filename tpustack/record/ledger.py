@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Iterable
 
 from tpustack.record import codec
 from tpustack.record.attempt import Attempt, Phase
 from tpustack.record.messages import Message, Notify
 from tpustack.record.places import Cooling, InputSize, PartialCopy, RunFiles
-from tpustack.record.plan import Limits, Slot
+from tpustack.record.plan import Index, LedgerSeed, Limits, Place, Plan, Slot
 from tpustack.record.reports import Usage
 
 WAITING, STARTING, RUNNING, RECOVERING = "waiting", "starting", "running", "recovering"
@@ -95,7 +95,12 @@ class Ledger:
     arming_trouble: str = ""
     delete_trouble: str = ""  # about machines that no lease knows of
     obeyed: list[str] = field(default_factory=list)
+    index: Index | None = None  # the plan's, kept like its limits
+
+    home: Place | None = None  # where an empty slot rests
     kinds: list[str] = field(default_factory=list)  # of all the machines that its plans have named
+    zones: list[str] = field(default_factory=list)  # of those machines
+    uses: list[str] = field(default_factory=list)  # as in its seed
 
     # Only for a stack with `notify`
     notify: Notify | None = None  # the plan's, kept like its limits
@@ -104,8 +109,6 @@ class Ledger:
     webhook_trouble: str = ""
 
     # Only for a stack that has several candidates
-    moved: dict[str, Slot] = field(default_factory=dict)  # by name, the slots that are not as `slots` declares them
-    services: list[str] = field(default_factory=list)  # the APIs in which a machine may be in any zone
     cooling: dict[str, Cooling] = field(default_factory=dict)  # by candidate
     stocked: list[str] = field(default_factory=list)  # the other regions' buckets in use
     inputs: dict[str, InputSize] = field(default_factory=dict)  # of the live runs, by name
@@ -117,9 +120,29 @@ class Ledger:
     partial_copies: dict[str, PartialCopy] = field(default_factory=dict)
 
     @property
-    def placed(self) -> list[Slot]:
-        """The slots, each with the zone and the kind that it has now."""
-        return [self.moved.get(slot.name, slot) for slot in self.slots]
+    def seed(self) -> LedgerSeed:
+        return LedgerSeed(self.stack, self.bucket, self.slots, self.kinds, self.uses)
+
+    @property
+    def has_several_places(self) -> bool:
+        """Whether a slot may have moved, and so may have left a machine behind."""
+        return len(self.kinds) > 1 or len(self.zones) > 1
+
+    def note_places(self, kinds: Iterable[str], zones: Iterable[str]) -> None:
+        self.kinds = sorted({*self.kinds, *kinds, *(slot.kind for slot in self.slots)})
+        self.zones = sorted({*self.zones, *zones, *(slot.zone for slot in self.slots)})
+
+    def take_seed(self, seed: LedgerSeed) -> None:
+        """Gain its slots and their backstops. A slot that is there already stays in its place."""
+        places = {slot.name: slot.place for slot in self.slots}
+        declared = [slot.at(places.get(slot.name, slot.place)) for slot in seed.slots]
+        self.slots = list({slot.name: slot for slot in (*self.slots, *declared)}.values())
+        self.home, self.uses = seed.slots[0].place, seed.uses
+        self.note_places(seed.kinds, [self.home.zone])
+
+    def follows(self, plan: Plan) -> bool:
+        """Whether its supervisor starts that plan's runs. If not, an `up` or a `destroy` did not finish."""
+        return not self.closed and (plan.epoch, plan.format) == (self.epoch, self.format)
 
     @property
     def spans_regions(self) -> bool:
@@ -147,6 +170,14 @@ class Board:
 
     runs: dict[str, Run] = field(default_factory=dict)
     behind: list[str] = field(default_factory=list)  # runs whose own status has yet to be written
+    index: Index | None = None  # which of them the stack file names
+
+
+@dataclass(frozen=True)
+class BoardIndex:
+    """The board, for a reader that does not need its runs."""
+
+    index: Index | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ it. Keys that are left over are dropped, and missing ones take their defaults.
 
 from __future__ import annotations
 
+import json
 from typing import Any, Callable, Dict
 
 Document = Dict[str, Any]
@@ -14,6 +15,32 @@ Document = Dict[str, Any]
 # The shape of these has not changed, so they are still written as format 1. That is how `stop` reaches a supervisor
 # of an earlier release.
 STILL_FORMAT_1 = frozenset({"Command"})
+
+
+def index_name(stack: str) -> str:
+    """The object that named a stack's current runs before the board did."""
+    return f"stacks/{stack}.json"
+
+
+def guard_inputs(inputs: Document) -> Document:
+    """The Guard's inputs in Pulumi's state. They named candidates or regions, and each other region had a bucket."""
+    if "uses" in inputs:
+        return inputs
+    home = json.loads(inputs["slots"])[0]["zone"].rpartition("-")[0]
+    named = json.loads(inputs.get("candidates", "{}"))
+    regions = {name.split(" ")[-1].rpartition("-")[0] if " " in name else name for name in named}
+    buckets = [f"{inputs['stack']}-{region}" for region in sorted(regions - {home})]
+    return {**inputs, "kinds": "[]", "uses": json.dumps(buckets)}
+
+
+def _ledger(old: Document) -> Document:
+    """The slots were stored as they were declared, with those that had moved beside them."""
+    declared = old["slots"]
+    slots = [old.get("moved", {}).get(slot["name"], slot) for slot in declared]
+    kinds = {*old.get("kinds", []), *(slot["kind"] for slot in declared + slots)}
+    zones = {slot["zone"] for slot in declared + slots} | {name.split(" ")[-1] for name in old.get("cooling", {})}
+    places = {"slots": slots, "home": next(iter(declared), None), "kinds": sorted(kinds), "zones": sorted(zones)}
+    return {**old, **places, "stocked": list(old.get("stocked", ()))}
 
 
 def _plan(old: Document) -> Document:
@@ -58,11 +85,8 @@ def _refusal(old: Document) -> Document:
     return {**old, "permanent": old["lasting"]}
 
 
-def _ledger(old: Document) -> Document:
-    return {**old, "stocked": list(old.get("stocked", ()))}
-
-
 FROM_FORMAT_1: dict[str, Callable[[Document], Document]] = {
+    "Ledger": _ledger,
     "Plan": _plan,
     "Request": _request,
     "Machine": _machine,
@@ -70,5 +94,4 @@ FROM_FORMAT_1: dict[str, Callable[[Document], Document]] = {
     "Attempt": _attempt,
     "Lease": _lease,
     "Refusal": _refusal,
-    "Ledger": _ledger,
 }

@@ -51,7 +51,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Slot:
-    """A fixed machine name. A second machine in it is refused by the cloud itself."""
+    """A fixed machine name, and the place where it is now. There the cloud itself refuses a second machine."""
 
     kind: str  # that of a driver in machines/
     project: str
@@ -63,6 +63,19 @@ class Slot:
     def identity(self) -> tuple[str, str, str, str]:
         """Two slots that agree in this hold the same machine."""
         return self.kind, self.project, self.zone, self.name
+
+    @property
+    def place(self) -> Place:
+        return Place(self.kind, self.zone)
+
+    def at(self, place: Place) -> Slot:
+        return replace(self, kind=place.kind, zone=place.zone)
+
+
+@dataclass(frozen=True)
+class Place:
+    kind: str
+    zone: str
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,10 @@ class Machine:
     chips: int = 0
     bucket: str = HOME  # where its hosts read and write bulk data
     slices: int = 1
+
+    @property
+    def place(self) -> Place:
+        return Place(self.kind, self.candidate.zone)
 
 
 @dataclass(frozen=True)
@@ -165,7 +182,27 @@ class LedgerSeed:
 
     stack: str
     bucket: str
-    slots: list[Slot]
+    slots: list[Slot]  # each in the place where it rests
+    kinds: list[str] = field(default_factory=list)  # of all the machines that may be asked for
+    uses: list[str] = field(default_factory=list)  # the networks, disks and regional buckets that those machines need
+
+
+@dataclass(frozen=True)
+class Index:
+    """A stack's current runs. The supervisor copies them from the plan to the board, which outlives `destroy`."""
+
+    runs: list[str]
+    swept: list[str] = field(default_factory=list)  # the names in `sweep`
+    values: list[list[Any]] = field(default_factory=list)  # theirs, for each run
+    control: str = ""  # the control bucket, which the stack file no longer tells once its region was edited
+    stages: list[str] = field(default_factory=list)  # each run's, if the stack has stages
+
+    def runs_of(self, stage: str) -> list[str]:
+        """A stack without stages has one, whose name is empty."""
+        return [run for run, own in zip(self.runs, self.stages or [""] * len(self.runs)) if own == stage]
+
+    def values_by_run(self) -> dict[str, dict[str, Any]]:
+        return {run: dict(zip(self.swept, values)) for run, values in zip(self.runs, self.values)}
 
 
 def pack(requests: list[Request]) -> tuple[list[Request], list[Variant]]:
@@ -198,6 +235,7 @@ class Plan:
     pulumi_launches: bool = False  # whether a run's first machine is Pulumi's to create
     supervisor_url: str = ""  # a host calls it when it is done, and need not wait for the next tick
     notify: Notify | None = None
+    index: Index | None = None  # None in an earlier release's plan
     format: int = codec.FORMAT  # that it had when it was read
 
     @property
@@ -213,24 +251,6 @@ class Plan:
             return pattern.as_run(variant.id, {**pattern.job.params, **variant.params})
 
         return {request.id: request for request in [whole(each) for each in self.variants] or self.runs}
-
-
-@dataclass(frozen=True)
-class Index:
-    """A stack's current runs. It is kept with the results, so that commands still find them after `destroy`."""
-
-    runs: list[str]
-    swept: list[str] = field(default_factory=list)  # the names in `sweep`
-    values: list[list[Any]] = field(default_factory=list)  # theirs, for each run
-    control: str = ""  # the control bucket, which the stack file no longer tells once its region was edited
-    stages: list[str] = field(default_factory=list)  # each run's, if the stack has stages
-
-    def runs_of(self, stage: str) -> list[str]:
-        """A stack without stages has one, whose name is empty."""
-        return [run for run, own in zip(self.runs, self.stages or [""] * len(self.runs)) if own == stage]
-
-    def values_by_run(self) -> dict[str, dict[str, Any]]:
-        return {run: dict(zip(self.swept, values)) for run, values in zip(self.runs, self.values)}
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,12 @@ from typing import Any
 
 from tpustack.deploy.requests import Launch, prepare
 from tpustack.record import buckets, codec
+from tpustack.record.plan import Request
 from tpustack.record.timeouts import Timeouts
 from tpustack.rehearsal.provider import kinds, seed_resources
 from tpustack.review import previews
 from tpustack.review.report import ResourceChange, StackReview
+from tpustack.runs import guard_inputs
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput
 from tpustack.spec.warnings import stack_warnings
@@ -34,7 +36,7 @@ Declared = dict[str, dict[str, Any]]  # each resource's state, by URN
 @dataclass
 class Planned:
     resources: Declared = field(default_factory=dict)
-    runs: dict[str, str] = field(default_factory=dict)  # by id, each one's stage
+    runs: dict[str, Request] = field(default_factory=dict)  # by id
     notes: list[str] = field(default_factory=list)
 
 
@@ -61,12 +63,13 @@ def rehearse(before: Experiment | None, after: Experiment, review: StackReview) 
     if not (before and old.runs):
         return
     resumed = [{run.settings.resume_from for run in stack.runs} for stack in (before, after)]
-    if again := dict.fromkeys(stage for run_id, stage in new.runs.items() if stage and run_id not in old.runs):
+    if again := dict.fromkeys(run.stage for run in new.runs.values() if run.stage and run.id not in old.runs):
         review.notes.append(f"These stages would run: {', '.join(again)}. The others keep their results.")
+    replaces_guard = any((each.type, each.action) == ("Guard", "replace") for each in review.changes)
     if (ended := old.runs.keys() - new.runs) or resumed[0] != resumed[1]:
         which = f"{len(ended):,} of its {len(old.runs):,} runs" if ended and len(old.runs) > 1 else "its run"
         review.ends_runs.append(f"Code, params, data or framework changed, so this ends {which}, if live.")
-    elif any(each.type == "Guard" for each in review.changes):
+    elif replaces_guard or any(_may_lose_its_machine(run, new.runs[run.id]) for run in old.runs.values()):
         review.ends_runs.append(
             "The machine changes, so a live run is moved to a new one and resumes from its checkpoint."
         )
@@ -93,7 +96,7 @@ def _plan(stack: Experiment) -> Planned:
     notes = [note for note in preview.notes if note not in of_the_stand_in]
     planned = Planned({step["urn"]: step["newState"] for step in preview.steps}, notes=notes)
     if launch:
-        planned.runs = {request.id: request.stage for request in launch.requests}
+        planned.runs = {request.id: request for request in launch.requests}
         _reveal_records(planned.resources, rehearsed, launch, cloud.timeouts)
     return planned
 
@@ -102,12 +105,21 @@ def _reveal_records(resources: Declared, stack: Experiment, launch: Launch, time
     """A preview hides what an object holds, and a new limit changes nothing else."""
     records = {
         buckets.PLAN: launch.plan(stack, "", [], timeouts, pulumi_launches=False),
-        buckets.index_name(stack.names.base): launch.index(stack),
         **{buckets.request_name(request.id): request for request in launch.requests},
     }
     for inputs in (state["inputs"] for state in resources.values() if state["type"] == kinds.OBJECT):
         if inputs["name"] in records:
             inputs["content"] = codec.dump(records[inputs["name"]])
+
+
+def _is_replaced(token: str, olds: dict[str, Any], news: dict[str, Any]) -> bool:
+    if token.endswith(":Guard"):
+        return bool(guard_inputs.replacing(olds, news))
+    return token in kinds.KINDS and bool(kinds.replacing(token, olds, news))
+
+
+def _may_lose_its_machine(old: Request, new: Request) -> bool:
+    return any(new.machine_with(each.shape) is None for each in old.machines)
 
 
 def difference(old: Declared, new: Declared) -> Iterator[ResourceChange]:
@@ -117,7 +129,5 @@ def difference(old: Declared, new: Declared) -> Iterator[ResourceChange]:
             continue
         olds, news = old[urn].get("inputs", {}), state.get("inputs", {})
         if fields := kinds.changed(olds, news):
-            ours = state["type"] not in kinds.KINDS
-            replaced = state["type"].endswith(":Guard") if ours else kinds.replacing(state["type"], olds, news)
-            yield previews.change("replace" if replaced else "update", state, fields)
+            yield previews.change("replace" if _is_replaced(state["type"], olds, news) else "update", state, fields)
     yield from (previews.change("delete", state, []) for urn, state in old.items() if urn not in new)

@@ -73,17 +73,15 @@ class DeployedStack:
         return [status.history for status in self.results.statuses(self.stack.names.base)]
 
     def index(self) -> Index:
-        """The stack's current runs. The plan decides, if an `up` has written the index and then failed."""
-        index = self.results.index(self.stack.names.base).get_or_none()  # a job can damage its own bucket
-        runs = self.ledger.runs if self.ledger else {}
-        live = {run.id for run in runs.values() if run.state not in ENDED}
-        if index and (not self.ledger or live <= set(index.runs) <= runs.keys()):
-            return index
+        """The stack's current runs, as they were when first asked for."""
+        return self._once(self._read_index)
+
+    def _read_index(self) -> Index:
+        """The board has the plan's copy after `destroy`."""
         plan = self.control.plan.get_or_none()
-        stages = {each.id: each.stage for each in (plan.requests() if plan else runs).values()}
-        if index and (not plan or list(stages) == index.runs):
+        if index := (plan and plan.index) or self.results.index_or_none(self.stack.names.base):
             return index
-        return Index(list(stages), stages=list(stages.values()) if any(stages.values()) else [])
+        return (self.ledger and self.ledger.index) or Index(list(self.ledger.runs) if self.ledger else [])
 
     def run_ids(self, run: str | None = None, every: bool = False) -> list[str]:
         """`run` is an id, a stage, or swept values such as `seed=1,rate=0.1`, which may fit several runs."""
@@ -122,7 +120,7 @@ class DeployedStack:
     def candidates(self, view: RunView) -> list[tuple[str, str]]:
         """For a run that waits, and has several: each with its last answer and its next try."""
         run = view.status.history
-        if not (self.ledger and self.ledger.services) or run.state in ENDED or run.phase in _HAS_MACHINE:
+        if not self.ledger or run.state in ENDED or run.phase in _HAS_MACHINE:
             return []
         plan = self.control.plan.get_or_none()
         return capacity_report.answers(self.ledger, plan.requests(), run.id) if plan else []

@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import LedgerSeed, Slot
-from tpustack.runs import teardown
+from tpustack.runs import earlier_release, teardown
 from tpustack.supervisor import rebuild
 from tpustack.supervisor.notify import outbox
 from tpustack.supervisor.tick import Supervisor
+
+_AGAIN_LATER = "Run this command again later."  # it is `pulumi destroy`, or an `up` that replaces the Guard
 
 
 class GuardError(Exception):
@@ -31,11 +32,12 @@ class LedgerGuard:
         """Start a ledger with the stack's past runs in it, then wait until the deployed supervisor has worked on it."""
         earlier = self.ledger.get_or_none()
         if earlier and (earlier.holders() or earlier.stocked):  # no Guard closed it, so its machines may still be there
-            self.close(LedgerSeed(earlier.stack, earlier.bucket, earlier.slots), earlier.epoch)
+            self.close(earlier.seed, earlier.epoch)
         fresh = self._rebuilt(seed, epoch)
         if earlier := self.ledger.get_or_none():
             fresh.runs.update(earlier.runs if earlier.bucket == fresh.bucket else {})
             fresh.obeyed, fresh.told = earlier.obeyed, earlier.told
+            fresh.index = earlier.index or fresh.index
             rebuild.settle_leases(fresh, self.clock())
         self.ledger.put(fresh)
         deadline = self.clock() + max(12 * self.timeouts.tick, 30)  # new grants can take minutes to apply
@@ -50,17 +52,12 @@ class LedgerGuard:
 
     def update(self, seed: LedgerSeed, epoch: str) -> None:
         """Add slots, or give them other backstops, and leave the machines in them alone."""
-
-        def merge(ledger: Ledger) -> None:
-            ledger.slots = list({slot.name: slot for slot in (*ledger.slots, *seed.slots)}.values())
-            for slot in seed.slots:
-                if slot.name in ledger.moved:
-                    ledger.moved[slot.name] = replace(ledger.moved[slot.name], backstop=slot.backstop)
-
-        self._change(seed, epoch, merge)
+        self._change(seed, epoch, lambda ledger: ledger.take_seed(seed))
 
     def close(self, seed: LedgerSeed, epoch: str) -> None:
         """Stop all runs and remove every machine. This ticks for itself, as the deployed supervisor may be broken."""
+        if earlier_release.wrote(self.ledger.get_or_none()) and self._close_for_earlier_release(seed):
+            return
         ledger = self._change(seed, epoch, lambda ledger: setattr(ledger, "closed", True))
         quiet_at = teardown.last_create_by(ledger, self.timeouts) if ledger else 0
         declared = [*seed.slots, *(ledger.slots if ledger else [])]
@@ -70,7 +67,7 @@ class LedgerGuard:
         while True:
             waited_out = self.clock() >= quiet_at
             ledger = self._latest(ledger)
-            slots = teardown.distinct([*declared, *(ledger.placed if ledger else [])])
+            slots = teardown.distinct([*declared, *(ledger.slots if ledger else [])])
             left = teardown.delete_all(self.supervisor.fleet, slots)
             at_rest = self._tick()
             if waited_out and at_rest and not left:
@@ -89,11 +86,33 @@ class LedgerGuard:
             return self.ledger.get_or_none() or known
         return known
 
+    def _close_for_earlier_release(self, seed: LedgerSeed) -> bool:
+        """Its own supervisor keeps the records. Returns False if that has not, once no machine is left to read them."""
+        earlier_release.set_flag(self.ledger, "closed")
+        deadline, rested_at = self.clock() + max(30 * self.timeouts.tick, 30), None
+        while (ledger := self.ledger.get_or_none()) and earlier_release.wrote(ledger):
+            waited_out = self.clock() >= teardown.last_create_by(ledger, self.timeouts)
+            slots = teardown.distinct([*seed.slots, *ledger.slots])
+            left, is_late = teardown.delete_all(self.supervisor.fleet, slots), self.clock() > deadline
+            if left and is_late:
+                raise GuardError(_not_gone(left, ledger))
+            if waited_out and not left:
+                if is_late or not earlier_release.is_in_charge(ledger, self.clock(), self.timeouts):
+                    return False
+                if not (earlier_release.live_runs(ledger) or ledger.stocked or ledger.outbox):
+                    rested_at = rested_at or ledger.ticked_at
+                if rested_at and ledger.ticked_at != rested_at:  # by now, the tick before has written the statuses
+                    self._delete_accessories(slots, set(ledger.kinds))
+                    earlier_release.set_flag(self.ledger, "retired")
+                    return True
+            self.sleep(2 * self.timeouts.poll)
+        return False
+
     def _delete_accessories(self, slots: list[Slot], kinds: set[str]) -> None:
         deadline = self.clock() + self.timeouts.delete
         while trouble := teardown.delete_accessories(self.supervisor.fleet, kinds, slots):
             if self.clock() > deadline:
-                raise GuardError(f"The machines are gone, but {trouble}. Run `pulumi destroy` again later.")
+                raise GuardError(f"The machines are gone, but {trouble}. {_AGAIN_LATER}")
             self.sleep(self.timeouts.poll)
 
     def _retire(self) -> None:
@@ -124,11 +143,11 @@ def _not_gone(left: dict[Slot, str], ledger: Ledger | None) -> str:
     if away and not left:
         return (
             f"The machines are gone, but the files of run {away[0].id} are still in gs://{away[0].files.bucket}, so "
-            f"the stack stays: {away[0].files.progress or 'the copy has not started'}. Try again later."
+            f"the stack stays: {away[0].files.progress or 'the copy has not started'}. {_AGAIN_LATER}"
         )
     if not left:
-        return "The machines are gone, but the runs' statuses cannot be written. Run `pulumi destroy` again later."
+        return f"The machines are gone, but the runs' statuses cannot be written. {_AGAIN_LATER}"
     return (
         f"Not everything is gone, so the stack stays and its supervisor keeps trying. {teardown.describe(left)}\n"
-        "Then run `pulumi destroy` again."
+        "Then run this command again. Until an `up` or a `destroy` finishes, no run starts."
     )

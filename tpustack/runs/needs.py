@@ -43,12 +43,10 @@ def find_needs(deployed: DeployedStack) -> Needs:
         _add_file(needs, name, other, deployed)
     for name, other in stacks.items():
         _add_runs(needs, name, other.results, other.index().runs)
-    known = {f"stacks/{each.stack.names.base}.json" for each in stacks.values() if each.stack.bucket == needs.bucket}
-    for item in deployed.results.store.objects("stacks/"):
-        if item.name.count("/") == 1 and item.name not in known:
-            name = item.name.removeprefix("stacks/").removesuffix(".json")
-            index = deployed.results.index(name).get()
-            _add_runs(needs, name, deployed.results, index.runs if index else [])
+    known = {each.stack.names.base for each in stacks.values() if each.stack.bucket == needs.bucket}
+    for name in sorted(deployed.results.stacks() - known):
+        index = deployed.results.index(name)
+        _add_runs(needs, name, deployed.results, index.runs if index else [])
     return needs
 
 

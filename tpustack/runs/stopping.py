@@ -11,7 +11,7 @@ from tpustack.cloud.storage import Conflict
 from tpustack.machines.fleet import Fleet
 from tpustack.record.ledger import ENDED
 from tpustack.record.plan import Command, Slot
-from tpustack.runs import teardown
+from tpustack.runs import earlier_release, teardown
 from tpustack.runs.supervisors import Deployment, find_deployments
 from tpustack.runs.tick_now import wake_supervisor
 from tpustack.spec.experiment import Experiment
@@ -77,7 +77,7 @@ class Stopper:
         recorded, supervisor_had_its_turn = True, self.clock() - self._started > max(2 * self.timeouts.tick, 5)
         try:
             for deployment in find_deployments(self.stack, self.connection):
-                slots += deployment.placed
+                slots += deployment.slots
                 ledger = deployment.ledger
                 obeyed = self._tell(deployment, None)
                 if not obeyed:
@@ -86,7 +86,8 @@ class Stopper:
                     outcome.doubts.append("A machine was requested a moment ago, and may still appear.")
                 if not obeyed or (ledger and ledger.holders()):
                     recorded = False
-                    if supervisor_had_its_turn:
+                    is_left_alone = earlier_release.is_in_charge(ledger, self.clock(), self.timeouts)
+                    if supervisor_had_its_turn and not is_left_alone:
                         self._tick_for(deployment)
         except ApiError as error:
             outcome.doubts.append(f"The supervisor cannot be told, so it may rent another machine: {error}")
@@ -100,7 +101,7 @@ class Stopper:
             if not self._tell(deployment, ids) or deployment.ledger is None:
                 outcome.doubts.append("The supervisor does not answer. `tpustack stop` without --run works without it.")
             holders = deployment.ledger.holders() if deployment.ledger else {}
-            for slot in deployment.placed:
+            for slot in deployment.slots:
                 if slot.name in holders and holders[slot.name][0].id in ids:
                     error = holders[slot.name][1].lease.delete_error
                     outcome.left[slot] = f"its delete was refused: {error}" if error else "it is not deleted yet"

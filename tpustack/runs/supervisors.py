@@ -6,7 +6,7 @@ from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
 from tpustack.record.buckets import Control, Results
 from tpustack.record.ledger import Ledger
-from tpustack.record.plan import Plan, Slot
+from tpustack.record.plan import LedgerSeed, Plan, Slot
 from tpustack.spec.experiment import Experiment
 from tpustack.workspace.connection import Connection
 
@@ -23,19 +23,17 @@ class Deployment:
         """Whether the supervisor's next tick may start runs that the ledger does not show yet."""
         if self.plan is None or self.ledger is None:
             return self.plan is not None
-        is_current = self.plan.epoch == self.ledger.epoch and not self.ledger.closed
-        return is_current and self.ledger.plan_generation != self.plan_generation
+        return self.ledger.follows(self.plan) and self.ledger.plan_generation != self.plan_generation
+
+    @property
+    def seed(self) -> LedgerSeed | None:
+        if self.ledger:
+            return self.ledger.seed
+        return self.plan.seed if self.plan and self.plan.seed.slots else None
 
     @property
     def slots(self) -> list[Slot]:
-        """As they were declared."""
-        if self.ledger:
-            return self.ledger.slots
-        return self.plan.seed.slots if self.plan else []
-
-    @property
-    def placed(self) -> list[Slot]:
-        return self.ledger.placed if self.ledger else self.slots
+        return self.seed.slots if self.seed else []
 
 
 def find_deployments(stack: Experiment, connection: Connection) -> list[Deployment]:
@@ -43,7 +41,7 @@ def find_deployments(stack: Experiment, connection: Connection) -> list[Deployme
     prefix = f"{stack.names.base}-control-"
     names = [stack.control]
     try:
-        index = Results(connection.store(stack.bucket)).index(stack.names.base).get_or_none()
+        index = Results(connection.store(stack.bucket)).index_or_none(stack.names.base)
     except ApiError:  # the results bucket must not be able to keep anyone from stopping a run
         index = None
     if index and index.control.startswith(prefix):

@@ -32,7 +32,7 @@ def of_webhook(ledger: Ledger) -> list[str]:
 
 def _of_machines(ledger: Ledger) -> list[str]:
     leases = {slot: attempt.lease for slot, (_, attempt) in ledger.holders().items() if attempt.lease.delete_error}
-    stuck = [slot for slot in ledger.placed if slot.name in leases]
+    stuck = [slot for slot in ledger.slots if slot.name in leases]
     found = [
         f"{refused_delete(leases[slot.name])} tpustack keeps trying. To delete it by hand: {delete_command(slot)}"
         for slot in stuck[:SHOWN_MACHINES]

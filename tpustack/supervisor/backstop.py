@@ -29,7 +29,7 @@ class Backstop:
     """A slot's jobs as they were read."""
 
     fires_at: float | None = None  # None: it is not armed, or could not be read
-    repeat: str | None = None  # the second job's schedule; a stack of the first release has no such job
+    repeat: str = ""  # the second job's schedule
     trouble: str = ""
     target: str | None = None  # the URL that they delete; empty if they disagree, and None if it is not known
 
@@ -39,15 +39,18 @@ class Backstop:
     @property
     def armed_for(self) -> float | None:
         """The deadline, if both jobs agree on it."""
-        if self.trouble or self.fires_at is None or self.repeat not in (None, repeat_schedule(self.fires_at)):
+        if self.trouble or self.fires_at is None or self.repeat != repeat_schedule(self.fires_at):
             return None
         return self.fires_at
 
 
 def slot_with_backstop(kind: str, project: str, zone: str, name: str, region: str) -> Slot:
-    """The job's name holds the zone and the kind. When those change, Pulumi therefore makes a new backstop, and
-    deletes the old one last of all, when its machine is gone."""
-    return Slot(kind, project, zone, name, f"projects/{project}/locations/{region}/jobs/{name}-{zone}-{kind}-backstop")
+    """The slot keeps its jobs wherever it goes, and the supervisor changes their address."""
+    return Slot(kind, project, zone, name, f"projects/{project}/locations/{region}/jobs/{name}-backstop")
+
+
+def jobs_of(slot: Slot) -> tuple[str, str]:
+    return slot.backstop, repeat_job(slot)
 
 
 def repeat_job(slot: Slot) -> str:
@@ -93,16 +96,15 @@ def read(api: Api, slots: list[Slot], now: float) -> dict[str, Backstop]:
 
 
 def _backstop(slot: Slot, jobs: dict[str, Any], now: float) -> Backstop:
-    first, repeat = jobs.get(_short(slot.backstop)), jobs.get(_short(repeat_job(slot)))
-    if first is None:
-        return Backstop(trouble=f"the Scheduler job {_short(slot.backstop)} does not exist")
-    for job in filter(None, (first, repeat)):
-        if job.get("state") != "ENABLED":
-            trouble = f"the Scheduler job {_short(job['name'])} is {job.get('state', 'not enabled')}"
-            return Backstop(repeat=repeat and repeat.get("schedule", ""), trouble=trouble)
-    targets = {job.get("httpTarget", {}).get("uri") for job in filter(None, (first, repeat))}
+    for name in map(_short, jobs_of(slot)):
+        if name not in jobs:
+            return Backstop(trouble=f"the Scheduler job {name} does not exist")
+        if jobs[name].get("state") != "ENABLED":
+            return Backstop(trouble=f"the Scheduler job {name} is {jobs[name].get('state', 'not enabled')}")
+    first, repeat = (jobs[_short(name)] for name in jobs_of(slot))
+    targets = {job.get("httpTarget", {}).get("uri") for job in (first, repeat)}
     target = targets.pop() if len(targets) == 1 else ""
-    return Backstop(moment(first.get("schedule", ""), now), repeat and repeat.get("schedule", ""), target=target)
+    return Backstop(moment(first.get("schedule", ""), now), repeat.get("schedule", ""), target=target)
 
 
 def _short(name: str) -> str:
@@ -113,7 +115,7 @@ def arm(api: Api, slot: Slot, when: float, current: Backstop) -> None:
     target = {} if current.points_at(slot) else {"httpTarget": {"uri": delete_url(slot)}}
     mask = "schedule,httpTarget.uri" if target else "schedule"
     wanted = {slot.backstop: schedule(when)}
-    if current.repeat is not None and (target or current.trouble or current.repeat != repeat_schedule(when)):
+    if target or current.repeat != repeat_schedule(when):
         wanted[repeat_job(slot)] = repeat_schedule(when)
     for job, line in wanted.items():
         api.call("PATCH", "cloudscheduler", f"/v1/{job}", {"updateMask": mask}, {"schedule": line, **target})

@@ -10,7 +10,7 @@ from typing import Any
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError
 from tpustack.machines.driver import DELETING, UNKNOWN, MachineState, Operation
-from tpustack.machines.fleet import Fleet
+from tpustack.machines.fleet import DRIVERS, Fleet
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results
 from tpustack.record.codec import Unreadable
@@ -60,7 +60,7 @@ def observe(api: Api, control: Control, results: Results, ledger: Ledger, clock:
     Operations are read before machines and machines before reports. Then a finished create's machine is seen, and so
     is the last word of a machine that has gone.
     """
-    seen, fleet, holders, slots = Observation(), Fleet(api), ledger.holders(), ledger.placed
+    seen, fleet, holders, slots = Observation(), Fleet(api), ledger.holders(), ledger.slots
     within: Callable[[list[Callable[[], Any]]], list[Any]] = partial(deadline.within, STEP_SECONDS, clock)
     creating = {
         slot: lease.operation
@@ -105,12 +105,13 @@ def observe(api: Api, control: Control, results: Results, ledger: Ledger, clock:
 
 def _strays(fleet: Fleet, control: Control, ledger: Ledger) -> list[Slot]:
     """A request whose answer was lost can bring a machine after its slot has moved on."""
-    if not ledger.services:
+    if not ledger.has_several_places:
         return []
-    inventory = fleet.inventory(ledger.slots[0].project, tuple(ledger.services))
+    services = tuple({DRIVERS[kind].service for kind in ledger.kinds})
+    inventory = fleet.inventory(ledger.slots[0].project, services)
     for error in inventory.refused.values():
         raise error
-    known = {slot.identity for slot in ledger.placed}
+    known = {slot.identity for slot in ledger.slots}
     own = [each for each in inventory.machines if each.control == control.store.bucket]
     return [each.slot for each in own if each.slot.identity not in known and each.machine.state != DELETING]
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tpustack.record.buckets import Results
+from tpustack.record.candidate import NO_CANDIDATE
 from tpustack.record.ledger import ENDED, Ledger, Run
-from tpustack.record.plan import LedgerSeed
+from tpustack.record.plan import LedgerSeed, Place
 from tpustack.supervisor.rules import transitions
 
 
@@ -19,7 +18,8 @@ def from_results(seed: LedgerSeed, epoch: str, results: Results, now: float) -> 
         known = runs.get(run.id)
         if (known and _age(run) > _age(known)) or (not known and (run.id in folders or run.current)):
             runs[run.id] = run
-    ledger = Ledger(seed.stack, epoch, seed.bucket, seed.slots, runs)
+    ledger = Ledger(seed.stack, epoch, seed.bucket, [], runs, index=results.index_or_none(seed.stack))
+    ledger.take_seed(seed)
     ledger.stocked = sorted({bucket for run in runs.values() for bucket in run.files.copies})
     settle_leases(ledger, now)
     return ledger
@@ -36,15 +36,16 @@ def settle_leases(ledger: Ledger, now: float) -> None:
         lease = attempt.lease
         if lease.epoch == ledger.epoch and lease.slot in slots.keys() - held:
             held.add(lease.slot)
-            slot = slots[lease.slot]
-            if (placed := replace(slot, zone=lease.zone or slot.zone, kind=lease.kind or slot.kind)) != slot:
-                ledger.moved[slot.name] = placed
+            if lease.candidate != NO_CANDIDATE:
+                slots[lease.slot] = slots[lease.slot].at(Place(lease.kind, lease.zone))
             continue
         if run.state not in ENDED:
             transitions.end(run, transitions.BY_STACK, now)
         attempt.ended_at = attempt.ended_at or now
         lease.released, lease.hold_until, lease.offered_at = True, None, None
         attempt.reports_unread = True
+    ledger.slots = list(slots.values())
+    ledger.note_places((), ())
 
 
 def _age(run: Run) -> tuple[int, int, float, float, float]:

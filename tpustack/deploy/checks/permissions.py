@@ -6,7 +6,6 @@ Each permission is in the role that it stands under, by IAM's lists of predefine
 from tpustack.deploy import machine
 from tpustack.machines.driver import Driver
 from tpustack.machines.fleet import DRIVERS
-from tpustack.record.plan import Slot
 from tpustack.spec.experiment import Experiment
 
 FIRST_SERVICES = ("cloudresourcemanager", "serviceusage")  # the provider turns the others on through these
@@ -24,10 +23,7 @@ def _drivers(stack: Experiment) -> list[Driver]:
     return [machine.driver_of(stack, run) for run in stack.machines]
 
 
-def of_supervisor(kinds: set[str], earlier: list[Slot]) -> list[str]:
-    """Pulumi changes a role before the Guard deletes the `earlier` machines, so it keeps those rights until the next
-    `up`."""
-    kinds = kinds | {slot.kind for slot in earlier}
+def of_supervisor(kinds: set[str]) -> list[str]:
     return sorted({each for kind in kinds for each in DRIVERS[kind].permissions.supervisor})
 
 

@@ -1,6 +1,7 @@
 """What already exists in the project, looked up before anything is declared."""
 
 import functools
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,11 +12,13 @@ from tpustack.deploy import machine
 from tpustack.record.buckets import Control, Results
 from tpustack.record.candidate import SPOT
 from tpustack.record.ledger import Ledger
-from tpustack.record.plan import Plan
+from tpustack.record.plan import LedgerSeed, Plan
+from tpustack.runs import earlier_release
+from tpustack.runs.supervisors import Deployment, find_deployments
 from tpustack.spec import stages
 from tpustack.spec.catalog import accelerators, prices
 from tpustack.spec.experiment import Experiment
-from tpustack.spec.problems import Problem, suggest
+from tpustack.spec.problems import BadInput, Problem, suggest
 from tpustack.workspace.connection import Connection
 
 
@@ -28,8 +31,24 @@ class Preflight:
     disk: bool = False
     ledger: Ledger | None = None
     plan: Plan | None = None
+    elsewhere: Deployment | None = None  # the stack as it is deployed, if its file now names another supervisor or none
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def deployed_ledger(self) -> Ledger | None:
+        return self.elsewhere.ledger if self.elsewhere else self.ledger
+
+    @property
+    def deployed_plan(self) -> Plan | None:
+        return self.elsewhere.plan if self.elsewhere else self.plan
+
+    @property
+    def deployed_seed(self) -> LedgerSeed | None:
+        """What the deployed supervisor may have, or ask for."""
+        if self.deployed_ledger:
+            return self.deployed_ledger.seed
+        return self.deployed_plan.seed if self.deployed_plan else None
 
     @property
     def owner(self) -> str | None:
@@ -38,6 +57,7 @@ class Preflight:
 
 
 def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
+    """Raises BadInput while an earlier release runs the stack."""
     found, settings = Preflight(), experiment.settings
     if settings.create_project:
         project = find_or_none(connection, "cloudresourcemanager", f"/v3/projects/{experiment.project}")
@@ -47,6 +67,9 @@ def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
         found.ledger, found.plan = control.ledger.get_or_none(), control.plan.get_or_none()
     for check in (_bucket, _disk, _network):
         found.problems += check(experiment, connection, found)
+    if found.bucket and not (found.ledger or found.plan):
+        found.elsewhere = next(iter(find_deployments(experiment, connection)), None)
+    _check_no_earlier_release_runs(experiment, found.deployed_ledger)
     by_part = {
         part.stage: [
             problem for check in (_secrets, _resume_from, _grant) for problem in check(part, connection, found)
@@ -55,6 +78,19 @@ def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
     }
     found.problems += stages.placed(by_part, settings) if experiment.stages else by_part[""]
     return found
+
+
+def _check_no_earlier_release_runs(experiment: Experiment, ledger: Ledger | None) -> None:
+    """Its agents could not read what a new supervisor writes."""
+    if not (ledger and earlier_release.wrote(ledger) and (live := earlier_release.live_runs(ledger))):
+        return
+    subject = f"Run {live[0].id} was" if len(live) == 1 else f"{len(live):,} live runs were"
+    name = shlex.quote(experiment.file.stack)
+    raise BadInput(
+        f"{subject} started by an earlier release of tpustack, and may still have a machine, so nothing was changed. "
+        f"Wait with `tpustack wait -s {name}`, or give the machine back with `tpustack stop -s {name}`. Then run "
+        "`pulumi up` again. After that, `tpustack retry` resumes a stopped run from its last checkpoint."
+    )
 
 
 def find_or_none(connection: Connection, service: str, path: str) -> dict[str, Any] | None:

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.requests import Launch
+from tpustack.record.attempt import Lease
 from tpustack.record.buckets import Results
 from tpustack.record.ledger import ENDED, Run
-from tpustack.record.plan import Limits, Request, Slot
+from tpustack.record.plan import Limits, Request
 from tpustack.runs.views import RunView
 from tpustack.supervisor.rules.budget import Budget
 
 NAMED = 3
+_RESUMES = "It resumes from its last checkpoint."
 
 
 def _changed(old: Request | None, new: Request) -> str:
@@ -31,20 +33,26 @@ def _changed(old: Request | None, new: Request) -> str:
     return f"The job has changed ({'; '.join(found)})" if found else "The job has changed"
 
 
-def loses_a_candidate(old: Request, new: Request) -> bool:
-    return any(new.machine_with(each.shape) is None for each in old.machines)
+def _what_changed(lease: Lease, request: Request) -> str:
+    if any(each.candidate == lease.candidate for each in request.machines):
+        return "Its runtime, disk, network or another of its settings is different"
+    return f"It was {lease.candidate}, and will be {request.machine.candidate}"
+
+
+def why_all_go(going: list[str]) -> str:
+    return f"the stack no longer has {going[0].rpartition('/')[2]}, which its machines may use"
 
 
 def run_ending_warnings(
-    launch: Launch, limits: Limits, slots: list[Slot], found: Preflight, results: Results
+    launch: Launch, limits: Limits, going: list[str], found: Preflight, results: Results
 ) -> Iterator[str]:
-    if found.ledger is None:
+    """`going` is what replaces the Guard."""
+    ledger, plan = found.deployed_ledger, found.deployed_plan
+    if ledger is None:
         return
     wanted = {request.id: request for request in launch.requests}
-    before = found.plan.requests() if found.plan else {}
-    live = sorted(
-        (run for run in found.ledger.runs.values() if run.state not in ENDED), key=lambda run: not run.current
-    )
+    before = plan.requests() if plan else {}
+    live = sorted((run for run in ledger.runs.values() if run.state not in ENDED), key=lambda run: not run.current)
 
     def where(runs: list[Run]) -> str:
         def one(run: Run) -> str:
@@ -65,14 +73,14 @@ def run_ending_warnings(
             )
         else:
             yield f"{changed}, so this ends {where(ended)}. Their checkpoints stay."
-    kept = [run for run in live if run.id in wanted and run.id in before and run.current]
-    staying = {slot.identity for slot in slots}
-    reshaped = any(loses_a_candidate(before[run.id], wanted[run.id]) for run in kept)
-    if kept and (reshaped or any(slot.identity not in staying for slot in found.ledger.slots)):
-        old, new = (each[kept[0].id].machine.candidate for each in (before, wanted))
-        why = f"It was {old}, and will be {new}" if old != new else "One of its settings or candidates is different"
-        yield f"The machine changed, so this ends {where(kept)} for now. {why}. It resumes from its last checkpoint."
-    budget = Budget(limits, time.time(), found.ledger.cost)
+    kept = [run for run in live if run.id in wanted and run.current and run.current.open]
+    changed_machines = [run for run in kept if not wanted[run.id].machine_with(run.attempts[-1].lease.shape)]
+    if going and kept:
+        yield f"Every machine goes, because {why_all_go(going)}. This ends {where(kept)} for now. {_RESUMES}"
+    elif changed_machines:
+        why = _what_changed(changed_machines[0].attempts[-1].lease, wanted[changed_machines[0].id])
+        yield f"The machine changed, so this ends {where(changed_machines)} for now. {why}. {_RESUMES}"
+    budget = Budget(limits, time.time(), ledger.cost)
     over = {run.id: reached for run in live if run.id in wanted and (reached := budget.exceeded(run))}
     if over:
         reached = next(iter(over.values()))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tpustack.deploy.checks.preflight import Preflight
-from tpustack.deploy.checks.preview_warnings import loses_a_candidate
+from tpustack.deploy.checks.preview_warnings import why_all_go
 from tpustack.record.attempt import Lease
 from tpustack.record.ledger import ENDED, LIMIT, SUCCEEDED, Run
 from tpustack.record.plan import Request
@@ -17,8 +17,8 @@ class Outlook:
     sentence: str
 
 
-def outlook(stack: Experiment, requests: list[Request], found: Preflight) -> Outlook | None:
-    """None if no machine becomes free, or no run is waiting for one."""
+def outlook(stack: Experiment, requests: list[Request], found: Preflight, going: list[str]) -> Outlook | None:
+    """None if no machine becomes free, or no run is waiting for one. `going` is what replaces the Guard."""
     if found.ledger is None:
         return None
     runs, wanted = found.ledger.runs, {request.id for request in requests}
@@ -32,7 +32,7 @@ def outlook(stack: Experiment, requests: list[Request], found: Preflight) -> Out
         return None
     last, lease = freed[0]
     subject = f"The machine of run {last.id}" if len(freed) == 1 else f"Each of the {len(freed)} machines that are up"
-    if why := _why_not(stack, lease, starting, found.plan.requests().get(last.id) if found.plan else None):
+    if why := _why_not(stack, lease, starting, going):
         return Outlook(False, f"{subject} is replaced, because {why}.")
     successor = f"run {starting[0].id}" if len(starting) == 1 else "the next runs"
     return Outlook(True, f"{subject} is kept for {successor}, because the machine's settings are the same.")
@@ -48,16 +48,16 @@ def _is_next(request: Request, runs: dict[str, Run]) -> bool:
     return all(run_id in runs and runs[run_id].state == SUCCEEDED for run_id in request.after)
 
 
-def _why_not(stack: Experiment, lease: Lease, starting: list[Request], before: Request | None) -> str:
+def _why_not(stack: Experiment, lease: Lease, starting: list[Request], going: list[str]) -> str:
     machines = [machine for request in starting for machine in request.machines]
     if not stack.settings.reuse_machine:
         return "reuseMachine is false"
-    if all(each.shape != lease.shape for each in machines):
+    if not any(request.machine_with(lease.shape) for request in starting):
         if lease.candidate in (each.candidate for each in machines):
             return "its runtime, disk, network or another of its settings has changed"
         return f"it is {lease.candidate}, and the next run needs {machines[0].candidate}"
     if not any(fitting(request, lease) for request in starting):
         return "it runs the agent of another version of tpustack"
-    if before and not stack.stages and all(loses_a_candidate(before, request) for request in starting):
-        return "one of the stack's candidates was removed or changed"
+    if going:
+        return why_all_go(going)
     return "" if lease.reusable else "it may be faulty"

@@ -193,7 +193,7 @@ class Resolver:
         if self.connection is None:
             return None
         results = Results(self.connection.store(self.experiment.bucket))
-        index = results.index(self.experiment.names.base).get_or_none()
+        index = results.index_or_none(self.experiment.names.base)
         return next(map(results.run, index.runs_of(self.experiment.stage) if index else []), None)
 
     def _stage(self, name: str, data: Data) -> Resolved:
@@ -247,7 +247,7 @@ class Resolver:
         if self.connection is None:
             return Resolved(Input(name, data.url), data.url, 0)
         results = Results(self.connection.store(other.bucket))
-        index = results.index(other.names.base).get()
+        index = results.index(other.names.base)
         runs = index.runs_of(index.stages[-1] if index.stages else "") if index else []
         if len(runs) > 1:
             folder = f"gs://{other.bucket}/runs/RUN/model"

@@ -10,7 +10,6 @@ from tpustack.cloud.api import ApiError
 from tpustack.deploy.purge.leftovers import Finder, Leftovers, Resource
 from tpustack.machines.fleet import Fleet
 from tpustack.record.buckets import PLAN, Control, Results
-from tpustack.record.plan import LedgerSeed
 from tpustack.runs import teardown
 from tpustack.runs.guard import GuardError, LedgerGuard
 from tpustack.spec.experiment import Experiment
@@ -53,7 +52,7 @@ class Purge:
         guard = LedgerGuard(Supervisor(self._api, bucket, self._connection.timeouts))
         try:
             if ledger and not ledger.retired:
-                guard.close(LedgerSeed(ledger.stack, ledger.bucket, ledger.slots), ledger.epoch)
+                guard.close(ledger.seed, ledger.epoch)
             elif not ledger and plan and plan.is_runnable:
                 guard.close(plan.seed, plan.epoch)
         except GuardError:  # whether a machine is left is checked next

@@ -8,6 +8,7 @@ from typing import Any
 from tpustack.cloud import transfer
 from tpustack.deploy import machine
 from tpustack.record.buckets import Results
+from tpustack.record.ledger import Board
 from tpustack.record.plan import Index
 from tpustack.rehearsal.provider import kinds
 from tpustack.spec import sources
@@ -61,10 +62,10 @@ def _local_stack(url: str, stack: Experiment) -> Experiment | None:
 def _copy_results(other: Experiment, cloud: Connection) -> None:
     """From the project's own rehearsed cloud, where a `target: local` stack has left them."""
     source, target = Results(connect(True, other.file.root).store(other.bucket)), cloud.store(other.bucket)
-    index = source.index(other.names.base)
-    for run in map(source.run, (index.get() or Index([])).runs):
+    index = source.index(other.names.base) or Index([])
+    Results(target).board(other.names.base).put(Board(index=index))
+    for run in map(source.run, index.runs):
         for item in (
-            *source.store.objects(index.name),
             *source.store.objects(run.status.name),
             *source.store.objects(run.model),
         ):

@@ -117,7 +117,7 @@ class Newsroom:
 
     def _refused_deletes(self) -> Iterator[str]:
         leases = {slot: attempt.lease for slot, (_, attempt) in self.ledger.holders().items()}
-        stuck = [slot for slot in self.ledger.placed if slot.name in leases and leases[slot.name].delete_error]
+        stuck = [slot for slot in self.ledger.slots if slot.name in leases and leases[slot.name].delete_error]
         for slot in stuck[:SHOWN_CAUSES]:
             lease = leases[slot.name]
             yield f"The delete of {slot.name}, at ${lease.hourly:,.2f} an hour, was refused: {lease.delete_error[:300]}"

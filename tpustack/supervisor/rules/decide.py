@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tpustack.machines.driver import UNKNOWN
-from tpustack.machines.fleet import DRIVERS
 from tpustack.record.attempt import Phase
 from tpustack.record.ledger import ENDED, LIMIT, SUCCEEDED, Ledger, Run
 from tpustack.record.plan import Command, Limits, Plan, Request
@@ -39,20 +38,20 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     now = max(seen.now, before.ticked_at or 0)
     elapsed = now - (before.ticked_at or now)
     ledger = replace(before, runs={run.id: transitions.editable(run) for run in before.runs.values()})
-    ledger.moved, ledger.cooling = dict(before.moved), dict(before.cooling)
+    ledger.slots, ledger.cooling = list(before.slots), dict(before.cooling)
     plan = None if ledger.closed else seen.plan
     requests = plan.requests() if plan else {}
     if plan:
         ledger.limits, ledger.plan_generation = plan.limits, seen.plan_generation
-        ledger.notify = plan.notify
-        ledger.kinds = sorted({*ledger.kinds, *(each.kind for run in plan.runs for each in run.machines)})
-        ledger.services = sorted({*ledger.services, *_services_to_search(plan, ledger)})
+        ledger.notify, ledger.index = plan.notify, plan.index
+        places = {machine.place for request in plan.runs for machine in request.machines}
+        ledger.note_places((place.kind for place in places), (place.zone for place in places))
     placement = Placement(ledger, now, timeouts)
     seen = replace(seen, slots=placement.as_far_as_known(seen.slots))
 
     follower = Follower(ledger, seen, timeouts, now, elapsed)
     follower.claim_late_machines()
-    slots = {slot.name: slot for slot in ledger.placed}
+    slots = {slot.name: slot for slot in ledger.slots}
     for run in ledger.runs.values():
         if run.current:
             follower.follow(run, slots[run.current.lease.slot], requests.get(run.id))
@@ -92,17 +91,6 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     else:
         ledger.outbox, ledger.webhook_trouble = [], ""
     return Decision(ledger, actions)
-
-
-def _services_to_search(plan: Plan, ledger: Ledger) -> set[str]:
-    """None if every machine is where its slot was declared."""
-    machines = [machine for request in plan.runs for machine in request.machines]
-    home, kinds = ledger.slots[0], {slot.kind for slot in ledger.slots}
-    if len(machines) == len(plan.runs) and all(
-        each.candidate.zone == home.zone and each.kind in kinds for each in machines
-    ):
-        return set()
-    return {DRIVERS[each.kind].service for each in machines}
 
 
 def _budget(ledger: Ledger, plan: Plan | None, now: float) -> Budget:

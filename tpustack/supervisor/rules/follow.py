@@ -139,7 +139,7 @@ class Follower:
         limits, lease = self.ledger.limits.of_stage(run.stage), attempt.lease
         refusal = view.machine.refusal or lease.refusal
         choices = request if request and request.has_choices else None
-        may_have_others = request is None and bool(self.ledger.services)  # the plan is gone, or cannot be read
+        may_have_others = request is None and self.ledger.has_several_places  # the plan is gone, or cannot be read
         if request and request.machine_with(lease.shape) is None:
             transitions.recover(run, Verdict(INTERRUPTED, "the stack file now asks for another machine"), self.now)
         elif refusal and not may_have_others and self._is_final(run, attempt, refusal, choices):

@@ -54,7 +54,7 @@ class SlotManager:
         promised = {run.id for run in handovers.promised.values()}
         holders = self.ledger.holders()
         next_runs = dispatch(self.ledger, self.requests, self.views, self.chooser, promised)
-        for slot in self.ledger.placed:
+        for slot in self.ledger.slots:
             run, attempt = holders.get(slot.name, (None, None))
             if run and attempt and attempt.wants_machine:
                 self._keep(slot, run, attempt, handovers.promised.get(slot.name))
@@ -141,7 +141,7 @@ class SlotManager:
 
     def _ready(self, slot: Slot, machine: Machine, left: float) -> Slot | None:
         """Prepare an empty slot for that machine. Returns the slot as it then is, if the machine may be asked for."""
-        there = self.placement.for_machine(slot, machine)
+        there = slot.at(machine.place)
         has_stray = any(each.name == slot.name for each in self.actions.strays)
         if there == slot or has_stray or not self._can_move(slot):
             is_armed = self._arm(slot, left, only_sooner=left <= 0)
@@ -175,7 +175,9 @@ class SlotManager:
         lease = Lease(slot.name, self.ledger.epoch, machine.hourly, opened_at=self.now, unbilled_to=self.now)
         run.attempts.append(Attempt(len(run.attempts) + 1, lease, heard=[]))
         self._choose(slot, run, machine)
-        if self.pulumi_launches and len(run.attempts) == 1:
+        # Pulumi knows only the stack's own name, and cannot wait for a backstop that has yet to follow its slot.
+        suits_pulumi = slot.name == self.ledger.stack and slot.name not in self.actions.moved
+        if self.pulumi_launches and len(run.attempts) == 1 and suits_pulumi:
             lease.by_pulumi, lease.requested_at = True, self.now
         else:
             self._create(slot, run, machine)

@@ -25,14 +25,13 @@ def dispatch(
     free = {
         slot.name: slot for slot in ledger.slots if slot.name not in holders or not holders[slot.name][1].wants_machine
     }
-    kinds = {slot.kind for slot in ledger.slots}  # a slot changes its kind only for one that no slot has
     chosen: dict[str, tuple[Run, Machine]] = {}
     hopeless: set[tuple[object, ...]] = set()  # choices that have failed, and would fail again for a similar run
 
     def give(slot: Slot, run: Run) -> bool:
         nonlocal room
         request, going = requests[run.id], holders[slot.name][1].lease if slot.name in holders else None
-        if request.machine.kind in kinds - {slot.kind} or room < (0 if going else 1):
+        if room < (0 if going else 1):
             return False
         choice = (request.machine.candidate, request.machine.chips, going and going.slot, run.tracked_files and run.id)
         machine = None if choice in hopeless else chooser.best(run, request, going)

@@ -42,7 +42,7 @@ class Handovers:
     def make(self, views: dict[str, SlotView]) -> None:
         holders, limits = self._ledger.holders(), self._budget.limits
         surplus = len(holders) - (limits.max_parallel or len(self._ledger.slots))
-        for slot in self._ledger.placed:
+        for slot in self._ledger.slots:
             run, attempt = holders.get(slot.name, (None, None))
             if run is None or attempt is None or attempt.open:
                 continue
