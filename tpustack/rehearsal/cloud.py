@@ -190,6 +190,7 @@ class Cloud:
         machines = [
             {
                 "path": path,
+                "asked_as": machine.queued_resource or path,
                 "state": machine.state,
                 "body": machine.body,
                 "operation": machine.operation.get("name"),

@@ -23,7 +23,7 @@ class LocalAccess:
 
     def _hosts(self) -> list[dict[str, str]]:
         machines = self.cloud.api.call("GET", "", "/_rehearsal/machines")["machines"]
-        return next((each["hosts"] for each in machines if each["path"].endswith(f"/{self.slot.name}")), [])
+        return next((each["hosts"] for each in machines if each["asked_as"].endswith(f"/{self.slot.name}")), [])
 
     def run(
         self, worker: int, script: str, terminal: bool = False, **streams: Any
