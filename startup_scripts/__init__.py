@@ -1,5 +1,6 @@
 """The script that a machine runs as root at every boot."""
 
+import functools
 import shlex
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ class Boot:
     disk: str | None = None  # "format" if it may be formatted when blank, "read-only" on a pod
 
 
+@functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""),

@@ -75,8 +75,9 @@ def parse(method, target, body):
 def test_every_request_of_the_supervisor_is_one_of_googles_messages(plan_of, kind, example, change):
     world, body = World(kind).up(), requested(plan_of(example)) | change
     plan = world.control.plan.get()
-    plan.runs[0].machine.body.clear()
-    plan.runs[0].machine.body.update(body)
+    body["labels"] |= world.body["labels"]
+    plan.runs[0].machines[0].body.clear()
+    plan.runs[0].machines[0].body.update(body)
     world.control.plan.put(plan)
     world.until_state("running")
     world.destroy()

@@ -3,9 +3,16 @@
 import pytest
 
 from tests.support.scripted_hosts import Script
-from tests.support.world import FOREVER, TICK, World, running
+from tests.support.world import (
+    FOREVER,
+    INSTANCE,
+    NODE,
+    QUEUED,
+    TICK,
+    World,
+    running,
+)
 from tpustack.machines import refusals
-from tpustack.record.plan import INSTANCE, NODE, QUEUED
 
 every_kind = pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
 NEVER_REPORTS = Script(boot=10**9)
@@ -13,7 +20,7 @@ NEVER_REPORTS = Script(boot=10**9)
 
 @pytest.mark.parametrize("bad", [Script("bad-host"), Script("bad-install"), NEVER_REPORTS])
 def test_a_run_that_has_worked_survives_three_bad_replacements_in_a_row_again_and_again(bad):
-    world = running(NODE, FOREVER, bad, bad, bad, FOREVER, bad, Script(after=60), max_duration=86400)
+    world = running(NODE, FOREVER, bad, bad, bad, FOREVER, bad, Script(after=60), maxDuration=86400)
     world.cloud.preempt(world.machine)
     world.until(lambda: world.status.attempts == 5 and world.status.state == "running")
     world.cloud.preempt(world.machine)
@@ -37,7 +44,7 @@ def test_a_set_up_that_has_never_worked_fails_soon(script, attempts):
 
 
 def test_bad_hosts_do_not_use_up_max_restarts():
-    world = World(max_restarts=1)
+    world = World(maxRestarts=1)
     world.scripts = [Script("bad-host"), Script("fail", after=60), Script("bad-host"), Script(after=60)]
     assert world.up().settle().state == "succeeded"
 
@@ -53,7 +60,7 @@ def test_a_machine_that_is_preempted_while_being_created_is_asked_for_again(kind
 @every_kind
 @pytest.mark.parametrize("does", ["hang", "fail"])
 def test_max_wait_holds_while_hosts_run_on_a_machine_that_is_never_ready(kind, does):
-    world = World(kind, max_wait=1800)
+    world = World(kind, maxWait=1800)
     conditions = world.cloud.conditions
     setattr(conditions, "provisioning" if kind == QUEUED else "create", 10**6)
     conditions.hosts_early = 10**6 - 40
@@ -70,7 +77,7 @@ def test_a_refusal_of_a_machine_that_the_run_has_had_is_final_only_when_it_repea
     world.cloud.conditions.create_error = "no-quota"
     world.cloud.preempt(world.machine)
     assert "Quota" in world.settle().reason
-    assert len(world.times_of("POST")) == 1 + 3
+    assert len(world.creates) == 1 + 3
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,17 @@ import dataclasses
 
 import pytest
 
-from tests.support.world import FOREVER, HOURLY, TICK, Outage, World, running
+from tests.support.simulated_api import Outage
+from tests.support.world import (
+    FOREVER,
+    HOME_A,
+    HOURLY,
+    QUEUED,
+    TICK,
+    World,
+    running,
+)
 from tpustack.machines.fleet import Fleet
-from tpustack.record.plan import QUEUED
 from tpustack.runs.guard import GuardError
 
 
@@ -16,29 +24,25 @@ def test_a_bill_that_is_shortened_after_the_price_fell_is_shortened_at_the_old_p
     world.cloud.preempt(world.machine)
     world.wait(600, ticking=False)
     plan = world.control.plan.get()
-    free = dataclasses.replace(plan.runs[0], machine=dataclasses.replace(plan.runs[0].machine, hourly=0))
-    world.control.plan.put(dataclasses.replace(plan, runs=[free]))
+    object.__setattr__(plan.runs[0].machines[0], "hourly", 0)
+    world.control.plan.put(plan)
     world.wait(900)
     assert world.ledger.cost < world.all_hosts[0].billed * HOURLY / 3600 + 4 * TICK * HOURLY / 3600
 
 
 def test_a_machine_that_outlasts_its_closed_ledger_is_counted_at_the_last_price():
-    world = World()
-    world.hourly, world.default_script = 0, FOREVER
-    world.up().until_state("running")
-    world.hourly, world.cloud.conditions.deletes_refused = HOURLY, True
-    world.up()
-    world.zone = "zone-b"
+    world = running(hourlyPrice=0)
+    world.cloud.conditions.deletes_refused = True
+    world.up(hourlyPrice=HOURLY).wait(TICK)
     with pytest.raises(GuardError, match="Not everything is gone"):
-        world.up()
+        world.destroy()
     assert world.ledger.cost == pytest.approx(world.bill, abs=2 * TICK * HOURLY / 3600)
 
 
 def test_a_machine_of_pulumis_that_shows_after_its_run_was_stopped_is_counted():
     world = World(by_pulumi=True)
-    world.up().until(lambda: world.ledger.holder("slot"))
     world.cloud.conditions.hidden, world.cloud.conditions.deletes_refused = 200, True
-    Fleet(world.line).create(world.slot, world.request.machine.body)
+    world.up().until(lambda: world.creates)
     world.command("stop")
     world.wait(1500)
     assert world.bill > 0
@@ -51,7 +55,7 @@ def test_a_request_that_failed_in_the_queue_costs_nothing_even_if_it_goes_unobse
     conditions.no_capacity_until, conditions.deletes_refused = world.now + 300, True
     world.up().until(lambda: world.cloud.requests)
     world.command("stop")
-    conditions.refusals = {world.zone: "no-quota"}
+    conditions.refusals = {HOME_A: "no-quota"}
     world.wait(600)
     assert [each.state["state"] for each in world.cloud.requests.values()] == ["FAILED"]
     conditions.deletes_refused = False

@@ -6,9 +6,20 @@ import pytest
 
 from tests.support.promises import OVERSHOOT
 from tests.support.scripted_hosts import Script
-from tests.support.world import FOREVER, HOURLY, START, TICK, Crash, World, refusing, running
+from tests.support.simulated_api import Crash, refusing
+from tests.support.world import (
+    FOREVER,
+    HOURLY,
+    INSTANCE,
+    NODE,
+    QUEUED,
+    START,
+    TICK,
+    World,
+    running,
+)
 from tpustack.machines.fleet import Fleet
-from tpustack.record.plan import INSTANCE, NODE, QUEUED, Command
+from tpustack.record.plan import Command
 from tpustack.runs.guard import GuardError
 from tpustack.supervisor import backstop
 
@@ -20,7 +31,7 @@ def test_a_run_succeeds_and_its_machine_is_asked_to_go_within_a_tick(kind):
     world = running(kind, Script())
     status = world.settle()
     assert (status.state, status.attempts, world.boots) == ("succeeded", 1, 1)
-    assert world.times_of("DELETE")[0] - world.all_hosts[0].ended_at <= TICK
+    assert world.deletes[0] - world.all_hosts[0].ended_at <= TICK
     assert world.billed <= status.machine_seconds <= world.billed + 3 * TICK
     assert status.cost == pytest.approx(status.machine_seconds * HOURLY / 3600, abs=0.001)
 
@@ -52,7 +63,7 @@ def test_the_supervisor_takes_over_when_pulumi_finds_no_capacity(kind):
 
 @every_kind
 def test_waiting_ends_at_max_wait_and_retry_waits_anew(kind):
-    world = World(kind, max_wait=900)
+    world = World(kind, maxWait=900)
     world.cloud.conditions.no_capacity_until = START + 1500
     status = world.up().settle()
     assert (status.state, status.cost) == ("limit", 0)
@@ -99,22 +110,22 @@ def test_destroy_finds_the_machine_gone_and_the_supervisor_dead(kind):
 
 def test_new_code_ends_the_old_run_before_the_new_one_gets_the_slot():
     world = running()
-    world.run_id, world.default_script = "other", Script()
-    assert world.up().settle().state == "succeeded"
-    old = world.results.run("run").status.get()
+    old_id, world.default_script = world.run_id, Script()
+    assert world.edit().up(reuseMachine=False).settle().state == "succeeded"
+    old = world.status_of(old_id)
     assert old.state == "stopped"
     assert old.history.attempts[0].lease.billed_to <= world.status.history.attempts[0].lease.opened_at
 
 
 def test_a_raised_limit_keeps_the_machine_and_moves_the_backstop():
-    world = running(max_duration=1200)
+    world = running(maxDuration=1200)
     machine, before = world.machine, backstop.moment(world.schedule, world.now)
-    world.up(max_duration=4800).wait(2400)
+    world.up(maxDuration=4800).wait(2400)
     assert world.machine is machine
     assert backstop.moment(world.schedule, world.now) - before == pytest.approx(3600, abs=60)
 
 
-@pytest.mark.parametrize(("setting", "low", "high"), [("max_duration", 400, 4000), ("max_cost", 4, 40)])
+@pytest.mark.parametrize(("setting", "low", "high"), [("maxDuration", 400, 4000), ("maxCost", 4, 40)])
 def test_a_raised_limit_resumes_a_run_that_had_reached_it(setting, low, high):
     world = running(NODE, FOREVER, Script(), **{setting: low})
     status = world.settle()
@@ -127,7 +138,7 @@ def test_a_raised_limit_resumes_a_run_that_had_reached_it(setting, low, high):
 
 
 def test_attempts_and_spend_survive_destroy():
-    world = running(max_cost=10)
+    world = running(maxCost=10)
     world.wait(400)
     world.destroy()
     spent = world.status.cost
@@ -138,11 +149,10 @@ def test_attempts_and_spend_survive_destroy():
 
 
 def test_max_cost_covers_the_stacks_earlier_runs():
-    world = running(NODE, Script(after=900), max_cost=5)
+    world = running(NODE, Script(after=900), maxCost=5)
     world.settle()
     world.destroy()
-    world.run_id = "other"
-    status = world.up().until_state("limit")
+    status = world.edit().up().until_state("limit")
     assert (status.attempts, world.boots) == (0, 1)
 
 
@@ -152,12 +162,12 @@ def test_a_broken_supervisor_rents_nothing(broken):
     world.alive, world.interfere = broken != "dead", refusing("tpu GET", 403)
     with pytest.raises(GuardError, match="nothing was rented"):
         world.up()
-    assert not world.times_of("POST")
+    assert not world.creates
 
 
 @every_kind
 def test_the_backstop_ends_the_bill_when_the_supervisor_dies(kind):
-    world = running(kind, max_duration=1800)
+    world = running(kind, maxDuration=1800)
     world.alive = False
     world.wait(86400)
     assert world.empty
@@ -171,7 +181,7 @@ def test_the_backstop_ends_the_bill_when_the_supervisor_dies(kind):
 @every_kind
 @pytest.mark.parametrize("ended_by", ["the backstop", "destroy"])
 def test_a_machine_that_no_tick_ever_saw_up_is_still_charged(kind, ended_by):
-    world = World(kind, max_duration=1800)
+    world = World(kind, maxDuration=1800)
     world.default_script = Script(boot=10**9)
     world.up().until(lambda: not world.empty)
     world.alive = False
@@ -181,19 +191,19 @@ def test_a_machine_that_no_tick_ever_saw_up_is_still_charged(kind, ended_by):
 
 
 def test_nothing_is_created_while_arming_is_refused():
-    world = World(max_wait=1200)
+    world = World(maxWait=1200)
     world.interfere = refusing("cloudscheduler PATCH", 403)
     world.up().wait(600)
     assert "backstop cannot be armed" in world.status.reason
     assert world.settle().state == "limit"
-    assert not world.times_of("POST")
+    assert not world.creates
 
 
 def test_a_long_wait_in_the_queue_does_not_fire_the_backstop():
-    world = World(QUEUED, max_duration=900)
+    world = World(QUEUED, maxDuration=900)
     world.cloud.conditions.no_capacity_until = START + 5 * 3600
     status = world.up().settle()
-    assert (status.state, status.attempts, len(world.times_of("POST"))) == ("succeeded", 1, 1)
+    assert (status.state, status.attempts, len(world.creates)) == ("succeeded", 1, 1)
 
 
 @pytest.mark.parametrize("fault", ["crash", "overlap"])
@@ -227,7 +237,7 @@ def test_a_listing_that_fails_recreates_nothing(kind, trouble):
     if trouble != "partial":
         world.interfere = refusing("compute GET" if kind == INSTANCE else "tpu GET", trouble)
     world.wait(1200)
-    assert (world.status.state, len(world.times_of("POST")), world.times_of("DELETE")) == ("running", 1, [])
+    assert (world.status.state, len(world.creates), world.deletes) == ("running", 1, [])
 
 
 @every_kind
@@ -239,7 +249,7 @@ def test_a_lost_machine_is_replaced_within_two_ticks(kind, state):
     assert "preempted" in world.until_state("recovering").reason
     status = world.settle()
     assert (status.state, status.attempts) == ("succeeded", 2)
-    assert world.times_of("POST")[1] - lost_at <= 2 * TICK
+    assert world.creates[1][0] - lost_at <= 2 * TICK
 
 
 @every_kind
@@ -256,7 +266,7 @@ def test_quota_and_billing_stop_the_run_with_the_cause(kind, message):
     world = World(kind)
     world.cloud.conditions.create_error = {"code": 8, "message": message}
     status = world.up().settle()
-    assert (status.state, status.cost, len(world.times_of("POST"))) == ("failed", 0, 1)
+    assert (status.state, status.cost, len(world.creates)) == ("failed", 0, 1)
     assert message in status.reason
 
 
@@ -269,7 +279,7 @@ def test_only_a_lasting_refusal_of_the_create_call_ends_the_run(status, state):
 
 
 def test_preemptions_do_not_restart_the_clock():
-    world = running(max_duration=1800)
+    world = running(maxDuration=1800)
     for _ in range(20):
         world.wait(300)
         if world.machine:
@@ -286,8 +296,7 @@ def test_success_beats_a_stop_that_races_it(job_ends):
     if job_ends == "before the delete":
         world.tick(before=refusing("tpu DELETE", 503))
         assert world.status.state == "stopped"
-    world.all_hosts[0].script = Script(after=0)
-    world.wait(20, ticking=False)
+    world.all_hosts[0].finish()
     assert world.settle().state == "succeeded"
 
 
@@ -315,7 +324,7 @@ def test_a_stopped_run_stays_stopped_through_up_until_it_is_retried():
 
 @pytest.mark.parametrize("vandalism", ["empty", "garble"])
 def test_limits_hold_whatever_the_job_does_to_its_bucket(vandalism):
-    world = running(max_duration=900)
+    world = running(maxDuration=900)
     for _ in range(60):
         objects = world.buckets["results"]
         for name, (_, generation) in list(objects.items()):
@@ -330,10 +339,10 @@ def test_limits_hold_whatever_the_job_does_to_its_bucket(vandalism):
 
 
 def test_a_stray_machine_is_deleted_and_limits_hold_while_the_plan_is_unreadable():
-    world = running(max_duration=900)
+    world = running(maxDuration=900)
     world.control.store.write("plan.json", b"{")
     assert world.settle().state == "limit"
-    Fleet(world.line).create(world.slot, world.request.machine.body)
+    Fleet(world.line).create(world.slot, world.body)
     world.wait(2 * TICK + 40)
     assert world.empty
 
@@ -348,21 +357,21 @@ def test_a_boot_that_never_reports_fails_the_run_and_frees_the_machine():
 
 @pytest.mark.parametrize(("does", "attempts"), [("fail", 3), ("refuse", 1)])
 def test_max_restarts_retries_failures_but_not_refusals(does, attempts):
-    world = running(NODE, Script("reboot", after=100), Script(does, after=100), max_restarts=2)
+    world = running(NODE, Script("reboot", after=100), Script(does, after=100), maxRestarts=2)
     status = world.settle()
     assert (status.state, status.attempts) == ("failed", 1 + attempts)
 
 
-@pytest.mark.parametrize(("timeout", "state"), [(600, "stalled"), (None, "limit")])
+@pytest.mark.parametrize(("timeout", "state"), [(600, "stalled"), ("off", "limit")])
 def test_a_hung_job_is_ended_by_stall_timeout(timeout, state):
-    world = running(NODE, Script("hang", after=100), stall_timeout=timeout)
+    world = running(NODE, Script("hang", after=100), stallTimeout=timeout)
     assert world.settle().state == state
-    assert world.billed <= (900 if timeout else 7200 + TICK)
+    assert world.billed <= (900 if timeout == 600 else 7200 + TICK)
 
 
 @pytest.mark.parametrize(("does", "state"), [("fail", "failed"), ("reboot", "recovering"), ("mute", "recovering")])
 def test_the_status_names_the_host_and_shows_its_last_lines(does, state):
-    status = running(NODE, Script(does, after=100, host=2), hosts=4).until_state(state)
+    status = running(NODE, Script(does, after=100, host=2), accelerator="v6e-16").until_state(state)
     assert status.reason.startswith("worker 2: ")
     assert status.history.tail[0].endswith("of 2")
 
@@ -373,16 +382,16 @@ def test_exit_0_without_results_is_no_success():
 
 @pytest.mark.parametrize(("limit", "held"), [(7200, 900), (700, 300)])
 def test_keep_alive_holds_the_machine_within_the_limits(limit, held):
-    world = running(NODE, Script(after=240), keep_alive=900, max_duration=limit)
+    world = running(NODE, Script(after=240), keepAlive=900, maxDuration=limit)
     world.until_state("succeeded")
     ended = world.now
     status = world.settle()
     assert status.state == "succeeded"
-    assert world.times_of("DELETE")[0] - ended == pytest.approx(held, abs=2 * TICK)
+    assert world.deletes[0] - ended == pytest.approx(held, abs=2 * TICK)
 
 
 def test_a_backstop_that_has_fired_on_an_empty_slot_is_put_away():
-    world = running(NODE, Script(after=100), max_duration=900)
+    world = running(NODE, Script(after=100), maxDuration=900)
     world.settle()
     world.wait(1800)
     assert backstop.moment(world.schedule, world.now) > world.now + 200 * 86400
@@ -391,7 +400,7 @@ def test_a_backstop_that_has_fired_on_an_empty_slot_is_put_away():
 def test_a_supervisor_that_outlives_its_guard_leaves_the_statuses_to_the_next():
     world = World().up()
     running = world.until_state("running")
-    world.guard().close(*world.guarded)
+    world.destroy(killed_after=2)
     assert world.status.state == "stopped"
     world.results.run(world.run_id).status.put(running)  # as a supervisor in another region would
     world.wait(3 * TICK)

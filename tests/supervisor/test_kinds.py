@@ -2,22 +2,28 @@
 
 import pytest
 
-from tests.support.kind_simulation import KindHistory, MixedHistory
 from tests.support.scripted_hosts import Script
-from tests.support.world import FOREVER, GROUP, KINDS, MULTISLICE, TICK, Outage, World, running
+from tests.support.simulated_api import Outage
+from tests.support.world import (
+    FOREVER,
+    GROUP,
+    HOME_A,
+    INSTANCE,
+    KINDS,
+    MULTISLICE,
+    NODE,
+    QUEUED,
+    TICK,
+    World,
+    running,
+)
 from tpustack.machines import driver
 from tpustack.machines.fleet import DRIVERS, Fleet
-from tpustack.record.plan import INSTANCE, NODE, QUEUED
+from tpustack.record.plan import Slot
 from tpustack.record.reports import Claim
 
-FLEX = [(kind, True) for kind in KINDS[1:]]
-every_kind = pytest.mark.parametrize(("kind", "flex_start"), [*((kind, False) for kind in KINDS), *FLEX])
-
-
-def creates(world):
-    collections = ("nodes", "queuedResources", "instances", "instanceGroupManagers")
-    posts = ((at, target.partition("?")[0]) for at, method, _, target, _ in world.calls if method == "POST")
-    return [at for at, path in posts if path.endswith(collections)]
+FLEX = [(kind, "flex-start") for kind in KINDS if kind != NODE]
+every_kind = pytest.mark.parametrize(("kind", "provisioning"), [*((kind, "spot") for kind in KINDS), *FLEX])
 
 
 def test_every_driver_is_tested():
@@ -25,14 +31,14 @@ def test_every_driver_is_tested():
 
 
 @every_kind
-def test_a_machine_is_listed_once_refuses_a_twin_and_goes_with_the_backstops_one_delete(kind, flex_start):
-    world = running(kind, flex_start=flex_start, max_duration=900)
+def test_a_machine_is_listed_once_refuses_a_twin_and_goes_with_the_backstops_one_delete(kind, provisioning):
+    world = running(kind, provisioning=provisioning, maxDuration=900)
     fleet = Fleet(world.line)
-    found = [each for each in fleet.inventory("p").machines if each.name == "slot"]
-    assert [(each.kind, each.machine.state, each.labels) for each in found] == [
-        (kind, driver.UP, {"tpustack": "stack"})
+    found = [each for each in fleet.inventory("some-project").machines if each.name == world.slot.name]
+    assert [(each.kind, each.machine.state, each.labels["tpustack"]) for each in found] == [
+        (kind, driver.UP, world.stack.names.base)
     ]
-    assert fleet.create(world.slot, world.request.machine.body) is None
+    assert fleet.create(world.slot, world.body) is None
     world.alive = False
     world.until(lambda: world.empty)
     assert world.billed <= 900 + 5 * TICK
@@ -41,25 +47,25 @@ def test_a_machine_is_listed_once_refuses_a_twin_and_goes_with_the_backstops_one
     assert not world.cloud.templates.made
 
 
-def ticks_to_recover(kind, flex_start):
-    world = running(kind, FOREVER, Script(), flex_start=flex_start)
+def ticks_to_recover(kind, provisioning):
+    world = running(kind, FOREVER, Script(), provisioning=provisioning)
     world.wait(-(world.now - 40) % TICK)
     lost_at = world.now
     world.cloud.preempt(world.machine)
     assert (world.settle().state, world.status.attempts) == ("succeeded", 2)
-    return (creates(world)[1] - lost_at) // TICK
+    return (world.creates[1][0] - lost_at) // TICK
 
 
 @every_kind
-def test_a_recovery_takes_no_more_ticks_than_on_a_node(kind, flex_start):
-    assert ticks_to_recover(kind, flex_start) <= ticks_to_recover(NODE, False)
+def test_a_recovery_takes_no_more_ticks_than_on_a_node(kind, provisioning):
+    assert ticks_to_recover(kind, provisioning) <= ticks_to_recover(NODE, "spot")
 
 
-@pytest.mark.parametrize(("kind", "flex_start"), [*FLEX, (GROUP, False)])
+@pytest.mark.parametrize(("kind", "provisioning"), [*FLEX, (GROUP, "spot")])
 @pytest.mark.parametrize("lack", ["no-capacity", "no-quota"])
-def test_a_wait_is_free_names_the_quota_and_is_ended_by_max_wait(kind, flex_start, lack):
-    world = World(kind, flex_start=flex_start, max_wait=3 * 3600)
-    world.cloud.conditions.refusals = {"zone-a": lack}
+def test_a_wait_is_free_names_the_quota_and_is_ended_by_max_wait(kind, provisioning, lack):
+    world = World(kind, provisioning=provisioning, maxWait=3 * 3600)
+    world.cloud.conditions.refusals = {HOME_A: lack}
     world.up().wait(600)
     assert world.status.state == "waiting"
     told = {"no-quota": "QUOTA_EXCEEDED", "no-capacity": "EXHAUSTED"}[lack] if kind == GROUP else "Missing quota"
@@ -68,9 +74,9 @@ def test_a_wait_is_free_names_the_quota_and_is_ended_by_max_wait(kind, flex_star
     assert (status.state, status.history.limit, status.cost, status.attempts) == ("limit", "maxWait", 0, 1)
 
 
-@pytest.mark.parametrize("kind", KINDS[1:])
+@pytest.mark.parametrize("kind", list(KINDS)[1:])
 def test_flex_start_asks_for_what_the_limits_leave_and_comes_back_when_it_expires(kind):
-    world = World(kind, flex_start=True, max_duration=3000)
+    world = World(kind, provisioning="flex-start", maxDuration=3000)
     world.cloud.conditions.run_seconds, world.default_script, asked = 2000, FOREVER, []
     world.up()
     for attempts in (1, 2):
@@ -85,7 +91,9 @@ def test_flex_start_asks_for_what_the_limits_leave_and_comes_back_when_it_expire
 
 @pytest.mark.parametrize("kind", [QUEUED, INSTANCE])
 def test_flex_start_never_asks_for_more_than_seven_days(kind):
-    assert running(kind, flex_start=True, max_duration=30 * 86400).machine.run_seconds == 7 * 86400
+    assert (
+        running(kind, provisioning="flex-start", maxDuration=30 * 86400, hourlyPrice=1).machine.run_seconds == 7 * 86400
+    )
 
 
 def test_the_slices_that_are_left_count_until_they_are_deleted():
@@ -107,27 +115,17 @@ def test_they_also_count_while_no_tick_sees_them():
 
 def test_ssh_reaches_the_host_that_has_that_worker_id():
     def reached(kind, claim):
-        return DRIVERS[kind].ssh_command(World(kind).slot, 5, claim)[-2:]
+        return DRIVERS[kind].ssh_command(Slot(kind, "project", HOME_A, "slot", ""), 5, claim)[-2:]
 
     assert reached(MULTISLICE, Claim("", "", 1, 1)) == ["slot-1", "--worker=1"]
     assert reached(GROUP, Claim("", "slot-002")) == ["ssh", "slot-002"]
     assert reached(GROUP, Claim("", "--flag")) == reached(GROUP, None) == ["ssh", "slot-006"]
 
 
-@pytest.mark.parametrize("history", [KindHistory, MixedHistory])
-@pytest.mark.parametrize("first", [0, pytest.param(20, marks=pytest.mark.slow)])
-def test_the_promises_hold_in_random_histories_of_the_new_kinds(history, first):
-    for seed in range(first, 3 * first + 20):
-        try:
-            history(seed).play()
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}: {error}") from error
-
-
 def test_a_machine_that_is_still_on_its_way_is_not_taken_for_the_next_runs():
     world = World()
     world.cloud.conditions.hidden, world.default_script = 400, FOREVER
     world.up().until(lambda: world.machine)
-    first, world.run_id = world.machine, "edited"
-    world.up().until_state("running")
+    first = world.machine
+    world.edit().up().until_state("running")
     assert world.machine is not first

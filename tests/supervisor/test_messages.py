@@ -1,29 +1,32 @@
 """What the supervisor tells people, and when."""
 
-import contextlib
 import itertools
 import random
+import re
 
 import pytest
 
 from tests.support.scripted_hosts import Script
-from tests.support.sweep_world import SweepWorld
-from tests.support.world import FOREVER, TICK, Crash, Outage, World
-from tpustack.record.messages import Notify
+from tests.support.simulated_api import Crash, Outage
+from tests.support.world import FOREVER, TICK, World, seeds
 from tpustack.record.timeouts import Timeouts
 from tpustack.runs.warnings import ledger_warnings
 from tpustack.supervisor.notify import outbox
 
 
 def telling(world, *scripts, events=(), email=False):
-    world.notify = Notify("exp", "projects/p/secrets/chat/versions/latest", email, list(events))
+    world.write(notify={"webhook": "chat", "events": list(events)} | ({"email": "ada@example.org"} if email else {}))
     world.scripts, world.default_script = list(scripts), scripts[-1] if scripts else Script()
     return world.up()
 
 
 def titles(world):
     world.wait(3 * TICK)
-    return [message.title for _, message in world.sent]
+    return [without_id(message.title) for _, message in world.sent]
+
+
+def without_id(text):
+    return re.sub(r"exp-\w+", "run", text)
 
 
 def test_a_run_that_fails_gets_one_message_in_the_tick_that_ends_it():
@@ -49,17 +52,17 @@ def test_the_start_and_a_preemption_are_told_only_if_asked_for():
 
 
 def test_a_sweep_gets_one_start_and_one_summary():
-    world = telling(SweepWorld(30, 4), Script("fail"), Script("fail"), Script(), events=["started"])
+    world = telling(World(sweep=seeds(30), maxParallel=4), Script("fail"), Script("fail"), Script(), events=["started"])
     world.until(lambda: len(world.sent) > 1)
     assert titles(world)[1:] == ["exp: 30 runs ended: 28 succeeded, 2 failed"]
     assert "and 1 more" in world.sent[-1][1].body
 
 
 def test_four_fifths_of_the_budget_are_told_once_for_each_budget():
-    world = telling(World(max_cost=20), FOREVER)
+    world = telling(World(maxCost=20), FOREVER)
     world.until(lambda: world.sent)
     assert 16 <= world.ledger.cost < 17
-    world.up(max_cost=40).settle()
+    world.up(maxCost=40).settle()
     assert titles(world) == ["exp: 80% of maxCost is spent"] * 2 + ["exp: run run reached a limit"]
 
 
@@ -117,7 +120,9 @@ def test_a_failing_webhook_comes_after_the_delete_shows_in_status_and_is_tried_a
     world.webhook_error = ""
     world.until(lambda: world.sent)
     assert ledger_warnings(world.ledger, Timeouts(TICK)) == []
-    assert [event["message"] for event in world.events if event["event"] == "message"] == ["exp: run run succeeded"]
+    assert [without_id(event["message"]) for event in world.events if event["event"] == "message"] == [
+        "exp: run run succeeded"
+    ]
 
 
 def test_messages_that_had_to_wait_arrive_in_order():
@@ -131,11 +136,14 @@ def test_messages_that_had_to_wait_arrive_in_order():
 def test_stop_leaves_an_earlier_run_as_it_is():
     world = telling(World(), FOREVER)
     world.until_state("running")
-    world.run_id = "edited"
-    world.up().until_state("running")
+    first = world.run_id
+    world.edit().up().until_state("running")
     world.stop()
-    assert titles(world) == ["exp: run run stopped", "exp: run edited stopped"]
-    assert world.ledger.runs["run"].resumes_on_up
+    world.wait(3 * TICK)
+    assert [message.title for _, message in world.sent] == [
+        f"exp: run {each} stopped" for each in (first, world.run_id)
+    ]
+    assert world.status_of(first).history.resumes_on_up
 
 
 @pytest.mark.parametrize("end", [World.stop, World.destroy])
@@ -143,9 +151,7 @@ def test_a_run_that_is_ended_from_the_laptop_is_told_by_the_supervisor(end):
     world = telling(World(), FOREVER)
     world.until_state("running")
     end(world)
-    with contextlib.suppress(KeyError):  # the control bucket is gone
-        world.wait(2 * TICK)
-    assert [message.title for _, message in world.sent] == ["exp: run run stopped"]
+    assert titles(world) == ["exp: run run stopped"]
 
 
 def test_an_idle_accelerator_gets_a_warning_with_its_cost_and_one_message():
@@ -159,7 +165,7 @@ def test_an_idle_accelerator_gets_a_warning_with_its_cost_and_one_message():
 
 @pytest.mark.parametrize(("all_idle", "state"), [(True, "stalled"), (False, "succeeded")])
 def test_idle_timeout_ends_a_run_only_when_every_host_is_idle(all_idle, state):
-    world = telling(World(hosts=4, idle_timeout=300), Script(after=3000, idle_after=600, all_idle=all_idle))
+    world = telling(World(accelerator="v6e-16", idleTimeout=300), Script(after=3000, idle_after=600, all_idle=all_idle))
     status = world.settle()
     assert status.state == state
     assert ("(idleTimeout)" in status.reason and world.billed < 600 + 300 + 4 * TICK) == all_idle

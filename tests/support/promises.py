@@ -1,188 +1,288 @@
-"""The promises, checked against what really happened in a World.
+"""Promises 1 to 5 and 10 of docs/lifecycle.md, judged against what really happened in a World.
 
-A *blind spell* is the time between two ticks that nothing disturbed. In some of them no record can show when a machine
-was up, such as when its hosts never reported. Those spells are *unknowable*, and the bill may differ by their length.
+Money is judged by the simulated cloud's own bill. Counting less than that is never excused. Counting more is allowed
+for a few ticks of each machine, and for *blind spells*: the time between two ticks that nothing disturbed.
 """
 
 import collections
 
-from tests.support.world import HOURLY, STEP, TICK
-from tpustack.record.attempt import Phase
-from tpustack.record.ledger import FAILED, SUCCEEDED
-from tpustack.record.timeouts import FUNCTION_TIMEOUT, Timeouts
+from tests.support.world import EGRESS_PRICE, GIB, HOUR, TICK
+from tpustack.record.ledger import ENDED, FAILED, LIMIT, SUCCEEDED
+from tpustack.record.plan import SLOT_KEY
+from tpustack.record.timeouts import FUNCTION_TIMEOUT
 from tpustack.runs.warnings import ledger_warnings
 
-OVERSHOOT = 5 * TICK  # docs/lifecycle.md states these two
-TICKS_PER_LEASE = 4
-BETWEEN_BACKSTOPS = 3600
+OVERSHOOT = 5 * TICK  # docs/lifecycle.md states these three
+TICKS_PER_MACHINE = 4
+BETWEEN_BACKSTOPS = HOUR
+LONGEST_WAIT_FOR_A_JOB = 40 * TICK  # of a machine that is up: 15 ticks for its boot, 15 for a copy that fails, and more
+CENT = 0.01
+
+CHECKS = {
+    "unwanted": "1: a machine that no run wants is asked to go within two ticks, and before the function's timeout",
+    "stop": "1: after `stop`, no machine remains and none is rented",
+    "destroy": "1, 4: after `destroy`, no machine remains, and every checkpoint is at home",
+    "backstop": "1: with the supervisor dead, the backstop deletes every machine",
+    "maxCost": "2: the bill stays under maxCost (reached when it is past half of that)",
+    "maxDuration": "2: a run's time stays under maxDuration (reached when it is past half of that)",
+    "undercount": "2: the count is never below the bill (reached when the bill is above the slack)",
+    "overcount": "2: the count is not far above the bill (reached when twice the bill would be too much)",
+    "egress": "2: copies are counted in full, and stay under maxEgress",
+    "success": "3: a run succeeds if, and only if, its job has finished and its results are at home",
+    "start": "3: a job starts with its data and its last checkpoint, after earlier stages, and not once it has finished",
+    "up": "4: on a healthy cloud, `up` and `destroy` work",
+    "undisturbed": "5: `up` leaves the machine of a run that it does not change",
+    "ending": "10: a run ends badly only for a cause of its own, and a message says so",
+    "warm": "10: a warm machine is not deleted while a run that it fits has no machine",
+    "idle": "10: no machine waits long for its job, and no flex-start time ends before the limits do",
+    "progress": "10: once the cloud is well, every run succeeds and no trouble remains",
+}
 
 
 class Promises:
     def __init__(self, world):
-        self.world, self.run_ids = world, {world.run_id}
-        world.after_tick, world.after_billing = self._after_tick, self._after_billing
-        self.disturbed = self.started_afresh = False
-        self.without_results = set()  # runs whose files were erased
-        self.highest_price = HOURLY
-        self.excused_seconds = self.excused_dollars = 0.0  # billed while the cloud refused to delete
-        self.unknowable = 0.0
-        self.ticks_off = 0.0  # for each lease, how far the counted cost is from the bill
-        self._clean_at, self._known_price, self._spell_is_unknowable = world.now, world.hourly, False
-        self._waiting_ticks = collections.Counter()
-        self._stray_ticks, self._lost_records = 0, False
+        self.world = world
+        world.after_tick, world.after_step = self._after_tick, self._after_step
+        self.broken, self.reached = {}, set()  # by check
+        self.is_disturbed = False  # a fault has hit the current tick
+        self.is_stopped_since = None
+        self.erased = set()  # runs whose files were deleted
+        self.undercount = self.overcount = 0.0  # in USD, and in ticks for each machine beyond the blind spells
+        self._cost_ceiling = self._duration_ceiling = self._egress_ceiling = 0.0
+        self._plan = self._plan_read = None
+        self._burn = self._top_price = 0.0  # the most USD an hour: of all machines at once, and of one
+        self._excused_seconds = self._excused_dollars = 0.0  # billed while the cloud refused the backstop
+        self._watched_at, self._blind_dollars, self._at_risk = world.now, 0.0, 0
+        self._healthy_ticks, self._starts, self._crossed, self._crossed_while_open = 0, 0, 0, 0
+        self._unwanted_ticks, self._waiting_ticks, self._endings = collections.Counter(), collections.Counter(), {}
 
-    # Records may be lost, but not both of their copies at once.
+    def judge(self, check, holds, complaint, reached=True):
+        if reached:
+            self.reached.add(check)
+        if not holds:
+            self.broken.setdefault(check, f"at {self.world.now:.0f}: {complaint}")
 
-    def may_lose_records(self):
+    @property
+    def is_calm(self):
+        """The last few ticks were healthy, and the cloud deletes what it is asked to."""
+        conditions = self.world.cloud.conditions
+        is_watched = self._healthy_ticks > 4 and self.world.now - self._watched_at <= TICK
+        return is_watched and not (conditions.deletes_refused or conditions.failed_deletes or self._has_outage())
+
+    def _has_outage(self):
         world = self.world
-        current = world.guarded and world.ledger and not world.ledger.closed
-        board = world.results.board("stack").get_or_none()
-        plan = world.control.plan.get_or_none()
-        published = current and board and board.runs == world.ledger.runs and not board.behind
-        return published and plan and plan.epoch == world.ledger.epoch and not self._lost_records
+        is_paused = any(job.state != "ENABLED" for job in world.scheduler.values())
+        is_slow = world.cloud.conditions.partial_listings or world.listing_seconds
+        return is_paused or is_slow or any(each.until > world.now - TICK for each in world.outages)
 
-    def note_lost_records(self, with_results):
-        self._lost_records = self._spell_is_unknowable = True
-        if with_results:
-            self.without_results |= self.run_ids
+    # At every step of the clock
 
-    # As time passes
-
-    def _after_billing(self, billed_seconds, price):
+    def _after_step(self, seconds, billing):
         world = self.world
-        self.highest_price = max(self.highest_price, world.price)
+        if world.plan is not self._plan:
+            self._note_plan()
+        burn = sum(world.price_of(hosts.machine) for hosts in billing)
+        self._burn = max(self._burn, burn)
+        self._at_risk = max(self._at_risk, len(world.cloud.machines) + len(world.cloud.requests))
         if world.backstop_refused_at and world.now - world.backstop_refused_at <= BETWEEN_BACKSTOPS:
-            self.excused_seconds += billed_seconds
-            self.excused_dollars += billed_seconds * price / 3600
-        elif world.price > self._known_price:  # no supervisor has read the new price, and `up` has said so
-            self.excused_dollars += billed_seconds * (world.price - self._known_price) / 3600
-        self._spell_is_unknowable |= world.price != self._known_price
+            self._excused_seconds += seconds * bool(billing)
+            self._excused_dollars += seconds * burn / HOUR
+        if world.crossed > self._crossed:
+            self._crossed_while_open += 0 if world.ledger and world.ledger.closed else world.crossed - self._crossed
+            self._crossed = world.crossed
+        for hosts in billing:
+            self._check_flex_start(hosts)
 
-    def _leaves_no_record(self):
-        """Whether, in this spell, a machine came or went with no host there to report it."""
-        since = self._clean_at
-        touched = [each for each in self.world.all_hosts if (each.off_at or self.world.now) >= since]
-        for hosts in touched:
-            came_unheard = hosts.on_at >= since - TICK and (hosts.found_at or 1e18) > hosts.on_at + 2 * TICK
-            went_unheard = hosts.off_at and (hosts.ended_at or (hosts.beat_at or 0) < hosts.off_at - 2 * STEP)
-            ready_unseen = hosts.ready_at >= since and hosts.ready_at > hosts.on_at + 2 * TICK
-            may_have_gone_in_parts = hosts.off_at and (hosts.machine.group or hosts.machine.slices > 1)
-            if came_unheard or went_unheard or may_have_gone_in_parts or ready_unseen or hosts.run_id is None:
-                return True
-        statuses = (self.world.results.run(run_id).status.get() for run_id in self.run_ids)
-        runs = self.world.ledger.runs.values() if self.world.ledger else [each.history for each in statuses if each]
-        leases = [each.lease for run in runs for each in run.attempts if (each.ended_at or 1e18) >= since]
-        return not touched and any(not lease.in_queue and (lease.booted_at or 1e18) > since for lease in leases)
+    def _note_plan(self):
+        """A higher limit holds at once, and a lower one when a tick has read it."""
+        self._plan, limits = self.world.plan, self.world.plan.limits
+        self._top_price = max(self._top_price, *self.world.prices.values())
+        self._cost_ceiling = max(self._cost_ceiling, limits.max_cost)
+        self._duration_ceiling = max(
+            self._duration_ceiling, *(each.max_duration for each in (limits, *limits.stages.values()))
+        )
+        self._egress_ceiling = max(self._egress_ceiling, limits.max_egress or 0)
 
-    def _end_spell(self):
-        world = self.world
-        self._spell_is_unknowable |= world.price != self._known_price  # no record says when it changed
-        if world.now - self._clean_at > 2 * TICK and (self._spell_is_unknowable or self._leaves_no_record()):
-            self.unknowable += world.now - self._clean_at
-            # Hosts that reported in the spell may have been up. Being created looks the same as a restart.
-            early = [each.ready_at for each in world.powered.values() if (each.found_at or 0) > self._clean_at]
-            self.unknowable += max([world.now, *early]) - world.now
-        self.highest_price = max(self.highest_price, world.price)
-        self._clean_at, self._known_price, self._spell_is_unknowable = world.now, world.price, False
+    def _check_flex_start(self, hosts):
+        world, machine = self.world, hosts.machine
+        if machine.expires_at and world.now >= machine.expires_at and hosts.started_at and not hosts.ended_at:
+            limits = world.plan.limits.of_stage(world.known[hosts.run_id].stage)
+            run_seconds = sum(each.billed for each in world.all_hosts if each.run_id == hosts.run_id)
+            dollars = limits.max_cost - world.bill - self._blind_dollars
+            left = min(limits.max_duration - run_seconds, dollars * HOUR / (self._burn or 1) / len(world.ledger.slots))
+            is_first_plan = world.committed_at < hosts.on_at and not any(
+                each.reused for each in world.all_hosts[-1:] if each.on_at < world.committed_at
+            )
+            self.judge("idle", left < HOUR / 2 or not is_first_plan or self._blind_dollars, "flex-start ended early")
+
+    # After every tick
 
     def _after_tick(self, finished, started, calls):
         world = self.world
-        healthy = not any(each.until > world.now - 3 * TICK for each in world.outages)
-        undisturbed, self.disturbed = finished and not self.disturbed, False
-        self._check_due_delete(undisturbed, started, calls)
-        if undisturbed and healthy:
-            self._end_spell()
-            self._lost_records = False
-            self._check_no_stray(calls)
-            self._check_max_wait()
-
-    def _check_due_delete(self, undisturbed, started, calls):
-        """A results bucket that hangs must not hold up a delete."""
-        if undisturbed and all(each.text == " results/" for each in self.world.outages) and not self._lost_records:
+        is_undisturbed, self.is_disturbed = finished and not self.is_disturbed, False
+        if is_undisturbed and all(each.text == " results/" for each in world.outages):
             late = [at for at, method, *_ in calls if method == "DELETE" and at > started + FUNCTION_TIMEOUT]
-            assert not late, "a delete went out after the function's timeout"
+            self.judge("unwanted", not late, "a delete went out after the function's timeout", reached=False)
+        if self.is_stopped_since and any(method == "POST" for _, method, *_ in calls):
+            self.judge("stop", world.creates[-1][0] <= self.is_stopped_since, "a machine was rented after stop")
+        if not (is_undisturbed and world.ledger and world.plan) or self._has_outage():
+            self._healthy_ticks = 0
+            return
+        self._end_blind_spell()
+        if self._plan_read is not world.plan and self._healthy_ticks > 2 and world.committed_at < started - 2 * TICK:
+            self._plan_read, self._cost_ceiling = world.plan, max(world.plan.limits.max_cost, world.bill)
+        self._check_count(world.ledger.cost, world.ledger.egress_cost)
+        self._check_unwanted(calls)
+        self._check_waiting_machines()
+        self._check_endings()
 
-    def _check_no_stray(self, calls):
+    def _end_blind_spell(self):
         world = self.world
-        held = world.ledger and world.ledger.holder("slot")
-        states = [each.state for each in world.cloud.machines.values() if each.shows_at <= world.now]
-        states += [each.state["state"] for each in world.cloud.requests.values()]
-        unwanted = not (held and held[1].wants_machine) and any(state != "DELETING" for state in states)
-        asked = any(method == "DELETE" and at == world.now for at, method, *_ in calls)
-        self._stray_ticks = self._stray_ticks + 1 if unwanted and not asked else 0
-        assert self._stray_ticks <= 2, "a machine had no open attempt for over two ticks"
-        if unwanted and asked and world.cloud.conditions.deletes_refused:
-            told = "".join(ledger_warnings(world.ledger, Timeouts(TICK)))
-            assert "cannot be deleted" in told, "a refused delete is not shown"
+        if (blind := world.now - self._watched_at) > TICK:
+            asked = (
+                len({at for at, _ in world.creates if at >= self._watched_at - 3 * TICK}) and len(world.scheduler) // 2
+            )
+            self._blind_dollars += blind * max(self._at_risk, asked) * self._top_price / HOUR
+            self._healthy_ticks = 0
+        self._watched_at, self._at_risk, self._healthy_ticks = world.now, 0, self._healthy_ticks + 1
 
-    def _check_max_wait(self):
+    def _check_count(self, counted, egress):
+        world, tick_price = self.world, TICK * self._top_price / HOUR
+        slack = max(world.boots, 1) * TICKS_PER_MACHINE * tick_price
+        figures = f"counted ${counted:.2f} where ${world.bill:.2f} was billed"
+        self.undercount = max(self.undercount, world.bill - counted)
+        self.judge("undercount", counted >= world.bill - CENT, figures, world.bill > slack)
+        extra = counted - world.bill - self._blind_dollars
+        self.overcount = max(self.overcount, extra / (tick_price or 1) / max(world.boots, 1))
+        self.judge("overcount", extra <= slack, figures, world.bill > slack + self._blind_dollars)
+        self.judge(
+            "egress", egress >= world.egress_bill - 1e-6, f"${egress:.2f} of ${world.egress_bill:.2f}", world.crossed
+        )
+
+    def _check_unwanted(self, calls):
+        world, holders = self.world, self.world.ledger.holders()
+        deleted = [target for _, method, _, target, _ in calls if method == "DELETE"]
+        for hosts in [each for each in world.all_hosts[-8:] if each.off_at == world.now and each.finished_at]:
+            self._check_not_wasted(hosts)
+        for machine in world.cloud.machines.values():
+            name = machine.metadata[SLOT_KEY]
+            is_wanted = (
+                name in holders and holders[name][1].wants_machine and holders[name][1].lease.zone == machine.zone
+            )
+            is_asked = any(f"/{machine.zone}/" in target and name in target for target in deleted)
+            is_left = not (is_wanted or is_asked or machine.state == "DELETING" or machine.shows_at > world.now)
+            ticks = self._unwanted_ticks[machine.path] = self._unwanted_ticks[machine.path] + 1 if is_left else 0
+            self.judge("unwanted", ticks <= 2, f"{machine.path} was left", reached=not is_wanted)
+            if is_asked and not is_wanted and world.cloud.conditions.deletes_refused and machine.state != "DELETING":
+                told = "".join(ledger_warnings(world.ledger, world.connection.timeouts))
+                self.judge("unwanted", "cannot be deleted" in told, "a refused delete is not shown")
+        self.judge("unwanted", "on its own" not in world.ledger.delete_trouble, "a slice was taken for a stray", False)
+
+    def _check_not_wasted(self, hosts):
+        """For a machine that has just been deleted after its job succeeded."""
+        world, ledger, shape = self.world, self.world.ledger, hosts.machine.body["labels"]["shape"]
+        is_settled = world.committed_at < hosts.on_at and self._healthy_ticks * TICK > world.now - hosts.on_at
+        if is_settled and self.is_calm and not hosts.machine.run_seconds and not ledger.closed:
+            refused = [run for run, attempt in ledger.holders().values() if attempt.open and attempt.lease.refusal]
+            fitting = [run for run in refused if any(each.shape == shape for each in world.known[run.id].machines)]
+            at_home = [run for run in fitting if not hosts.attempt.lease.bucket and not run.files.bucket]
+            self.judge("warm", not at_home, "a machine was deleted while a run was refused one like it")
+
+    def _check_waiting_machines(self):
+        for hosts in self.world.powered.values():
+            is_waiting = hosts.machine.state == "READY" and not (hosts.started_at or hosts.ended_at or hosts.told_at)
+            self._waiting_ticks[hosts] += is_waiting and self.is_calm
+            holds = self._waiting_ticks[hosts] * TICK <= LONGEST_WAIT_FOR_A_JOB
+            self.judge("idle", holds, "a machine waited too long for its job", is_waiting)
+
+    def _check_endings(self):
         world = self.world
-        held = world.ledger and world.ledger.holder("slot")
-        if held and held[1].open and not any(each.state == "READY" for each in world.cloud.machines.values()):
-            self._waiting_ticks[key := (held[0].id, held[1].number)] += 1
-            assert self._waiting_ticks[key] <= world.limits.max_wait / TICK + 3, "a run waited for longer than maxWait"
+        for run in world.ledger.runs.values():
+            if self._endings.get(run.id, 0) == run.endings or run.state not in ENDED:
+                continue
+            self._endings[run.id] = run.endings
+            if run.state == FAILED:
+                self._check_failure(run)
+            elif run.state == LIMIT and run.limit == "maxWait":
+                never_asked = not run.attempts and run.reason.endswith("(maxWait)")
+                self.judge("ending", not never_asked, "a run waited too long without ever asking for a machine")
 
-    def _check_failure_is_not_the_clouds(self, status):
+    def _check_failure(self, run):
         """One bad machine may be the cloud's fault. Two in one run, or the job's own failure, need not be."""
-        machines = [each for each in self.world.all_hosts if each.run_id in (status.id, None)]
-        failed = [each for each in machines if each.ended_at and each.script.does in ("fail", "refuse", "lose-results")]
-        bad = [each for each in machines if (each.script.does == "bad-host" and not each.reused) or each.run_id is None]
-        assert failed or len(bad) > 1, f"the cloud's fault ended a run: {status.reason}"
+        world = self.world
+        machines = [each for each in world.all_hosts if each.run_id in (run.id, None)]
+        own = [
+            each
+            for each in machines
+            if each.ended_at and each.script.does in ("fail", "refuse", "lose-results", "bad-install")
+        ]
+        bad = [each for each in machines if each.script.does == "bad-host" or each.run_id is None]
+        zones = {each.zone for each in world.known[run.id].machines}
+        is_refused = zones <= world.refused_for_good
+        self.judge("ending", own or len(bad) > 1 or is_refused or run.id in self.erased, f"it failed: {run.reason}")
 
     # Between events
 
     def check(self):
-        world, limits = self.world, self.world.limits
-        assert len(world.cloud.machines) <= 1, "two machines at once"
-        if world.ledger:
-            holding = [run for run in world.ledger.runs.values() for each in run.attempts if not each.lease.released]
-            assert len(holding) <= 1, "two attempts in one slot"
-        seconds = (limits.max_duration + OVERSHOOT) * len(self.run_ids) + self.excused_seconds
-        assert world.billed <= seconds, f"spent {world.billed:.0f} s where {seconds:.0f} s were allowed"
-        if limits.max_cost:
-            dollars = limits.max_cost + OVERSHOOT * self.highest_price / 3600 + self.excused_dollars
-            assert world.bill <= dollars, f"spent ${world.bill:.2f} where ${dollars:.2f} were allowed"
-        for run_id in self.run_ids:
-            billed = sum(hosts.billed for hosts in world.all_hosts if hosts.run_id == run_id)
-            seconds = limits.max_duration + OVERSHOOT + self.excused_seconds
-            assert billed <= seconds, f"one run spent {billed:.0f} s where {seconds:.0f} s were allowed"
-        for run_id in self.run_ids - self.without_results:
-            status = world.results.run(run_id).status.get()
-            if status and status.state == SUCCEEDED:
-                assert run_id in world.finished, "succeeded without results"
-            if status and status.state == FAILED:
-                self._check_failure_is_not_the_clouds(status)
-            if run_id in world.finished and not self.started_afresh:
-                again = [at for started, at in world.starts if started == run_id and at > world.finished[run_id]]
-                assert not again, "a finished job was run again"
+        world = self.world
+        allowed = self._cost_ceiling + OVERSHOOT * self._burn / HOUR + self._excused_dollars
+        self.judge("maxCost", world.bill <= allowed, f"${world.bill:.2f} of ${allowed:.2f}", world.bill > allowed / 2)
+        seconds = collections.Counter()
+        for hosts in world.all_hosts:
+            seconds[hosts.run_id or hosts] += hosts.billed
+        most, allowed = max(seconds.values(), default=0), self._duration_ceiling + OVERSHOOT + self._excused_seconds
+        self.judge("maxDuration", most <= allowed, f"{most:.0f} s of {allowed:.0f} s", most > allowed / 2)
+        spent = self._crossed_while_open / GIB * EGRESS_PRICE
+        self.judge("egress", spent <= self._egress_ceiling + 1e-6, f"${spent:.2f} passed maxEgress", False)
+        for start in world.starts[self._starts :]:
+            self._check_start(start)
+        self._starts = len(world.starts)
+        for run_id in world.known.keys() - self.erased:
+            if (status := world.status_of(run_id)) and status.state == SUCCEEDED:
+                holds = run_id in world.finished and world.step_at_home(run_id) == world.work
+                self.judge("success", holds, "a run succeeded without its results at home")
+
+    def _check_start(self, start):
+        world, earlier = self.world, self.world.known[start.run].after
+        if self.erased.isdisjoint([start.run, *earlier, world.known[start.run].job.resume_from]):
+            self.judge("start", start.has_data, "a job started without its data")
+            self.judge("start", start.step == start.last_saved, f"step {start.step} in place of {start.last_saved}")
+            self.judge("start", start.at <= world.finished.get(start.run, start.at) or start.fresh_from, "it ran again")
+            self.judge(
+                "start", all(world.finished.get(each, world.now + 1) <= start.at for each in earlier), "too early"
+            )
 
     def check_stop(self, outcome):
         world = self.world
         if outcome.certain:
-            assert world.empty, "stop said that no machine is left"
-            world.wait(300)
-            assert world.empty, "stop said that no machine is left, and one came"
-        elif not (world.outages or world.cloud.conditions.deletes_refused or world.cloud.conditions.partial_listings):
-            assert not outcome.doubts or not world.empty, f"stop was in doubt on a healthy cloud: {outcome}"
+            self.judge("stop", world.empty, "stop said that no machine is left")
+        if not outcome.doubts:
+            self.is_stopped_since = world.now
 
-    def check_at_end(self):
-        """After `destroy`."""
+    def check_destroyed(self):
         world = self.world
-        self._end_spell()
-        self.check()
-        statuses = [status for run_id in self.run_ids if (status := world.results.run(run_id).status.get())]
-        for status in statuses:
-            assert status.settled and not status.history.current, "destroy left a run live"
-            unread = (
-                status.history.phase is Phase.COLLECTING
-            )  # its bucket was down at `destroy`; the next `up` reads it
-            if status.id in world.finished.keys() - self.without_results and not (self.started_afresh or unread):
-                assert status.state == SUCCEEDED, f"a finished job ended as {status.state}"
-        counted = sum(each.cost for each in statuses)
-        leases = sum(not attempt.lease.reused for each in statuses for attempt in each.history.attempts)
-        seconds_off = abs(counted - world.bill) * 3600 / self.highest_price
-        if counted > world.bill:  # the next `up` reads the last reports, and shortens the bill
-            unread = (each.history.attempts[-1].lease for each in statuses if each.history.phase is Phase.COLLECTING)
-            self.unknowable += sum(lease.billed_to - lease.up_at for lease in unread if lease.booted_at)
-        self.ticks_off = max(seconds_off - self.unknowable, 0) / TICK / max(leases, world.boots, 1)
-        assert self.ticks_off <= TICKS_PER_LEASE, f"counted ${counted:.2f} where ${world.bill:.2f} was billed"
+        self.judge("destroy", world.empty, "a machine outlived destroy")
+        self.judge("destroy", not world.away, f"files stayed in another region: {world.away[:3]}")
+        for run_id, step in world.steps.items():
+            is_discarded = (status := world.status_of(run_id)) and status.history.fresh_from > world.saved_by[run_id]
+            holds = run_id in self.erased or is_discarded or world.step_at_home(run_id) == step
+            self.judge("destroy", holds, "a checkpoint is not at home")
+        for status in filter(None, map(world.status_of, world.known)):
+            self.judge("destroy", status.settled and not status.history.current, "a run is still live")
+
+    def check_told(self):
+        """When nothing is left to do, the last message must not promise more."""
+        world = self.world
+        if world.plan.notify and (unhappy := [each for each in world.statuses if each.state in (FAILED, LIMIT)]):
+            holds = not (world.sent and "later stage starts" in world.sent[-1][1].body and unhappy[0].history.stage)
+            self.judge(
+                "ending", holds or world.sent[-1][0] < world.committed_at, "no message says that the chain ended"
+            )
+
+    def check_progress(self):
+        world = self.world
+        self.judge(
+            "progress", set(world.states) == {SUCCEEDED}, [(each.state, each.reason) for each in world.statuses if each]
+        )
+        troubles = world.ledger.trouble, world.ledger.arming_trouble, world.ledger.delete_trouble
+        self.judge("progress", world.empty and not any(troubles), f"not at rest: {troubles}")

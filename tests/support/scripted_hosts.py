@@ -2,10 +2,14 @@
 
 import dataclasses
 
+from tests.support.simulated_api import large
 from tpustack.record.ledger import FAILED, INTERRUPTED, SUCCEEDED
+from tpustack.record.places import copied_input
 from tpustack.record.plan import SLOT_KEY
 from tpustack.record.reports import CANCELLED, PREPARING, WORKING, Exit, Heartbeat
-from tpustack.record.snapshots import Snapshots
+from tpustack.record.snapshots import Saved, Snapshots
+
+NEVER = 10**9
 
 
 @dataclasses.dataclass
@@ -14,13 +18,33 @@ class Script:
     `mute` or `lose-results`. Before it starts, there may be a `bad-host` or a `bad-install`."""
 
     does: str = "succeed"
-    after: float = 600
+    after: float = 600  # where the world has `work`, a job succeeds when that is done
     host: int = -1  # the one that does it
     boot: float = 40
-    waits_until_ready: bool = True  # the first release's agent does not
+    waits_until_ready: bool = True  # it stops waiting if the supervisor is silent
     saves: float = 0  # for this long after the supervisor has ended the attempt
+    tidies: float = 0  # between the final manifest and the exit records
     idle_after: float | None = None  # from then on, the accelerators do no work
     all_idle: bool = True  # or only that of `host`
+
+
+@dataclasses.dataclass
+class Start:
+    run: str
+    at: float
+    step: float  # of the checkpoint that it found
+    last_saved: float
+    has_data: bool
+    fresh_from: int
+
+
+def saved_step(folder, fresh_from=0):
+    """0 without a checkpoint, and -1 if the manifest names one that is not there."""
+    manifest = folder.snapshots.get_or_none()
+    if not (manifest and "ckpt" in manifest.tree() and manifest.attempt >= fresh_from):
+        return 0
+    content = folder.store.read(manifest.tree()["ckpt"].blob)[0]
+    return float(content.split(b":")[-1]) if content else -1
 
 
 class Hosts:
@@ -28,43 +52,48 @@ class Hosts:
 
     def __init__(self, world, machine, script, reused=False):
         self.world, self.machine, self.script, self.reused = world, machine, script, reused
-        self.told_at, self.is_idle = None, False
-        self.on_at, self.ready_at, self.off_at = world.now, machine.due, None
-        self.billed = 0.0
-        self.run_id = self.attempt = self.found_at = self.started_at = self.ended_at = self.beat_at = None
+        self.on_at, self.off_at, self.billed, self.is_idle = world.now, None, 0.0, False
+        self.run_id = self.attempt = self.found_at = self.told_at = None
+        self.started_at = self.saved_at = self.finished_at = self.ended_at = None
 
     def work(self):
         world = self.world
-        if self.run_id and world.limits.reuse_machines and self._heed_the_end():
+        if self.run_id and self._heed_the_end():
             return
         if world.now - self.on_at < self.script.boot or self.ended_at or not self._find_attempt():
             return
         if self.started_at is None and self._must_wait():
-            self._beat(range(self.count), PREPARING)
+            self._beat(range(self.attempt.hosts), PREPARING)
         elif self.script.does in ("bad-host", "bad-install"):
-            self._beat(range(self.count), PREPARING)
+            self._beat(range(self.attempt.hosts), PREPARING)
             self._exit(FAILED, self.script.does, bad_host=self.script.does == "bad-host")
         else:
             self._run_job()
 
+    def _holder(self):
+        ledger = self.world.ledger
+        held = ledger and ledger.holder(self.machine.metadata[SLOT_KEY])
+        return held if held and held[1].open else None
+
+    def _published(self):
+        """This attempt, as its run's status shows it."""
+        status = self.world.status_of(self.run_id)
+        attempts = status.history.attempts if status else []
+        return next((each for each in attempts if each.number == self.attempt.number), None)
+
     def _heed_the_end(self):
         """Returns whether the attempt is over. The next one on this machine gets hosts of its own."""
-        world, status = self.world, None if self.told_at else self.folder.status.get_or_none()
-        if status and any(each.number == self.attempt and not each.open for each in status.history.attempts):
+        world = self.world
+        if not self.told_at and (published := self._published()) and not published.open:
             self.told_at = world.now
         saves = self.script.saves if self.started_at else 0
         if self.told_at and not self.is_idle and world.now - self.told_at >= saves:
-            for worker in (self.folder.worker(self.attempt, index) for index in range(self.count)):
+            for worker in self.workers:
                 last = worker.exit.get_or_none() or Exit(world.now, CANCELLED)
                 worker.exit.put(dataclasses.replace(last, idle=True))
             self._turn_idle()
-        held = self.is_idle and world.ledger and world.ledger.holder(self.machine.metadata.get(SLOT_KEY, "slot"))
-        if (
-            held
-            and held[1].open
-            and held[1].lease.reused
-            and (held[0].id, held[1].number) != (self.run_id, self.attempt)
-        ):
+        held = self.is_idle and self._holder()
+        if held and held[1].lease.reused and (held[0].id, held[1].number) != (self.run_id, self.attempt.number):
             world.serve_again(self)
         return self.is_idle or self.told_at
 
@@ -72,50 +101,99 @@ class Hosts:
         self.is_idle, self.world.is_woken = True, self.world.hosts_wake
 
     def _find_attempt(self):
-        ledger = None if self.run_id else self.world.ledger
-        held = ledger and ledger.holder(self.machine.metadata.get(SLOT_KEY, "slot"))
-        if held and held[1].open:
-            self.run_id, self.attempt, self.count = held[0].id, held[1].number, held[1].hosts
-            self.folder, self.found_at = self.world.results.run(self.run_id), self.world.now
+        if self.run_id is None and (held := self._holder()):
+            (self.run, self.attempt), self.run_id, self.found_at = held, held[0].id, self.world.now
+            folder = self.world.results.run(self.run_id)
+            self.workers = [folder.worker(self.attempt.number, index) for index in range(self.attempt.hosts)]
+            self.files = self.world.results.in_bucket(self.attempt.lease.bucket).run(self.run_id)
         return self.run_id is not None
 
     def _must_wait(self):
-        ledger = self.world.ledger
+        """For its files to be copied, and for the supervisor to see the machine."""
+        published, ledger = self._published(), self.world.ledger
+        if self.attempt.awaits_copy and not (published and published.shows_copy_for(self.attempt)):
+            return True
         run = ledger and ledger.runs.get(self.run_id)
         supervised = run and self.world.now - max(ledger.ticked_at or 0, self.found_at) < 300
-        is_unseen = run and any(each.number == self.attempt and not each.lease.booted_at for each in run.attempts)
+        is_unseen = run and any(a.number == self.attempt.number and not a.lease.booted_at for a in run.attempts)
         return self.script.waits_until_ready and supervised and is_unseen
 
     def _run_job(self):
         world, does = self.world, self.script.does
         if self.started_at is None:
-            self.started_at = world.now
-            world.starts.append((self.run_id, world.now))
-        due = world.now - self.started_at >= self.script.after
-        beating = [index for index in range(self.count) if not (due and does == "mute" and index == self.chosen)]
-        self._beat(beating, WORKING, self.started_at + self.script.after if due and does == "hang" else world.now)
-        if due and does in ("succeed", "lose-results"):
-            if does == "succeed":
-                self.folder.snapshots.put(Snapshots(self.attempt, final=True))
-                world.finished.setdefault(self.run_id, world.now)
-            for index in range(self.count):
-                self.folder.worker(self.attempt, index).exit.put(Exit(world.now, SUCCEEDED, idle=True))
+            self._start()
+        seconds = world.now - self.started_at
+        step, is_due = self.first_step + seconds, seconds >= self.script.after
+        if world.work and does == "succeed":
+            is_due = step >= world.work
+        beating = [
+            index for index in range(self.attempt.hosts) if not (is_due and does == "mute" and index == self.chosen)
+        ]
+        self._beat(beating, WORKING, self.started_at + self.script.after if is_due and does == "hang" else None)
+        if is_due and does in ("succeed", "lose-results"):
+            self.finish()
+        elif is_due and does in ("fail", "refuse", "reboot"):
+            self._exit(INTERRUPTED if does == "reboot" else FAILED, does, retryable=does != "refuse")
+        elif world.work and not is_due and world.now - self.saved_at >= world.save_every:
+            self._save(min(step, world.work))
+
+    def _start(self):
+        world, store = self.world, self.files.store
+        self.started_at = self.saved_at = world.now
+        fresh_from = self.run.fresh_from
+        self.first_step = saved_step(self.files, fresh_from)
+        home, job = world.results.store.bucket, world.known[self.run_id].job
+        names = [each.url.removeprefix(f"gs://{home}/") for each in job.inputs]
+        has_data = all(store.tree(each if store.bucket == home else copied_input(home, each)) for each in names)
+        if job.resume_from and not self.first_step:
+            source = world.results.in_bucket(self.attempt.lease.bucket).run(job.resume_from)
+            has_data &= saved_step(source) == world.steps.get(job.resume_from, 0)
+        last_saved = world.steps.get(self.run_id, 0) if world.saved_by.get(self.run_id, 0) >= fresh_from else 0
+        world.starts.append(Start(self.run_id, world.now, self.first_step, last_saved, has_data, fresh_from))
+
+    def _save(self, step):
+        world, store, number = self.world, self.files.store, self.attempt.number
+        last = self.files.snapshots.get_or_none() or Snapshots(0)
+        blob, content = f"{self.files.blobs}{number}-{step}", large(world.checkpoint, f"{self.run_id}:{step}")
+        for name in (blob, f"{self.files.model}ckpt"):
+            store.write(name, content)
+        self.files.snapshots.put(Snapshots.of(number, {"ckpt": Saved(blob, world.checkpoint, None)}, last.tree(), ""))
+        for each in last.tree_before().values():
+            store.delete(each.blob)
+        self.saved_at, world.steps[self.run_id], world.saved_by[self.run_id] = world.now, step, number
+
+    def finish(self):
+        world = self.world
+        if self.finished_at is None:
+            self.finished_at = world.now
+            if self.script.does == "succeed":
+                self._save_results()
+        if world.now - self.finished_at >= self.script.tidies:
+            for worker in self.workers:
+                worker.exit.put(Exit(world.now, SUCCEEDED, idle=True))
             self.ended_at = world.now
             self._turn_idle()
-        elif due and does in ("fail", "refuse", "reboot"):
-            self._exit(INTERRUPTED if does == "reboot" else FAILED, does, retryable=does != "refuse")
+
+    def _save_results(self):
+        world, store, name = self.world, self.files.store, f"{self.files.model}ckpt"
+        store.write(name, large(world.checkpoint, f"{self.run_id}:{world.work}"))
+        tree = {"ckpt": Saved(name, world.checkpoint, None)}
+        self.files.snapshots.put(Snapshots.of(self.attempt.number, tree, {}, "", final=True))
+        for item in store.listing(self.files.blobs):
+            store.delete(item.name)
+        world.steps[self.run_id], world.saved_by[self.run_id] = world.work, self.attempt.number
+        world.finished.setdefault(self.run_id, world.now)
 
     @property
     def chosen(self):
-        return self.script.host % self.count
+        return self.script.host % self.attempt.hosts
 
     def _beat(self, indexes, phase, progress_at=None):
         now = self.world.now
         for index in indexes:
-            beat = Heartbeat(now, phase, "", progress_at or now, phase == WORKING, tail=[f"line of {index}"])
-            beat = dataclasses.replace(beat, since=self.found_at, idle_seconds=self._idle_seconds(index))
-            self.folder.worker(self.attempt, index).heartbeat.put(beat)
-            self.beat_at = now
+            details = {"tail": [f"line of {index}"], "idle_seconds": self._idle_seconds(index), "since": self.found_at}
+            record = self.workers[index].heartbeat
+            record.store.write(record.name, Heartbeat(now, phase, "", progress_at or now, phase == WORKING, **details))
 
     def _idle_seconds(self, index):
         script = self.script
@@ -124,6 +202,7 @@ class Hosts:
         return max(self.world.now - self.started_at - script.idle_after, 0.0)
 
     def _exit(self, outcome, reason, **rest):
-        record = Exit(self.world.now, outcome, reason, tail=[f"last of {self.chosen}"], **rest)
-        self.folder.worker(self.attempt, self.chosen).exit.put(record)
+        self.workers[self.chosen].exit.put(
+            Exit(self.world.now, outcome, reason, tail=[f"last of {self.chosen}"], **rest)
+        )
         self.ended_at = self.world.now

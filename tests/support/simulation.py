@@ -1,269 +1,553 @@
-"""Random histories of faults and commands. tests/support/promises.py judges each against the cloud's own bill."""
+"""Random histories of a real stack file, its user and the cloud. tests/support/promises.py judges them.
+
+A history has four parts: a stack is deployed; things go wrong; perhaps nobody comes back for hours; and at last the
+cloud is well, the user does what the advice says, and every run must succeed.
+"""
 
 import calendar
+import collections
 import contextlib
+import copy
 import random
 
 from tests.support.promises import OVERSHOOT, Promises
-from tests.support.scripted_hosts import Script
-from tests.support.world import HOURLY, Crash, Outage, World
-from tpustack.cloud.api import ApiError
+from tests.support.scripted_hosts import NEVER, Script
+from tests.support.simulated_api import Crash, Outage
+from tests.support.simulated_pulumi import STEPS_OF_UP
+from tests.support.world import GIB, HOME_A, HOUR, START, TICK, ZONES, World, chain, seeds
+from tpustack.cloud.api import NO_ANSWER, ApiError
 from tpustack.cloud.storage import Conflict
 from tpustack.machines.fleet import Fleet
-from tpustack.record.plan import INSTANCE, NODE, QUEUED
-from tpustack.record.timeouts import FUNCTION_TIMEOUT
+from tpustack.record.codec import Unreadable
 from tpustack.runs.guard import GuardError
+from tpustack.spec.problems import BadInput
 
-STEPS_OF_UP = 7
 LATE_ON_A_MONTHS_LAST_DAY = calendar.timegm((2027, 1, 31, 23, 35, 0))
-JOBS = ["succeed"] * 5 + ["fail", "refuse", "hang", "reboot", "mute", "lose-results", "bad-host"]
-SERVICES = ["tpu GET", "tpu ", "compute GET", "compute ", " results/", " results/", "exit.json", "cloudscheduler"]
+FAILURES = (GuardError, ApiError, Conflict, Unreadable)  # of a command, on a cloud that is not well
+MACHINES = [
+    *[{"accelerator": "v6e-8"}] * 3,
+    {"accelerator": ["v6e-8", "v6e-4"], "spot": True},
+    {"accelerator": "v6e-8", "queued": True},
+    {"accelerator": "v6e-8", "provisioning": ["flex-start", "spot"]},
+    {"accelerator": "v6e-8", "provisioning": "flex-start", "api": "compute"},
+    {"accelerator": "v6e-16", "api": "compute", "spot": True},
+    {"accelerator": "v6e-8", "slices": 2},
+    {"accelerator": "v6e-16"},
+    {"accelerator": "cpu"},
+]
+JOBS = ["succeed"] * 14 + ["fail", "refuse", "hang", "reboot", "mute", "lose-results", "bad-host", "bad-install"]
+SERVICES = [
+    "tpu GET",
+    "tpu ",
+    "tpu DELETE",
+    "compute GET",
+    "compute ",
+    " results/",
+    "exit.json",
+    "cloudscheduler",
+    " us-",
+]
+NOTIFY = {"webhook": "chat", "events": ["started", "preempted", "moved"]}
+EVENTS = []
+
+
+def event(*faults, weight=1):
+    """The numbers are those of the faults in docs/contributing.md. An event returns False if it found nothing to hit."""
+
+    def register(play):
+        play.faults = faults
+        EVENTS.extend([play] * weight)
+        return play
+
+    return register
+
+
+class StackFile:
+    """What the user has typed, in a form that is easy to edit at random."""
+
+    def __init__(self, choose):
+        usual = choose(MACHINES)
+        self.machines = [choose([usual, usual, choose(MACHINES)]) for _ in range(choose([1, 1, 1, 2, 2, 3]))]
+        self.versions = [0, 0, 0, 0]
+        self.runs, self.parallel = choose([(0, 1), (0, 1), (0, 1), (2, 2), (3, 2), (4, 3)])
+        self.shared = {
+            "zones": choose([[], [], [ZONES[1]], list(ZONES[1:3]), list(ZONES[2:])]),
+            "maxEgress": choose([0.1, 5]),
+            "maxCost": choose([25, 50, 200]),
+            "maxDuration": choose([HOUR, 2 * HOUR]),
+            "maxWait": choose([HOUR, 2 * HOUR]),
+            "maxRestarts": choose([0, 1]),
+            "stallTimeout": choose([900, "off"]),
+            "keepAlive": choose([None, None, 600]),
+            "notify": choose([None, NOTIFY]),
+            "hourlyPrice": None,
+        }
+
+    def settings(self):
+        stages = [{**each, "env": {"VERSION": str(self.versions[at])}} for at, each in enumerate(self.machines)]
+        if self.runs:
+            stages[-1] |= {"sweep": seeds(self.runs), "maxParallel": self.parallel}
+        shared = {**self.shared, "zones": self.shared["zones"] or None}
+        if all(zone.startswith("us-east5") for zone in self.shared["zones"]):
+            shared["maxEgress"] = None
+        return shared | (stages[0] if len(stages) == 1 else {"stages": chain(*stages)})
 
 
 class History:
-    world_class = World
-    kinds, later_kinds = (NODE, NODE, QUEUED, QUEUED, INSTANCE), (NODE, QUEUED, INSTANCE)
-
     def __init__(self, seed):
-        self.random = choose = random.Random(seed)
-        kind = choose.choice(self.kinds)
-        self.world = world = self.world_class(
-            kind,
-            hosts=1 if kind == INSTANCE else choose.choice([1, 1, 2]),
-            by_pulumi=kind in (NODE, INSTANCE) and choose.random() < 0.5,
-            max_duration=choose.choice([200, 600, 1500]),
-            max_cost=choose.choice([None, 3, 9]),
-            max_wait=choose.choice([400, 3000]),
-            max_restarts=choose.choice([0, 2]),
-            stall_timeout=choose.choice([None, 200]),
-            keep_alive=choose.choice([0, 0, 300]),
-        )
-        world.now = choose.choice([world.now, LATE_ON_A_MONTHS_LAST_DAY])
-        world.hourly = choose.choice([HOURLY, HOURLY, 0])
+        self.random = random.Random(seed)
+        self.choose = choose = self.random.choice
+        self.file, self.world = StackFile(choose), World(by_pulumi=True)
+        self.log, self.faults = [], set()
+        self.shakiness = self.lost_answers = 0.0
+        world = self.world
+        self.blank = {**world.settings, "accelerator": None}
+        world.now, world.hosts_wake = choose([START, LATE_ON_A_MONTHS_LAST_DAY]), choose([True, False])
+        world.work, world.save_every, world.checkpoint = choose([400, 1200, 2400]), 300, choose([GIB, GIB, 8 * GIB])
         world.scripts = [self._script() for _ in range(12)]
-        world.cloud.conditions.hosts_early = choose.choice([0, 60])
-        world.interfere = self._interfere
-        self.trouble, self.promises = 0.0, Promises(world)
+        world.cloud.conditions.hosts_early, world.cloud.conditions.suspending = choose([0, 60]), choose([0, 300])
+        world.interfere, world.afterwards = self._interfere, self._lose_answer
+        self.promises = Promises(world)
 
     def _script(self):
-        choose = self.random.choice
-        boot = choose([20, 20, 40, 40, 40, 5000])
-        return Script(
-            choose(JOBS), choose([0, 100, 400, 5000]), boot=boot, waits_until_ready=choose([True, True, False])
-        )
+        choose = self.choose
+        boot, saves, tidies = choose([40] * 14 + [NEVER]), choose([0, 0, 60, 400]), choose([0, 0, 60])
+        return Script(choose(JOBS), choose([0, 200]), boot=boot, saves=saves, tidies=tidies)
 
-    def events(self):
-        return EVENTS
+    def chance(self, share):
+        return self.random.random() < share
+
+    def note(self, text):
+        self.log.append(f"{self.world.now:.0f} {text}")
 
     def play(self):
         world = self.world
-        if self.random.random() < 0.2:
-            self.capacity_goes()
-        world.up()
-        for _ in range(self.random.randint(4, 14)):
-            self.random.choice(self.events())(self)
-            world.wait(self.random.choice([20, 40, 60, 100, 200, 300]))
-            self.promises.check()
-        refusing = world.cloud.conditions.deletes_refused
-        self._heal()
-        if self.random.random() < 0.3:  # nobody comes back: the backstop alone must end the bill
-            world.alive, world.cloud.conditions.deletes_refused = False, refusing
-            self._wait_for_no_machine(world.limits.max_duration + 2 * OVERSHOOT)
-            world.cloud.conditions.deletes_refused = False
-            self._wait_for_no_machine(3 * 3600)
-            self.promises.check()
-            world.alive = True
-        if self.random.random() < 0.3:
-            self._up_must_work()
-            world.wait(120)
-        world.destroy()
-        world.wait(400)
-        assert world.empty, "a machine outlived destroy"
-        self.promises.check_at_end()
-        return self.promises
+        world.refused_for_good = set()
+        if self.chance(0.4):
+            self.happen(self.choose([History.capacity_goes, History.machines_are_scarce, History.answers_get_lost]))
+        self._must_work(self._up)
+        for _ in range(self.random.randint(3, 9)):
+            self.wait(self.choose([20, 60, 120, 300, 600]))
+            self.happen(self.choose(EVENTS))
+        if self.chance(0.4):
+            self._nobody_comes_back()
+        self._recover()
+        return self
 
-    def _heal(self):
-        world = self.world
-        world.alive, world.outages, self.trouble = True, [], 0
-        world.cloud.conditions.partial_listings = world.cloud.conditions.deletes_refused = False
+    def happen(self, play):
+        self.note(play.__name__)
+        if play(self) is not False:
+            self.faults.update(play.faults)
+        self.promises.check()
 
-    def _wait_for_no_machine(self, seconds):
+    def wait(self, seconds):
+        self.world.wait(seconds)
+        self.promises.check()
+
+    def wait_until(self, condition, seconds):
         end = self.world.now + seconds
-        while self.world.now < end and not self.world.empty:
-            self.world.wait(60)
-        self.world.wait(self.random.choice([0, 900]))
+        while self.world.now < end and not condition():
+            self.world.wait(20)
+        self.promises.check()
+        return bool(condition())
 
-    def _up_must_work(self):
+    def _nobody_comes_back(self):
+        """The jobs turn out to be endless, so only the limits end the bill."""
+        world = self.world
+        self.note("nobody comes back")
+        for hosts in world.powered.values():
+            hosts.script = Script("hang", NEVER, boot=hosts.script.boot) if not hosts.finished_at else hosts.script
+        world.alive, had_machines = False, not world.empty
+        self.wait_until(lambda: world.empty, 2 * HOUR + OVERSHOOT)
+        self._heal_cloud()
+        is_empty = self.wait_until(lambda: not world.powered, 4 * HOUR)
+        self.promises.judge("backstop", is_empty, "a machine is still up", had_machines)
+        self.faults.add(9)
+        self.wait(self.choose([0, HOUR]))
+
+    def _heal_cloud(self):
+        world, conditions = self.world, self.world.cloud.conditions
+        world.outages, world.listing_seconds, self.shakiness, self.lost_answers = [], 0, 0, 0
+        conditions.partial_listings = conditions.deletes_refused = False
+        conditions.failed_deletes = conditions.hidden = 0
+        for job in world.scheduler.values():
+            job.state = "ENABLED"
+
+    def _recover(self):
+        world, conditions, promises = self.world, self.world.cloud.conditions, self.promises
+        self.note("all is well")
+        self._heal_cloud()
+        conditions.refusals, conditions.no_capacity_until, conditions.preempted_creates = {}, 0, 0
+        conditions.create, conditions.provisioning, conditions.hosts_early, conditions.quota = 70, 100, 0, NEVER
+        world.alive, world.scripts = True, []
+        self.wait(3 * TICK)
+        if world.plan and world.have_ended and not (world.ledger and world.ledger.outbox):
+            promises.check_told()
+        for hosts in world.powered.values():
+            hosts.script = Script(boot=0)
+        world.refused_for_good = set()
+        self.file.shared |= {"maxCost": 10**5, "maxDuration": 24 * HOUR, "maxEgress": 1000, "keepAlive": None}
+        self._must_work(self._up)
+        for _ in range(2):  # a machine that was already failing may end its run once more
+            self.wait(2 * TICK)
+            self._retry()
+            self.wait(2 * TICK)
+            if self.wait_until(lambda: world.have_ended and world.empty, 8 * HOUR) and set(world.states) == {
+                "succeeded"
+            }:
+                break
+        self.wait(2 * TICK)
+        promises.check_progress()
+        self._must_work(self._destroy)
+
+    def _must_work(self, command):
         try:
-            self._up()
-        except Exception as error:
-            raise AssertionError(f"up failed on a healthy cloud: {error!r}") from error
+            command()
+            self.promises.judge("up", True, "")
+        except FAILURES as error:
+            self.promises.judge("up", False, repr(error))
+
+    def _up(self, killed_after=None, pace=0):
+        world = self.world
+        self.note(f"up {killed_after=} {pace=} {self.file.settings()}")
+        self.promises.is_stopped_since, before, world.settings = None, world.settings, self.blank
+        try:
+            world.write(**self.file.settings())
+        except BadInput:
+            world.settings = before
+            raise
+        world.up(killed_after, pace)
+
+    def _destroy(self, killed_after=None):
+        self.world.destroy(killed_after, self.choose([0, 60]))
+        if killed_after is None:
+            self.promises.check_destroyed()
+
+    def _retry(self, **flags):
+        self.promises.is_stopped_since = None
+        self.world.command("retry", **flags)
 
     def _interfere(self, call):
-        """Faults within a tick."""
-        if not self.trouble or self.random.random() >= self.trouble:
+        if not (self.shakiness and self.chance(self.shakiness)):
             return
-        self.promises.disturbed = True
-        fault = self.random.choice(["crash", "error", "error", "overlap", "stall"])
+        self.promises.is_disturbed = True
+        fault = self.choose(["crash", "error", "error", "overlap", "stall"])
         if fault == "crash":
             raise Crash
         if fault == "error":
-            raise ApiError(self.random.choice([429, 503, 0]), "injected")
-        self.world.wait(self.random.uniform(0, FUNCTION_TIMEOUT / 2) if fault == "overlap" else 50, ticking=False)
+            raise ApiError(self.choose([429, 503, NO_ANSWER]), "injected")
+        self.world.wait(20 if fault == "overlap" else 60, ticking=False)
         self.world.tick(before=lambda call: None)
+
+    def _lose_answer(self, call):
+        share = self.lost_answers / (5 if call.startswith("storage") else 1)
+        if share and self.chance(share):
+            self.promises.is_disturbed = True
+            self.note(f"lost the answer to {call}")
+            if " POST " in call and self.chance(0.3):
+                self._begin_outage(f"{call.split()[0]} GET")
+            raise ApiError(self.choose([503, NO_ANSWER]), "the answer was lost")
+
+    def _begin_outage(self, text):
+        outage = Outage(text, self.world.now + self.choose([200, 900, HOUR, 3 * HOUR]), self.chance(0.2))
+        self.world.outages.append(outage)
+        self.note(outage)
+        return outage
+
+    def _machine_that_is_up(self):
+        self.wait_until(lambda: self.world.powered or self.world.have_ended, 600)
+        machines = [each for each in self.world.cloud.machines.values() if each.state == "READY"]
+        return self.choose(machines) if machines else None
 
     # The cloud
 
+    @event(13, 21, 22, 36, weight=2)
     def preempt(self):
-        if self.world.machine:
-            self.world.cloud.preempt(self.world.machine, self.random.choice(["PREEMPTED", "TERMINATED"]))
+        if not (machine := self._machine_that_is_up()):
+            return False
+        self.world.cloud.preempt(machine, self.choose(["PREEMPTED", "TERMINATED"]))
+        return None
 
+    @event(14)
     def preempt_again_and_again(self):
-        for _ in range(4):
-            self.world.wait(self.random.choice([300, 500]))
-            self.preempt()
+        return any([self.wait(400) or self.preempt() is None for _ in range(3)])
 
+    @event(15, 23, 29, 37)
+    def strike_as_a_job_ends(self):
+        world = self.world
+
+        def finishing():
+            return [hosts.machine for hosts in world.powered.values() if hosts.finished_at == world.now]
+
+        if not self.wait_until(finishing, world.work if world.powered else 0):
+            return False
+        strike = self.choose(["preempt", "preempt", "stop", "outage", "edit", "death"])
+        self.note(strike)
+        if strike in ("preempt", "outage"):
+            world.cloud.preempt(finishing()[0])
+        if strike == "outage":
+            self._begin_outage("exit.json")
+        elif strike == "death":
+            self.supervisor_dies()
+        elif strike != "preempt":
+            self.stop() if strike == "stop" else self.change_a_machine()
+        return None
+
+    @event(32)
     def preempt_the_next_create(self):
         self.world.cloud.conditions.preempted_creates = 1
+        return self.preempt()
 
-    def someone_deletes_it(self):
+    @event(4, 13)
+    def someone_deletes_a_machine(self):
         with contextlib.suppress(ApiError):
-            Fleet(self.world.line).delete(self.world.ledger.placed[0] if self.world.ledger else self.world.slot)
+            return bool(self.world.ledger and self.world.machine) and Fleet(self.world.line).delete(self.world.slot)
+        return False
 
+    @event(2, 10)
     def capacity_goes(self):
-        self.world.cloud.conditions.no_capacity_until = self.world.now + self.random.choice([100, 700, 3000])
+        self.world.cloud.conditions.no_capacity_until = self.world.now + self.choose([100, 700, 3000])
 
+    @event(35, 36, weight=2)
+    def zones_empty(self):
+        self.world.offer_only(*self.random.sample(ZONES[1:], self.choose([1, 2, 3])))
+
+    @event(32, 35)
+    def zones_refuse_for_good(self):
+        world, zones = self.world, [HOME_A, *self.random.sample(ZONES, self.choose([0, 2, 5]))]
+        world.refuse(*zones, error=self.choose(["no-quota", "not-offered", "not-allowed"]))
+        world.refused_for_good |= set(zones)
+        self.preempt()
+        if self.wait_until(lambda: "failed" in world.states, 600) and self.promises.is_calm:
+            fixed = self.choose([each.zone for each in world.requests[0].machines])
+            world.cloud.conditions.refusals.pop(fixed, None)
+            self.wait(5 * TICK)
+            world.refused_for_good.discard(fixed)
+            self.retry()
+
+    @event(40, weight=2)
+    def machines_are_scarce(self):
+        conditions = self.world.cloud.conditions
+        if self.chance(0.5):
+            conditions.room = self.choose([1, 2])
+        else:
+            conditions.quota = self.choose([0, 1, 2])
+
+    @event(1)
     def creates_turn_slow(self):
-        self.world.cloud.conditions.hidden = self.random.choice([0, 0, 200])
+        self.world.cloud.conditions.hidden = 200
 
+    @event(31)
     def hosts_boot_long_before_their_machine_is_ready(self):
         conditions = self.world.cloud.conditions
-        conditions.create = conditions.provisioning = self.random.choice([100, 1200])
-        conditions.hosts_early = conditions.create - 40
-        if self.random.random() < 0.5:
-            self.preempt()
-            self.world.wait(900)
+        conditions.create = conditions.provisioning = 1200
+        conditions.hosts_early = 1160
+        return self.preempt()
 
+    @event(43)
+    def a_request_goes_back_to_the_queue(self):
+        cloud = self.world.cloud
+        active = [each for each in cloud.requests.values() if each.state["state"] == "ACTIVE"]
+        if not active:
+            return False
+        cloud.take_back(self.choose(active))
+        return self.capacity_goes()
+
+    @event(43)
+    def listings_turn_slow(self):
+        self.world.listing_seconds = 50
+        return self.zones_empty()
+
+    @event(12)
     def listings_turn_partial(self):
-        self.world.cloud.conditions.partial_listings = self.random.random() < 0.5
+        self.world.cloud.conditions.partial_listings ^= True
 
-    def apis_turn_shaky(self):
-        self.trouble = self.random.choice([0, 0.03, 0.2])
+    @event(11, 12, 30)
+    def ticks_crash_overlap_or_stall(self):
+        self.shakiness = self.choose([0.01, 0.1])
 
+    @event(38, weight=2)
+    def answers_get_lost(self):
+        self.lost_answers = self.choose([0.2, 0.6])
+
+    @event(17, 29, weight=2)
     def a_service_goes_down(self):
-        seconds = self.random.choice([100, 900, 3600])
-        self.world.outages.append(
-            Outage(self.random.choice(SERVICES), self.world.now + seconds, self.random.random() < 0.3)
+        outage = self._begin_outage(self.choose(SERVICES))
+        if self.chance(0.3):
+            self.preempt()
+            self.wait_until(lambda: self.world.have_ended, outage.until - self.world.now)
+
+    @event(41)
+    def machines_go_unseen_and_the_user_stops(self):
+        world = self.world
+        if not self._machine_that_is_up():
+            return False
+        world.outages += [Outage(f"{service} GET", world.now + 3 * HOUR) for service in ("tpu", "compute")]
+        for machine in list(world.cloud.machines.values()):
+            world.cloud.preempt(machine)
+        self.wait_until(lambda: world.have_ended, 2 * HOUR)
+        world.outages[-1].until = world.outages[-2].until = world.now + self.choose([60, 900])
+        return self.stop()
+
+    @event(30, 43)
+    def deletes_fail(self):
+        conditions = self.world.cloud.conditions
+        if self.chance(0.5):
+            conditions.deletes_refused ^= True
+        else:
+            conditions.failed_deletes = 2
+
+    @event(9, 30)
+    def a_backstop_is_paused(self):
+        if not self.world.scheduler:
+            return False
+        self.choose(list(self.world.scheduler.values())).state = "PAUSED"
+        return None
+
+    @event(9)
+    def supervisor_dies(self):
+        self.world.alive = False
+        self.wait(self.choose([300, 3 * HOUR]))
+        self.world.alive = self.chance(0.8)
+
+    # Records may be lost, but not both of their copies at once.
+
+    @event(16, 26)
+    def records_are_lost(self):
+        world, ledger = self.world, self.world.ledger
+        board = world.results.board(world.stack.names.base).get_or_none()
+        is_published = (
+            ledger and board and not board.behind and all(board.runs.get(run.id) == run for run in ledger.runs.values())
         )
-        if self.random.random() < 0.3:
-            self.world.wait(min(seconds + 60, 1500))
-
-    def deletes_are_refused_or_allowed(self):
-        self.world.cloud.conditions.deletes_refused = self.random.random() < 0.5
-
-    def supervisor_dies_or_returns(self):
-        self.world.alive = self.random.random() < 0.6
-
-    # Records
-
-    def empty_the_bucket(self):
-        if self.promises.may_lose_records():
-            self.world.buckets.get("results", {}).clear()
-            self.promises.note_lost_records(with_results=True)
-
-    def lose_or_damage_the_ledger(self):
-        if self.promises.may_lose_records():
-            store = self.world.control.store
-            store.delete("ledger.json") if self.random.random() < 0.5 else store.write("ledger.json", b"{")
-            self.promises.note_lost_records(with_results=False)
-
-    def damage_another_stacks_status(self):
-        self.world.results.store.write("runs/of-another-stack/status.json", b"")
+        if not (is_published and self.promises.is_calm and world.control.plan.get() and not ledger.closed):
+            return False
+        what = self.choose(["ledger", "damaged ledger", "results"])
+        self.note(what)
+        if what == "results" and not ledger.spans_regions and not world.stack.stages:
+            world.buckets["results"].clear()
+            self.promises.erased |= world.known.keys()
+        elif what == "ledger":
+            world.control.store.delete("ledger.json")
+        else:
+            world.control.store.write("ledger.json", b"{")
+        world.results.store.write("runs/of-another-stack/status.json", b"")
+        self.wait(3 * TICK)
+        return None
 
     # The user
 
-    def pulumi_launches(self):
-        world = self.world
-        held = world.ledger and world.ledger.holder("slot")
-        if held and held[1].lease.by_pulumi and held[1].open:
-            Fleet(world.line).create(world.ledger.slots[0], world.control.plan.get().runs[0].machine.body)
-
-    def command(self):
-        if self.world.status and self.world.guarded:
-            action, fresh = self.random.choice(["stop", "retry", "retry"]), self.random.random() < 0.2
-            self.promises.started_afresh |= fresh
-            for _ in range(self.random.choice([1, 2])):
-                self.world.command(action, fresh)
-
+    @event(15, 41)
     def stop(self):
-        self.promises.check_stop(self.world.stop())
-
-    def raise_limits(self):
-        limits = self.world.limits
-        self._try_up(max_duration=limits.max_duration + 300, max_cost=limits.max_cost and limits.max_cost + 3)
-
-    def change_the_price(self):
-        self.world.hourly = self.random.choice([0, HOURLY, 2 * HOURLY])
-        self._try_up()
-
-    def change_the_code(self):
-        self.world.run_id = f"run-{len(self.promises.run_ids)}"
-        self._try_up()
-
-    def change_the_zone(self):
-        self.world.zone = self.random.choice(["zone-a", "zone-b", "zone-c"])
-        self._try_up()
-
-    def change_the_kind(self):
         world = self.world
-        world.kind, world.hosts = self.random.choice(self.later_kinds), 1
-        world.by_pulumi &= world.kind in (NODE, INSTANCE)
-        self._try_up()
+        if self.chance(0.3):
+            world.stop([self.choose(world.requests).id])
+        else:
+            self.promises.check_stop(world.stop())
+            self.wait(self.choose([0, 900]))
 
+    @event(15, weight=2)
+    def retry(self):
+        if not self.world.ledger:
+            return False
+        for _ in range(self.choose([1, 2])):
+            self._retry(fresh=self.chance(0.2))
+        return None
+
+    @event(5, 28)
+    def up_again(self):
+        self.world.release += self.choose([b"", b"+"])
+        return self._edit(lambda file: None)
+
+    @event(6, 25, weight=2)
+    def change_the_code(self):
+        def change(file):
+            file.versions[self.random.randrange(len(file.machines))] = self.choose([0, 1, 2])
+            is_lone = len(file.machines) == 1 and not file.runs and self.world.steps.get(self.world.run_id)
+            file.shared["resumeFrom"] = self.world.run_id if is_lone and self.chance(0.5) else None
+
+        return self._edit(change)
+
+    @event(6, 25, 42)
+    def change_a_machine(self):
+        number = self.choose([-1, self.random.randrange(len(self.file.machines))])
+        return self._edit(lambda file: file.machines.__setitem__(number, self.choose(MACHINES)))
+
+    @event(6, 42)
+    def change_the_zones(self):
+        return self._edit(lambda file: file.shared.update(zones=self.random.sample(ZONES[1:], self.choose([0, 1, 3]))))
+
+    @event(42)
+    def change_the_stages_or_the_sweep(self):
+        def change(file):
+            if self.chance(0.5):
+                file.runs, file.parallel = self.choose([(0, 1), (2, 1), (3, 3)])
+            elif len(file.machines) > 1:
+                file.machines.pop()
+            else:
+                file.machines.append(self.choose(MACHINES))
+
+        return self._edit(change)
+
+    @event(7, 42)
+    def change_the_limits(self):
+        limits = {"maxCost": self.choose([25, 50, 200]), "maxDuration": self.choose([HOUR, 2 * HOUR])}
+        return self._edit(lambda file: file.shared.update(limits))
+
+    @event(24)
+    def change_the_price(self):
+        """Only a tick can learn of it, so `up` fails and says so if there is none."""
+        if not self.promises.is_calm or self.shakiness or self.lost_answers:
+            return False
+        has_changed = self._edit(lambda file: file.shared.update(hourlyPrice=self.choose([0, 10, 40])), may_die=False)
+        self.wait(2 * TICK)
+        return has_changed
+
+    @event(3, 4, 8, 39, weight=2)
     def destroy_and_up(self):
-        with contextlib.suppress(GuardError, ApiError):
-            self.world.destroy()
-            assert self.world.empty, "a machine outlived destroy"
-            self._heal()
-            self._up_must_work()
+        with contextlib.suppress(*FAILURES):
+            self._destroy(self.choose([None, None, 1, 2]))
+        if self.chance(0.5):
+            self._heal_cloud()
+        return self._edit(lambda file: None)
 
-    def destroy_while_pulumi_launches(self):
-        """The ledger knows the supervisor's own creates, but only the cloud's list of operations shows this one."""
-        self.world.cloud.conditions.hidden = 200
-        self.pulumi_launches()
-        self.destroy_and_up()
+    @event(27)
+    def pulumis_state_is_lost(self):
+        self.world.pulumi.guard = None
+        return self._edit(lambda file: None)
 
-    def _try_up(self, **limits):
-        killed_after = self.random.choice([None, self.random.randrange(STEPS_OF_UP)])
-        with contextlib.suppress(GuardError, ApiError, Conflict):
-            self._up(killed_after, **limits)
+    def _edit(self, change, may_die=True):
+        world, before = self.world, copy.deepcopy(self.file)
+        change(self.file)
+        is_calm = self.promises.is_calm and world.pulumi.guard and not (self.shakiness or self.lost_answers)
+        working = [hosts for hosts in world.powered.values() if hosts.started_at and not hosts.ended_at]
+        killed_after = self.random.randrange(STEPS_OF_UP) if may_die and self.chance(0.3) else None
+        try:
+            self._up(killed_after, self.choose([0, 0, 40, 100]))
+        except BadInput:
+            self.file = before
+            return False
+        except FAILURES as error:
+            self.note(repr(error))
+            return None
+        if is_calm and killed_after is None and before.shared["maxCost"] <= self.file.shared["maxCost"]:
+            self._check_undisturbed(working)
+        return None
 
-    def _up(self, killed_after=None, **limits):
-        self.promises.run_ids.add(self.world.run_id)
-        self.world.up(killed_after, **limits)
+    def _check_undisturbed(self, working):
+        world = self.world
+        self.wait(2 * TICK)
+        shapes = {request.id: {each.shape for each in request.machines} for request in world.requests}
+        for hosts in working:
+            if hosts.machine.body["labels"]["shape"] in shapes.get(hosts.run_id, ()):
+                attempt = world.status_of(hosts.run_id).history.attempts[hosts.attempt.number - 1]
+                was_ended_by_up = "stack was destroyed or changed" in attempt.reason or "stack file" in attempt.reason
+                self.promises.judge("undisturbed", not was_ended_by_up or world.pulumi.has_warned, attempt.reason)
 
 
-EVENTS = [
-    *[History.preempt, History.pulumi_launches, History.a_service_goes_down, History.command] * 2,
-    History.preempt_again_and_again,
-    History.preempt_the_next_create,
-    History.someone_deletes_it,
-    History.capacity_goes,
-    History.creates_turn_slow,
-    History.hosts_boot_long_before_their_machine_is_ready,
-    History.listings_turn_partial,
-    History.apis_turn_shaky,
-    History.deletes_are_refused_or_allowed,
-    History.supervisor_dies_or_returns,
-    History.empty_the_bucket,
-    History.lose_or_damage_the_ledger,
-    History.damage_another_stacks_status,
-    History.stop,
-    History.raise_limits,
-    History.change_the_price,
-    History.change_the_code,
-    History.change_the_zone,
-    History.change_the_kind,
-    History.destroy_and_up,
-    History.destroy_while_pulumi_launches,
-]
+def tally(histories):
+    """How many of them reached each check, and how many met each fault."""
+    checks, faults = collections.Counter(), collections.Counter()
+    for history in histories:
+        checks.update(history.promises.reached)
+        faults.update(history.faults)
+    return checks, faults

@@ -1,35 +1,26 @@
-"""The real supervisor on a fake clock: the rehearsal's machine API, buckets in memory, and scripted hosts."""
+"""A real stack file, deployed on a fake clock.
 
-import dataclasses
+The supervisor, the Guard, `stop` and the machine API are the project's own. The buckets are in memory, and the hosts
+follow a script. Settings have the names that a stack file gives them, and a time may be a number of seconds.
+"""
+
+import copy
 import functools
 import itertools
+import re
 import types
 import urllib.parse
 from unittest import mock
 
-from tests.support.memory import MemoryStore
-from tests.support.scripted_hosts import Hosts, Script
+from tests.support.scripted_hosts import NEVER, Hosts, Script, saved_step
+from tests.support.simulated_api import Crash, Line, MemoryConnection, MemoryStore, large, require
+from tests.support.simulated_pulumi import Pulumi, read_stack
 from tpustack.cloud import parallel
-from tpustack.cloud.api import Api, ApiError
+from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict
-from tpustack.deploy.checks import permissions
-from tpustack.machines import fleet
-from tpustack.machines.driver import MachineSpec
 from tpustack.record.buckets import Control, Results
-from tpustack.record.plan import (
-    INSTANCE,
-    NODE,
-    QUEUED,
-    SLOT_KEY,
-    Command,
-    Index,
-    Job,
-    LedgerSeed,
-    Limits,
-    Machine,
-    Plan,
-    Request,
-)
+from tpustack.record.ledger import ENDED
+from tpustack.record.plan import Command
 from tpustack.record.timeouts import Timeouts
 from tpustack.rehearsal import web
 from tpustack.rehearsal.compute.machine_api import Conditions, Machines
@@ -37,42 +28,49 @@ from tpustack.rehearsal.project.project_api import Project
 from tpustack.rehearsal.project.scheduler import is_due
 from tpustack.runs.guard import LedgerGuard
 from tpustack.runs.stopping import Stopper
-from tpustack.supervisor import backstop
 from tpustack.supervisor.tick import Supervisor
 
-TICK, STEP = 60, 20
+TICK, STEP, HOUR, GIB = 60, 20, 3600, 2**30
 START = 1_798_000_020.0
 HOURLY = 36.0  # a cent a second
-HANG = 40  # seconds: two tries of a call that is never answered
-LIMITS = Limits(max_duration=7200, max_cost=None, max_wait=86400, max_restarts=0, stall_timeout=1800, keep_alive=0)
+EGRESS_PRICE = 0.02  # for a GiB, between two regions in the United States
+FOREVER = Script(after=NEVER)
 IN_TURN = functools.partial(mock.patch.object, parallel, "THREADS", 1)  # so that a seed gives one history
-FOREVER = Script(after=10**9)
 _is_due = functools.lru_cache(maxsize=100_000)(is_due)
 
+ZONES = HOME_A, HOME_B, CENTRAL, EAST, SOUTH = (
+    "us-east5-a",
+    "us-east5-b",
+    "us-central1-b",
+    "us-east1-d",
+    "us-south1-ai1b",
+)
+NODE, QUEUED, INSTANCE, GROUP, MULTISLICE = "node", "queued", "instance", "group", "multislice"
+KINDS = {
+    NODE: {"accelerator": "v6e-8"},
+    QUEUED: {"accelerator": "v6e-8", "queued": True},
+    INSTANCE: {"accelerator": "v6e-8", "api": "compute"},
+    GROUP: {"accelerator": "v6e-16", "api": "compute"},
+    MULTISLICE: {"accelerator": "v6e-8", "slices": 2},
+}
+USUAL = {"gcp:project": "some-project", "gcp:zone": HOME_A, "run": "train $PARAM_SEED", "hourlyPrice": HOURLY}
+USUAL |= {"maxDuration": 2 * HOUR, "maxWait": 24 * HOUR, "stallTimeout": 1800}
+_TIMES = ("maxDuration", "maxWait", "stallTimeout", "idleTimeout", "keepAlive")
 
-GROUP, MULTISLICE = "group", "multislice"
-KINDS = (NODE, QUEUED, INSTANCE, GROUP, MULTISLICE)
-_SPEC = MachineSpec(
-    name="slot", zone="zone-a", tpu=True, queued=False, type="ct6e-standard-4t", family="v6e", chips=4, image="image",
-    spot=True, reserved=False, secure_boot=False, boot_disk_gb=100, network="net", subnetwork="subnet",
-    external_ips=False, account="job", disk=None, disk_device="", disk_mode="", metadata={SLOT_KEY: "slot"},
-    labels={"tpustack": "stack"}, api="compute", boot_disk_type="hyperdisk-balanced",
-)  # fmt: skip
+
+def machine_settings(kind):
+    """They replace those of any other kind."""
+    return {"queued": None, "api": None, "slices": None, **KINDS[kind]}
 
 
-def body_for(kind, flex_start=False):
-    """The older kinds get only what the stand-in needs, and the newer ones what their drivers describe."""
-    if kind in (GROUP, MULTISLICE) or (flex_start and kind != NODE):
-        changes = {
-            GROUP: {"hosts": 4, "topology": "4x4"},
-            MULTISLICE: {"api": "tpu", "type": "v6e-4", "hosts": 2, "slices": 2},
-            QUEUED: {"api": "tpu", "type": "v6e-4"},
-        }.get(kind, {})
-        return fleet.DRIVERS[kind].describe(
-            dataclasses.replace(_SPEC, spot=not flex_start, flex_start=flex_start, **changes)
-        )
-    instance = {"name": "slot", "machineType": "n2", "metadata": {"items": [{"key": SLOT_KEY, "value": "slot"}]}}
-    return (instance if kind == INSTANCE else {"acceleratorType": "v4-8"}) | {"labels": {"tpustack": "stack"}}
+def seeds(count):
+    return {"seed": list(range(count))}
+
+
+def chain(*stages):
+    """Stages with those settings, each of which reads the one before it."""
+    inputs = [{}, *({"data": f"stage://stage{number}"} for number in range(len(stages) - 1))]
+    return {f"stage{number}": {**inputs[number], **stage} for number, stage in enumerate(stages)}
 
 
 def running(kind=NODE, *scripts, **settings):
@@ -83,215 +81,148 @@ def running(kind=NODE, *scripts, **settings):
     return world
 
 
-def refusing(text, status):
-    def interfere(call):
-        if text in call:
-            raise ApiError(status, "refused for the test")
-
-    return interfere
-
-
-class Crash(BaseException):
-    """The function's process died."""
+def roaming(kind=NODE, work=NEVER, zones=ZONES, **settings):
+    """A world in which a run with 2 GiB of data may use those zones. Its checkpoints have 1 GiB."""
+    world = World(kind, zones=list(zones[1:]), **{"spot": True, "maxEgress": 100, **settings})
+    world.results.store.write("data/set/shard", large(2 * GIB, "data"))
+    world.work = work
+    return world.write(data=f"gs://{world.stack.bucket}/data/set")
 
 
-@dataclasses.dataclass
-class SchedulerJob:
-    url: str
-    schedule: str = backstop.UNARMED
-    state: str = "ENABLED"
+def _as_typed(settings):
+    def typed(name, value):
+        if name == "stages":
+            return {stage: _as_typed(own) for stage, own in value.items()}
+        return f"{value}s" if name in _TIMES and not isinstance(value, str) else value
 
-
-@dataclasses.dataclass
-class Outage:
-    """Calls that hold `text` fail until then. A hang first uses up the caller's time."""
-
-    text: str
-    until: float
-    hangs: bool = False
-
-
-class Line(Api):
-    """One caller's line to the world. `interfere` sees each call first, and may fail it, crash, or let time pass."""
-
-    def __init__(self, world, interfere=lambda call: None, role=None):
-        super().__init__(dict)
-        self.world, self.interfere, self.role = world, interfere, role
-
-    def before(self, call):
-        self.interfere(call)
-        if outage := self.world.outage_of(call):
-            if outage.hangs:
-                self.world.wait(HANG, ticking=False)
-            raise ApiError(0 if outage.hangs else 503, "the service is down")
-
-    def call(self, method, service, path, query=None, body=None):
-        self.before(f"{service} {method} {path}")
-        given = urllib.parse.urlencode({key: value for key, value in (query or {}).items() if value is not None})
-        target = f"{path}?{given}" if given else path
-        self.world.calls.append((self.world.now, method, service, target, body))
-        if service == "cloudscheduler":
-            return self._scheduler(path.removeprefix("/v1/"), body)
-        if self.role is not None and not any(each.startswith(service) for each in self.role):
-            raise ApiError(403, "the role lacks that permission")
-        try:
-            return self.world.router(web.Request.to(method, target, body))
-        except web.HttpError as error:
-            raise ApiError(error.status, str(error)) from None
-
-    def _scheduler(self, name, body):
-        jobs = self.world.scheduler
-        if name.endswith(":run"):
-            self.world.is_woken = self.world.hosts_wake
-            return {}
-        if body is None:
-            return {"jobs": [{"name": each, "httpTarget": {"uri": job.url}, **vars(job)} for each, job in jobs.items()]}
-        if name not in jobs:
-            raise ApiError(404, "Job not found.")
-        jobs[name].schedule = body["schedule"]
-        jobs[name].url = body.get("httpTarget", {}).get("uri", jobs[name].url)
-        return {}
+    return {name: typed(name, value) for name, value in settings.items() if value is not None}
 
 
 class World:
-    hosts_class = Hosts
-
-    def __init__(self, kind=NODE, hosts=1, by_pulumi=False, flex_start=False, **limits):
-        self.now, self.generation, self.epochs = START, 0, itertools.count(1)
-        self.buckets, self.calls, self.events, self.outages = {}, [], [], []
-        self.cloud = Machines(lambda: self.now, self, lambda request, permission: None, lambda request, machine: None)
+    def __init__(self, kind=NODE, by_pulumi=False, **settings):
+        """Unless the first machine is to be Pulumi's, a lone run is a sweep of one."""
+        self.now, self.generations, self.edits = START, itertools.count(1), itertools.count(1)
+        self.buckets, self.calls, self.events, self.outages, self.sent = {}, [], [], [], []
+        self.cloud = Machines(lambda: self.now, self, require, lambda request, machine: None)
         self.cloud.conditions = Conditions(create=70, delete=30, provisioning=100, hosts_early=0)
-        everywhere = Project(mock.Mock(), self.cloud).routes()
-        self.router = web.Router([*(each for each in everywhere if _lists_machines(each)), *self.cloud.routes()])
+        everywhere = Project(types.SimpleNamespace(require=require), self.cloud).routes()
+        self.router = web.Router([*self.cloud.routes(), *everywhere][::-1])
         self.line = Line(self)  # the user's
-        unhindered = types.SimpleNamespace(world=self, before=lambda call: None)
-        self.control = Control(MemoryStore(unhindered, "control"))
-        self.results = Results(MemoryStore(unhindered, "results"))
+        self.direct = types.SimpleNamespace(world=self, before=lambda call: None, afterwards=lambda call: None)
+        self.connection = MemoryConnection(self.line, Timeouts(TICK))
 
-        # The stack file
-        self.kind, self.zone, self.run_id, self.hourly = kind, "zone-a", "run", HOURLY
-        self.hosts, self.by_pulumi, self.limits = hosts, by_pulumi, dataclasses.replace(LIMITS, **limits)
-        self.flex_start = flex_start
-        self.notify, self.sent, self.webhook_error = None, [], ""
-        # What Pulumi has deployed
-        self.role, self.scheduler, self.guarded, self.price = [], {}, None, HOURLY
-        self.prices = {}  # by run
-        # What happens
+        self.settings = USUAL | KINDS[kind] | ({} if by_pulumi or "stages" in settings else {"sweep": seeds(1)})
+        self.write(**settings)
+        self.control = Control(MemoryStore(self.direct, self.stack.control))
+        self.results = Results(MemoryStore(self.direct, self.stack.bucket))
+
+        # What is deployed
+        self.pulumi, self.release, self.role, self.scheduler = Pulumi(self), b"", [], {}
+        self.requests, self.known, self.plan, self.prices = [], {}, None, {}  # prices are by shape
+        # How things behave
         self.scripts, self.default_script = [], Script()
-        self.alive, self.interfere = True, lambda call: None
-        self.after_tick, self.after_billing = lambda *tick: None, lambda seconds, price: None
-        self.powered, self.all_hosts, self.starts, self.finished = {}, [], [], {}
-        self.billed = self.bill = 0.0  # seconds, and USD
+        self.work, self.save_every, self.checkpoint = 0, 100, GIB  # without work, a job saves only its results
+        self.copy_speed, self.listing_seconds = None, 0  # bytes a second, and the time to list a run's folder
+        self.alive, self.webhook_error = True, ""
+        self.interfere = self.afterwards = lambda call: None  # see Line
         self.hosts_wake = self.is_woken = False  # whether hosts ask for a tick when they are done
-        self.backstop_refused_at, self._read = None, (0, None)
-
-    @property
-    def slot(self):
-        return backstop.slot_with_backstop(self.kind, "p", self.zone, "slot", "hub")
-
-    @property
-    def slots(self):
-        return [self.slot]
-
-    @property
-    def request(self):
-        machine = Machine(
-            "v4-8",
-            self.hosts,
-            self.hourly,
-            body_for(self.kind, self.flex_start),
-            self.kind if self.kind in KINDS[3:] else None,
-        )
-        return Request(self.run_id, Job("true", None, "tpu", 4), machine)
-
-    @property
-    def requests(self):
-        return [self.request]
-
-    @property
-    def candidates(self):
-        return []
-
-    @property
-    def slots_move(self):
-        return bool(self.request.others or self.request.stage)
+        self.after_tick = self.after_step = lambda *details: None
+        # What has happened
+        self.powered, self.all_hosts, self.starts = {}, [], []
+        self.finished, self.steps, self.saved_by = {}, {}, {}  # by run: when, the last checkpoint, and its attempt
+        self.billed = self.bill = 0.0  # seconds, and USD
+        self.crossed = self.most_billing = 0  # bytes between regions, and machines at once
+        self.backstop_refused_at, self._records = None, {}
 
     # What a user does
 
-    def up(self, killed_after=None, **limits):
-        """`pulumi up`, which dies after that many of its steps."""
-        self.limits = dataclasses.replace(self.limits, **limits)
-        with IN_TURN():
-            list(itertools.islice(self._steps_of_up(), killed_after))
+    def write(self, **changes):
+        """Edit the stack file. None removes a setting."""
+        self.stack = read_stack(_as_typed(self.settings | changes))
+        self.settings |= changes
         return self
 
-    def _steps_of_up(self):
-        """In the engine's order: a resource after those that it depends on, and the deletes last."""
-        ledger, plan = self.ledger, self.control.plan.get_or_none()
-        earlier = ledger.slots if ledger else plan.seed.slots if plan else []
-        seed = LedgerSeed("stack", "results", self.slots)
-        kinds = {each.kind or self.kind for request in self.requests for each in request.machines} | {self.kind}
-        self.role = permissions.of_supervisor(kinds, [*earlier, *(ledger.moved.values() if ledger else ())])
-        yield
-        jobs = {name: fleet.delete_url(s) for s in seed.slots for name in (s.backstop, backstop.repeat_job(s))}
-        for name, url in jobs.items():
-            job = self.scheduler.setdefault(name, SchedulerJob(url))
-            job.url = job.url if self.slots_move else url
-        yield
-        shapes = {*(slot.identity for slot in seed.slots), *self.candidates}
-        if self.guarded and not self._guarded_shapes <= shapes:
-            self.guard().close(*self.guarded)
-            self.guarded = None
-        yield
-        epoch = self.guarded[1] if self.guarded else str(next(self.epochs))
-        if self.guarded is None:
-            self.guard().open(seed, epoch)
-        elif self.guarded[0] != seed:
-            self.guard().update(seed, epoch)
-        self.guarded, self._guarded_shapes = (seed, epoch), shapes
-        yield
-        self.results.index("stack").put(Index([request.id for request in self.requests], control="control"))
-        yield
-        self.control.plan.put(
-            dataclasses.replace(
-                Plan.of(epoch, self.limits, self.requests, self.by_pulumi), seed=seed, notify=self.notify
-            )
-        )
-        self.price = self.hourly
-        self.prices |= {request.id: self.hourly for request in self.requests}
-        yield
-        self.scheduler = {name: job for name, job in self.scheduler.items() if name in jobs}
+    def edit(self, stage=None):
+        """Change the code, so that the run gets another id."""
+        change = {"env": {"VERSION": str(next(self.edits))}}
+        if stage is None:
+            return self.write(**change)
+        stages = copy.deepcopy(self.settings["stages"])
+        stages[f"stage{stage}"] |= change
+        return self.write(stages=stages)
 
-    def destroy(self):
-        self.control.store.delete("plan.json")
-        if self.guarded:
-            with IN_TURN():
-                self.guard().close(*self.guarded)
-        self.buckets.pop("control")
-        self.role, self.scheduler, self.guarded = [], {}, None
+    def up(self, killed_after=None, pace=0, **changes):
+        """`pulumi up`, which dies after that many of its steps. Each takes `pace` seconds."""
+        return self.write(**changes)._take(self.pulumi.steps_of_up(), killed_after, pace)
+
+    def destroy(self, killed_after=None, pace=0):
+        return self._take(self.pulumi.steps_of_destroy(), killed_after, pace)
+
+    def _take(self, steps, killed_after, pace):
+        with IN_TURN():
+            for _ in itertools.islice(steps, killed_after):
+                self.wait(pace)
+        return self
 
     def stop(self, ids=None):
         """`tpustack stop`, and what it says."""
-        names = types.SimpleNamespace(base="stack")
-        stack = types.SimpleNamespace(bucket="results", control="control", names=names, project="p")
-        stack.listed_zones, stack.control_region = [self.zone], "hub"
-        store = functools.partial(MemoryStore, self.line)
-        connection = types.SimpleNamespace(api=self.line, store=store, timeouts=Timeouts(TICK))
-        stopper = Stopper(stack, connection, lambda message: None, lambda: self.now, self.wait)
+        stopper = Stopper(self.stack, self.connection, lambda message: None, lambda: self.now, self.wait)
         with IN_TURN():
             return stopper.stop_runs(ids) if ids else stopper.stop_all()
 
-    def command(self, action, fresh=False):
-        self.control.send(Command(action, self.run_id, self.now, self.status.history.endings, fresh))
+    def command(self, action, *numbers, **flags):
+        """For the runs at those places in the plan, or for all."""
+        ids = [self.requests[number].id for number in numbers] or [each.id for each in self.requests]
+        endings = {each: status.history.endings if (status := self.status_of(each)) else 0 for each in ids}
+        self.control.send(Command(action, ids[0], self.now, endings.pop(ids[0]), others=endings, **flags))
 
     def guard(self):
         return LedgerGuard(self.supervisor(self.line), self.wait)
+
+    def note_launch(self, launch):
+        """A label tells the simulated cloud which price a machine has."""
+        self.requests = launch.requests
+        self.known |= {request.id: request for request in launch.requests}
+        for machine in (each for request in launch.requests for each in request.machines):
+            machine.body["labels"]["shape"] = machine.shape
+
+    def commit(self, plan):
+        self.control.plan.put(plan)
+        self.plan, self.committed_at = plan, self.now
+        self.prices |= {machine.shape: machine.hourly for request in plan.runs for machine in request.machines}
+
+    # What the cloud does
+
+    def refuse(self, *zones, error="no-capacity"):
+        self.cloud.conditions.refusals.update(dict.fromkeys(zones, error))
+        return self
+
+    def offer_only(self, *zones):
+        """Machines in the other zones are preempted."""
+        self.cloud.conditions.refusals = {zone: "no-capacity" for zone in ZONES if zone not in zones}
+        for machine in list(self.cloud.machines.values()):
+            if machine.zone not in zones:
+                self.cloud.preempt(machine)
+        return self
+
+    def cross(self, size):
+        self.crossed += size
+        if self.copy_speed:
+            self.wait(size / self.copy_speed, ticking=False)
+
+    def short_name(self, bucket):
+        short = bucket.removeprefix(f"{self.stack.names.base}-")
+        return "control" if bucket == self.stack.control else short
 
     # Time
 
     def supervisor(self, line):
         send = None if line is self.line else self._send
-        return Supervisor(line, "control", Timeouts(TICK), lambda: self.now, MemoryStore, self.events.append, send)
+        timeouts, control = self.connection.timeouts, self.stack.control
+        return Supervisor(line, control, timeouts, lambda: self.now, MemoryStore, self._log, send)
+
+    def _log(self, event):
+        self.events.append({**event, "t": self.now})
 
     def _send(self, line, version, messages):
         line.before("webhook POST")
@@ -302,7 +233,7 @@ class World:
         """Returns whether it ran to its end."""
         threads, parallel.THREADS = parallel.THREADS, 1
         try:
-            self.supervisor(Line(self, before or self.interfere, self.role)).tick()
+            self.supervisor(Line(self, before or self.interfere, self.afterwards, self.role)).tick()
         except (Crash, ApiError, Conflict):
             return False
         finally:
@@ -313,29 +244,31 @@ class World:
         end = self.now + seconds
         while self.now < end:
             last, self.now = self.now, min(self.now + STEP, end)
-            for hosts in self.powered.values():
-                if hosts.machine.state == "READY":
-                    self._bill(hosts, self.now - last)
+            self._bill(self.now - last)
             self.cloud.advance()
             for hosts in list(self.powered.values()):
                 hosts.work()
-            if self.now // 60 > last // 60:
+            if self.now // 60 > last // 60 and not self.empty:
                 self._fire_backstops()
             if (self.is_woken or (self.now - 30) // TICK > (last - 30) // TICK) and self.alive and ticking:
                 self.is_woken = False
                 started, first_call = self.now, len(self.calls)
                 self.after_tick(self.tick(), started, self.calls[first_call:])
+                self.pulumi.launch_if_asked()
 
-    def _bill(self, hosts, seconds):
-        """A price in the stack file is that of its own runs. The machine of an earlier run keeps the one it had."""
-        held = None if hosts.run_id or not self.ledger else self.ledger.holder("slot")  # its hosts may never report
-        price = self.prices.get(held[0].id if held else hosts.run_id, self.price)
-        hosts.billed += seconds
-        self.billed += seconds
-        self.bill += seconds * price / 3600
-        self.after_billing(seconds, price)
+    def _bill(self, seconds):
+        billing = [hosts for hosts in self.powered.values() if hosts.machine.state == "READY"]
+        self.most_billing = max(self.most_billing, len(billing))
+        for hosts in billing:
+            hosts.billed += seconds
+            self.billed += seconds
+            self.bill += seconds * self.price_of(hosts.machine) / HOUR
+        self.after_step(seconds, billing)
 
-    def until(self, condition, most=6 * 3600):
+    def price_of(self, machine):
+        return self.prices[machine.body["labels"]["shape"]]
+
+    def until(self, condition, most=6 * HOUR):
         deadline = self.now + most
         while not condition():
             assert self.now < deadline, f"it never happened; the run is {self.status}"
@@ -345,38 +278,77 @@ class World:
     def until_state(self, state):
         return self.until(lambda: self.status and self.status.state == state)
 
+    def until_working_in(self, zone):
+        return self.until(lambda: any(each.started_at and each.machine.zone == zone for each in self.powered.values()))
+
     def settle(self):
-        return self.until(lambda: self.status and self.status.settled and self.empty)
+        """Returns the last run's status."""
+        return self.until(lambda: self.empty and all(status and status.settled for status in self.statuses))
 
     def outage_of(self, call):
         return next((each for each in self.outages if each.until > self.now and each.text in call), None)
 
     def _fire_backstops(self):
         for job in self.scheduler.values():
-            if job.state != "ENABLED" or self.empty or not _is_due(job.schedule, self.now // 60 * 60):
+            if not _is_due(job.schedule, self.now // 60 * 60):
                 continue
             service = urllib.parse.urlsplit(job.url).hostname.partition(".")[0]
             try:
-                if self.outage_of(f"{service} DELETE"):
-                    raise web.HttpError(503, "the service is down")
-                if any(each.startswith(service) for each in self.role):
-                    self.router(web.Request.to("DELETE", job.url))
+                if job.state != "ENABLED" or self.outage_of(f"{service} DELETE"):
+                    raise web.HttpError(503, "it is paused, or the service is down")
+                if "error" in self.router(web.Request.to("DELETE", job.url, principal=self.role)):
+                    raise web.HttpError(500, "the delete was accepted, and failed")
             except web.HttpError as error:
-                if error.status != 404:
+                if error.status != 404 and "Permission '" not in str(error):  # a missing right is our own fault
                     self.backstop_refused_at = self.now
 
     # What can be seen
 
+    def _record(self, record):
+        """It is parsed again only when it has changed."""
+        generation = self.buckets.get(record.store.short, {}).get(record.name, (None, 0))[1]
+        if self._records.get(record.name, (None, 0))[1] != generation:
+            self._records[record.name] = record.get_or_none(), generation
+        return self._records[record.name][0] if generation else None
+
     @property
     def ledger(self):
-        generation = self.buckets.get("control", {}).get("ledger.json", (None, 0))[1]
-        if generation != self._read[0]:
-            self._read = generation, self.control.ledger.get_or_none()
-        return self._read[1]
+        return self._record(self.control.ledger)
+
+    def status_of(self, run_id):
+        name = f"runs/{run_id}/status.json"
+        known, generation = self._records.get(name, (None, 0))
+        is_current = generation == self.buckets.get("results", {}).get(name, (None, 0))[1]
+        return known if is_current else self._record(self.results.run(run_id).status)
+
+    @property
+    def run_id(self):
+        return self.requests[-1].id
 
     @property
     def status(self):
-        return self.results.run(self.run_id).status.get_or_none()
+        return self.status_of(self.run_id)
+
+    @property
+    def statuses(self):
+        return [self.status_of(request.id) for request in self.requests]
+
+    @property
+    def states(self):
+        return [status and status.state for status in self.statuses]
+
+    @property
+    def have_ended(self):
+        return all(status and (status.state in ENDED or status.history.held_up) for status in self.statuses)
+
+    @property
+    def slot(self):
+        return (self.ledger.placed if self.ledger else self.plan.seed.slots)[0]
+
+    @property
+    def body(self):
+        """Of the first run's first candidate."""
+        return self.requests[0].machines[0].body
 
     @property
     def schedule(self):
@@ -394,20 +366,47 @@ class World:
     def boots(self):
         return sum(not hosts.reused for hosts in self.all_hosts)
 
-    def times_of(self, method):
-        return [at for at, verb, service, _, _ in self.calls if verb == method and service != "cloudscheduler"]
+    @property
+    def creates(self):
+        """The time and the zone of each request for a machine."""
+        pattern = r"/(?:locations|zones)/([^/]+)/(?:nodes|queuedResources|instances|instanceGroupManagers)(\?|$)"
+        posts = ((at, re.search(pattern, target)) for at, method, _, target, _ in self.calls if method == "POST")
+        return [(at, match[1]) for at, match in posts if match]
+
+    @property
+    def asked(self):
+        return [zone for _, zone in self.creates]
+
+    @property
+    def deletes(self):
+        return [at for at, method, *_ in self.calls if method == "DELETE"]
+
+    @property
+    def egress_bill(self):
+        return self.crossed / GIB * EGRESS_PRICE
+
+    @property
+    def away(self):
+        """The objects in the other regions' buckets."""
+        regions = (name for name in self.buckets if name.startswith("us-"))
+        return [f"{region}/{name}" for region in regions for name in self.buckets[region]]
+
+    def step_at_home(self, run_id=None):
+        return saved_step(self.results.run(run_id or self.run_id))
 
     # The machines' power
 
+    def _next_script(self):
+        return self.scripts.pop(0) if self.scripts else self.default_script
+
     def on(self, machine):
-        script = self.scripts.pop(0) if self.scripts else self.default_script
-        self.powered[machine.path] = self.hosts_class(self, machine, script)
+        self.powered[machine.path] = Hosts(self, machine, self._next_script())
         self.all_hosts.append(self.powered[machine.path])
 
     def serve_again(self, last):
-        script = dataclasses.replace(self.scripts.pop(0) if self.scripts else self.default_script, boot=0)
-        hosts = self.powered[last.machine.path] = self.hosts_class(self, last.machine, script, reused=True)
-        last.off_at = self.now
+        script = copy.copy(self._next_script())
+        script.boot, last.off_at = 0, self.now
+        hosts = self.powered[last.machine.path] = Hosts(self, last.machine, script, reused=True)
         self.all_hosts.append(hosts)
         hosts.work()
 
@@ -422,7 +421,3 @@ class World:
 
     def is_off(self, machine):
         return True
-
-
-def _lists_machines(route):
-    return "/locations/-/" in route[1] or "/aggregated/" in route[1]

@@ -44,6 +44,13 @@ NO_QUOTA = CreateError(
     "QUOTA_EXCEEDED",
     "Quota 'GPUS_ALL_REGIONS' exceeded.  Limit: 0.0 globally.",
 )
+QUOTA_IN_USE = CreateError(
+    8,
+    "Quota 'TPUV6EPerProjectPerRegionForTPUAPI' exhausted. Limit 512 in region {region}",
+    403,
+    "QUOTA_EXCEEDED",
+    "Quota 'TPUS_PER_TPU_FAMILY' exceeded.  Limit: 512.0 in region {region}.",
+)
 NOT_OFFERED = CreateError(
     3,
     'Cloud TPU received a bad request. the accelerator was not found in zone "{zone}"',
@@ -61,4 +68,10 @@ NOT_ALLOWED = CreateError(
 # Google does not document this one, so it has the status that would end a run if it were taken at its word.
 WAIT_EXPIRED = CreateError(3, "", 400, "CONDITION_NOT_MET", "The request's validity period has ended.")
 ABORTED = CreateError(10, "The operation was aborted.", 409, "OPERATION_FAILED", "The operation was aborted.")
-BY_NAME = {"no-capacity": NO_CAPACITY, "no-quota": NO_QUOTA, "not-offered": NOT_OFFERED, "not-allowed": NOT_ALLOWED}
+BY_NAME = {
+    "no-capacity": NO_CAPACITY,
+    "no-quota": NO_QUOTA,
+    "quota-in-use": QUOTA_IN_USE,
+    "not-offered": NOT_OFFERED,
+    "not-allowed": NOT_ALLOWED,
+}

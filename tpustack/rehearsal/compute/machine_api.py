@@ -14,7 +14,7 @@ from tpustack.rehearsal.web import HttpError, Request, Route, page
 
 Body = dict[str, Any]
 PAGE = 100
-_WAITED_OUT = ("no-capacity", "no-quota")  # by a flex-start request, and by a group
+_WAITED_OUT = ("no-capacity", "no-quota", "quota-in-use")  # by a flex-start request, and by a group
 
 
 @dataclass
@@ -30,7 +30,11 @@ class Conditions:
     hosts_early: float = 0.2  # hosts boot this long before their machine is ready
     preempted_creates: int = 0  # this many of the next machines are preempted while they are being created
     bad_hosts: int = 0  # this many of the next machines have a host that does not boot
+    room: float = math.inf  # there is capacity for this many machines at once
+    quota: float = math.inf  # the same for the quota, which other stacks may be using
     deletes_refused: bool = False
+    failed_deletes: int = 0  # this many of the next deletes are accepted, and then fail
+    suspending: float = 0  # a request whose node is lost stays SUSPENDING for this long
     hidden: float = 0  # a new machine does not show for this long
     partial_listings: bool = False
     run_seconds: float = math.inf  # a flex-start machine expires after this at the latest
@@ -104,7 +108,11 @@ class Machines:
         conditions, zone = self.conditions, path.split("/")[3]
         kind = body.get("acceleratorType") or body.get("machineType", "").rpartition("/")[2]
         error = conditions.create_error or conditions.refusals.get(f"{zone}/{kind}") or conditions.refusals.get(zone)
-        error = error or ("no-capacity" if now < conditions.no_capacity_until else None)
+        taken = sum(each.powered or bool(each.queued_resource) for each in self.machines.values())
+        if not error and taken >= conditions.quota:
+            error = "quota-in-use"
+        if not error and (taken >= conditions.room or now < conditions.no_capacity_until):
+            error = "no-capacity"
         return google_errors.BY_NAME[error].of(path) if isinstance(error, str) else error
 
     def _is_waited_out(self, error: Body, path: str) -> bool:
@@ -165,7 +173,7 @@ class Machines:
         elif state == "PROVISIONING":
             request.state = {"state": "ACTIVE"}
         elif state == "ACTIVE" and (node is None or node.state == "PREEMPTED"):
-            request.state = {"state": "SUSPENDING"}
+            request.state, request.due = {"state": "SUSPENDING"}, now + self.conditions.suspending
             self._remove(request.node)
         elif state == "SUSPENDING" and node is None:
             request.state = {"state": "SUSPENDED"}  # it never queues again
@@ -183,6 +191,12 @@ class Machines:
             self.power.lose_last_slice(machine)
         else:
             self._stop(machine, state)
+
+    def take_back(self, request: QueuedResource) -> None:
+        """The request loses its nodes, and waits again."""
+        if machine := self.machines.pop(request.node, None):
+            self.power.off(machine, preempted=True)
+        request.state, request.due = {"state": "WAITING_FOR_RESOURCES"}, self.clock()
 
     def _end_run_time(self, machine: Machine) -> None:
         """A group stays, without hosts."""
@@ -266,6 +280,11 @@ class Machines:
         self._get(request, path, "delete")
         if self.conditions.deletes_refused:
             raise HttpError(403, f"Permission denied on '{path}'")
+        if self.conditions.failed_deletes > 0:
+            self.conditions.failed_deletes -= 1
+            operation = self._start(path, done=True)
+            operation["error"] = google_errors.ABORTED.of(path)
+            return _operation_shown(operation)
         if queued := self.requests.get(path):
             state = queued.state["state"]
             if state == "PROVISIONING" or (state in ("ACTIVE", "SUSPENDING") and request.query.get("force") != "true"):
