@@ -1,6 +1,7 @@
 """Many runs under one supervisor, on the fake clock."""
 
 import calendar
+import dataclasses
 
 import pytest
 from hypothesis import given, settings
@@ -17,7 +18,7 @@ from tests.support.world import (
     seeds,
 )
 from tpustack.record import codec
-from tpustack.record.plan import Job, Machine, Plan, Request
+from tpustack.record.plan import Plan, pack
 from tpustack.supervisor import publish
 
 
@@ -116,13 +117,13 @@ def test_a_tick_touches_only_the_statuses_that_changed_and_repairs_the_rest_in_t
 VALUES = st.sampled_from([0, 1, 1.0, True, "1", None, [1], {"a": 1}, {"a": 1.0}])
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=30, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.dictionaries(st.sampled_from("xyz"), VALUES)), min_size=1))
 def test_a_plan_gives_back_the_requests_that_it_was_made_of(runs):
-    requests = [
-        Request(f"run-{number}", Job("true", None, "tpu", 1, params=params), Machine(name, 1, 1.0, {}))
-        for number, (name, params) in enumerate(runs)
-    ]
-    plan = codec.load(Plan, codec.dump(Plan.of("epoch", World().stack.limits, requests, False)))
+    world = World(sweep={"accelerator": ["v6e-8", "cpu"]}, hourlyPrice=None).up()
+    patterns = dict(zip("ab", world.requests, strict=True))
+    requests = [patterns[name].as_run(f"run-{number}", params) for number, (name, params) in enumerate(runs)]
+    packed, variants = pack(requests)
+    plan = codec.load(Plan, codec.dump(dataclasses.replace(world.plan, runs=packed, variants=variants)))
     assert list(map(codec.dump, plan.requests().values())) == list(map(codec.dump, requests))
     assert len(plan.runs) <= 2

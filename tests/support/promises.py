@@ -217,7 +217,7 @@ class Promises:
             if each.ended_at and each.script.does in ("fail", "refuse", "lose-results", "bad-install")
         ]
         bad = [each for each in machines if each.script.does == "bad-host" or each.run_id is None]
-        zones = {each.zone for each in world.known[run.id].machines}
+        zones = {each.candidate.zone for each in world.known[run.id].machines}
         is_refused = zones <= world.refused_for_good
         self.judge("ending", own or len(bad) > 1 or is_refused or run.id in self.erased, f"it failed: {run.reason}")
 

@@ -119,10 +119,10 @@ def _bytes(content):
     return content if content is None or isinstance(content, bytes) else codec.dump(content)
 
 
-def _stored(name, content, generation):
+def _stored(name, content, generation, holds=()):
     content = _bytes(content)
     size = int(content.split(b":")[1]) if content.startswith(b"large:") else len(content)
-    return Stored(name, size, generation, None, crc32c=content)
+    return Stored(name, size, generation, None, crc32c=content, held=generation in holds)
 
 
 class MemoryStore(Store):
@@ -169,13 +169,21 @@ class MemoryStore(Store):
         objects = self._objects("GET", prefix)
         if self.world.listing_seconds and prefix.startswith("runs/") and self.api is not self.world.direct:
             self.world.wait(self.world.listing_seconds, ticking=False)
-        return iter([_stored(name, *objects[name]) for name in sorted(objects) if name.startswith(prefix)])
+        return iter(
+            [_stored(name, *objects[name], self.world.holds) for name in sorted(objects) if name.startswith(prefix)]
+        )
+
+    def hold(self, name, held):
+        if found := self._objects("PATCH", name).get(name):
+            (self.world.holds.add if held else self.world.holds.discard)(found[1])
 
     def copy_part(self, source, target, name, generation, most, token):
         content, current = self.read(source.name)
         there = self.world.buckets.setdefault(target.short, {})
         if current != source.generation or there.get(name, (None, 0))[1] != generation:
             raise ApiError(412, "a precondition did not hold")
+        if generation in self.world.holds:
+            raise ApiError(403, f"{name} is under active Temporary hold")
         before = int(token or 0)
         done = source.size if target.bucket == self.bucket else min(before + most, source.size)
         if target.bucket != self.bucket:

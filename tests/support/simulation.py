@@ -319,7 +319,7 @@ class History:
         world.refused_for_good |= set(zones)
         self.preempt()
         if self.wait_until(lambda: "failed" in world.states, 600) and self.promises.is_calm:
-            fixed = self.choose([each.zone for each in world.requests[0].machines])
+            fixed = self.choose([each.candidate.zone for each in world.requests[0].machines])
             world.cloud.conditions.refusals.pop(fixed, None)
             self.wait(5 * TICK)
             world.refused_for_good.discard(fixed)

@@ -103,6 +103,7 @@ class World:
         """Unless the first machine is to be Pulumi's, a lone run is a sweep of one."""
         self.now, self.generations, self.edits = START, itertools.count(1), itertools.count(1)
         self.buckets, self.calls, self.events, self.outages, self.sent = {}, [], [], [], []
+        self.holds = set()  # the generations of the objects that are held
         self.cloud = Machines(lambda: self.now, self, require, lambda request, machine: None)
         self.cloud.conditions = Conditions(create=70, delete=30, provisioning=100, hosts_early=0)
         everywhere = Project(types.SimpleNamespace(require=require), self.cloud).routes()
