@@ -143,13 +143,13 @@ def test_the_runs_of_a_sweep_share_one_copy_of_the_data():
     assert world.ledger.egress_cost == pytest.approx(world.egress_bill)
 
 
-def test_a_status_from_before_the_move_does_not_start_the_job_without_its_files():
+def test_an_assignment_from_before_the_move_does_not_start_the_job_without_its_files():
     world = roaming(
         work=600,
     ).offer_only(SOUTH)
     world.default_script = Script(waits_until_ready=False)
     world.up().until(lambda: world.status and world.status.attempts)
     assert not world.status.history.attempts[0].awaits_copy
-    world.outages.append(Outage("status.json", world.now + 900))
+    world.outages.append(Outage("control/slots/", world.now + 900))
     assert world.settle().state == "succeeded"
     assert len(world.starts) == 1 and resumed_from_its_last_checkpoint(world)

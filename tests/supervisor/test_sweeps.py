@@ -36,11 +36,15 @@ def test_a_failed_or_preempted_run_leaves_the_others_alone_and_waiting_for_a_tur
     world = sweep(6, 2, maxWait=400, hourlyPrice=None, sweep={**seeds(3), "accelerator": ["v6e-8", "cpu"]})
     world.scripts = [Script("fail", 100), Script(after=900)]
     world.up().until(lambda: world.states[:2] == ["failed", "running"])
-    world.cloud.preempt(next(each for each in world.cloud.machines.values() if not each.is_node))
+    world.cloud.preempt(
+        next(
+            each for each in world.cloud.machines.values() if world.statuses[1].history.current.lease.slot == each.name
+        )
+    )
     assert ended(world) == ["failed", *["succeeded"] * 5]
     assert [status.attempts for status in world.statuses] == [1, 2, 1, 1, 1, 1]
     assert world.most_billing == 2
-    assert [status.history.attempts[0].lease.kind for status in world.statuses] == [NODE, INSTANCE] * 3
+    assert [status.history.attempts[0].lease.kind for status in world.statuses] == [NODE] * 3 + [INSTANCE] * 3
 
 
 def test_one_command_stops_or_retries_many_runs():

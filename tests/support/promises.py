@@ -29,7 +29,7 @@ CHECKS = {
     "overcount": "2: the count is not far above the bill (reached when twice the bill would be too much)",
     "egress": "2: copies are counted in full, and stay under maxEgress",
     "success": "3: a run succeeds if, and only if, its job has finished and its results are at home",
-    "start": "3: a job starts with its data and its last checkpoint, after earlier stages, and not once it has finished",
+    "start": "3: a job starts with its data and last checkpoint, after earlier stages, and not once it has finished",
     "up": "4: on a healthy cloud, `up` and `destroy` work",
     "undisturbed": "5: `up` leaves the machine of a run that it does not change",
     "ending": "10: a run ends badly only for a cause of its own, and a message says so",

@@ -53,6 +53,7 @@ class Hosts:
     def __init__(self, world, machine, script, reused=False):
         self.world, self.machine, self.script, self.reused = world, machine, script, reused
         self.on_at, self.off_at, self.billed, self.is_idle = world.now, None, 0.0, False
+        self.assignment = world.control.assignment(machine.metadata[SLOT_KEY])
         self.run_id = self.attempt = self.found_at = self.told_at = None
         self.started_at = self.saved_at = self.finished_at = self.ended_at = None
 
@@ -75,16 +76,13 @@ class Hosts:
         held = ledger and ledger.holder(self.machine.metadata[SLOT_KEY])
         return held if held and held[1].open else None
 
-    def _published(self):
-        """This attempt, as its run's status shows it."""
-        status = self.world.status_of(self.run_id)
-        attempts = status.history.attempts if status else []
-        return next((each for each in attempts if each.number == self.attempt.number), None)
+    def _assignment(self):
+        return self.world.record(self.assignment)
 
     def _heed_the_end(self):
         """Returns whether the attempt is over. The next one on this machine gets hosts of its own."""
         world = self.world
-        if not self.told_at and (published := self._published()) and not published.open:
+        if not self.told_at and (assignment := self._assignment()) and assignment.has_ended(self.attempt):
             self.told_at = world.now
         saves = self.script.saves if self.started_at else 0
         if self.told_at and not self.is_idle and world.now - self.told_at >= saves:
@@ -110,13 +108,12 @@ class Hosts:
 
     def _must_wait(self):
         """For its files to be copied, and for the supervisor to see the machine."""
-        published, ledger = self._published(), self.world.ledger
-        if self.attempt.awaits_copy and not (published and published.shows_copy_for(self.attempt)):
+        assignment = self._assignment()
+        if self.attempt.awaits_copy and not (assignment and assignment.has_files_for(self.attempt)):
             return True
-        run = ledger and ledger.runs.get(self.run_id)
-        supervised = run and self.world.now - max(ledger.ticked_at or 0, self.found_at) < 300
-        is_unseen = run and any(a.number == self.attempt.number and not a.lease.booted_at for a in run.attempts)
-        return self.script.waits_until_ready and supervised and is_unseen
+        if not (self.script.waits_until_ready and assignment) or assignment.ends_the_wait_of(self.attempt):
+            return False
+        return self.world.now - max(assignment.waiting_at or 0, self.found_at) < 300
 
     def _run_job(self):
         world, does = self.world, self.script.does

@@ -52,7 +52,7 @@ EVENTS = []
 
 
 def event(*faults, weight=1):
-    """The numbers are those of the faults in docs/contributing.md. An event returns False if it found nothing to hit."""
+    """`faults` are numbers from docs/contributing.md. An event returns False if it found nothing to hit."""
 
     def register(play):
         play.faults = faults
@@ -270,7 +270,7 @@ class History:
 
     @event(14)
     def preempt_again_and_again(self):
-        return any([self.wait(400) or self.preempt() is None for _ in range(3)])
+        return sum(self.wait(400) or self.preempt() is None for _ in range(3)) > 1
 
     @event(15, 23, 29, 37)
     def strike_as_a_job_ends(self):

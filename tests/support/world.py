@@ -53,7 +53,7 @@ KINDS = {
     GROUP: {"accelerator": "v6e-16", "api": "compute"},
     MULTISLICE: {"accelerator": "v6e-8", "slices": 2},
 }
-USUAL = {"gcp:project": "some-project", "gcp:zone": HOME_A, "run": "train $PARAM_SEED", "hourlyPrice": HOURLY}
+USUAL = {"gcp:project": "some-project", "gcp:zone": HOME_A, "run": "train $PARAMS", "hourlyPrice": HOURLY}
 USUAL |= {"maxDuration": 2 * HOUR, "maxWait": 24 * HOUR, "stallTimeout": 1800}
 _TIMES = ("maxDuration", "maxWait", "stallTimeout", "idleTimeout", "keepAlive")
 
@@ -305,7 +305,7 @@ class World:
 
     # What can be seen
 
-    def _record(self, record):
+    def record(self, record):
         """It is parsed again only when it has changed."""
         generation = self.buckets.get(record.store.short, {}).get(record.name, (None, 0))[1]
         if self._records.get(record.name, (None, 0))[1] != generation:
@@ -314,13 +314,13 @@ class World:
 
     @property
     def ledger(self):
-        return self._record(self.control.ledger)
+        return self.record(self.control.ledger)
 
     def status_of(self, run_id):
         name = f"runs/{run_id}/status.json"
         known, generation = self._records.get(name, (None, 0))
         is_current = generation == self.buckets.get("results", {}).get(name, (None, 0))[1]
-        return known if is_current else self._record(self.results.run(run_id).status)
+        return known if is_current else self.record(self.results.run(run_id).status)
 
     @property
     def run_id(self):
