@@ -1,8 +1,11 @@
 """What `check` says that a machine will install, by the real uv against an index that the test controls."""
 
+import functools
+import http.server
 import json
 import shutil
 import subprocess
+import threading
 
 import pytest
 import uv
@@ -209,14 +212,108 @@ def test_the_project_chooses_its_python(check, required, pinned, chosen, python,
     assert (answer["python"], bool(answer["text"])) == (python, warns)
 
 
-def test_a_git_requirement_is_pinned_to_its_commit(check, tmp_path):
-    library = tmp_path / "library"
-    library.mkdir()
-    (library / "pyproject.toml").write_text('[project]\nname = "library"\nversion = "1"\ndependencies = ["flax"]')
-    git = "git init -qb main && git add . && git -c user.name=a -c user.email=a@b commit -qm a && git rev-parse HEAD"
-    commit = subprocess.check_output(git, shell=True, cwd=library, text=True).strip()
-    answer = check({"requirements.txt": f"library @ git+{library.as_uri()}@main"})
+@pytest.fixture
+def site(tmp_path):
+    """Serves tmp_path on loopback. What is under /private/ needs the password of the user ada."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path.startswith("/private/") and self.headers["Authorization"] != "Basic YWRhOm1hZGUtdXA=":
+                self.send_response(401)
+                self.send_header("WWW-Authenticate", 'Basic realm="lab"')
+                return self.end_headers()
+            return super().do_GET()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def make_library(folder):
+    folder.mkdir(parents=True)
+    (folder / "pyproject.toml").write_text('[project]\nname = "library"\nversion = "1"\ndependencies = ["flax"]')
+    git = "git init -qb main && git add . && git -c user.name=a -c user.email=a@b commit -qm a"
+    git += " && git update-server-info && git rev-parse HEAD"
+    return subprocess.check_output(git, shell=True, cwd=folder, text=True).strip()
+
+
+def test_a_git_requirement_is_pinned_to_its_commit(check, site, tmp_path):
+    commit = make_library(tmp_path / "library")
+    answer = check({"requirements.txt": f"library @ git+{site}/library/.git@main"})
     assert (answer["packages"].get("library"), answer["framework"]) == (commit, "jax")
+
+
+@pytest.mark.parametrize("signed_in", [True, False])
+def test_a_private_repository_is_refused_until_the_machine_has_a_token(check, site, tmp_path, monkeypatch, signed_in):
+    make_library(tmp_path / "private/library")
+    if signed_in:
+        (tmp_path / "gitconfig").write_text('[credential]\nhelper = "!echo username=ada; echo password=made-up; :"')
+        monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    line = f"library @ git+{site}/private/library/.git"
+    refused = check({"requirements.txt": line})
+    assert not refused["ok"] and "needs credentials that the machine does not have" in refused["text"]
+    assert "needs GIT_TOKEN" in check({"requirements.txt": line.replace("://", "://ada:${GIT_TOKEN}@")})["text"]
+    assert check({}, secrets={"GIT_TOKEN": "git-token"})["ok"]
+    written_out = check({"requirements.txt": line.replace("://", "://ada:made-up@")})
+    assert not written_out["ok"] and "made-up" not in json.dumps(written_out)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        *({"requirements.txt": line} for line in ("-e /a/b", "/a/b.whl", "-r /a/b", "-f ~/a", "a @ file:///a/b")),
+        {"requirements.txt": "-c limits.txt", "limits.txt": "a @ git+file:///a/b"},
+        {"pyproject.toml": PROJECT + 'dependencies = ["a"]\n[tool.uv.sources]\na = {path = "/a/b"}'},
+        {"pyproject.toml": '[tool.poetry.dependencies]\na = {path = "/a/b"}'},
+        {"pyproject.toml": '[[tool.poetry.source]]\nname = "lab"\nurl = "file:///a/simple"'},
+    ],
+)
+def test_a_path_of_this_computer_is_refused(check, files):
+    answer = check(files)
+    assert not answer["ok"] and "a path that only this computer has" in answer["text"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "priority"),
+    [
+        ('[tool.poetry.dependencies]\nlab-tools = {version = "*", source = "Lab"}', "explicit"),
+        (PROJECT + 'dependencies = ["lab_tools"]\n[tool.poetry.dependencies]\nlab-tools.source = "Lab"', "explicit"),
+        ('[tool.poetry.dependencies]\nlab-tools = "*"', "primary"),
+    ],
+)
+def test_a_package_of_a_poetry_source_never_comes_from_the_public_index(check, index, site, tmp_path, listed, priority):
+    index.publish("lab_tools", "99.0")
+    lab = PackageIndex(tmp_path / "lab")
+    source = f'[[tool.poetry.source]]\nname = "Lab"\nurl = "{site}/lab"\npriority = "{priority}"'
+    assert "lab-tools was not found" in check({"pyproject.toml": f"{listed}\n{source}"})["text"]
+    lab.publish("lab_tools", "1.0")
+    shutil.rmtree(tmp_path / "uv")
+    assert check({})["packages"]["lab-tools"] == "1.0"
+    private = check({"pyproject.toml": f"{listed}\n{source.replace('/lab', '/private/lab')}"})
+    assert not private["ok"] and "UV_INDEX_LAB_PASSWORD in `secrets`" in private["text"]
+
+
+def test_an_index_that_only_this_computer_knows_is_refused(check, site, tmp_path, monkeypatch):
+    PackageIndex(tmp_path / "lab").publish("lab_tools", "1.0")
+    shutil.rmtree(tmp_path / "lab/pip")
+    monkeypatch.setenv("UV_INDEX", f"{site}/lab")
+    assert f"Add `--extra-index-url {site}/lab" in check({"requirements.txt": "lab-tools"})["text"]
+    assert check({"requirements.txt": f"--extra-index-url {site}/lab\nlab-tools"})["ok"]
+
+
+@pytest.mark.parametrize("build", ["", '[build-system]\nrequires = []\nbuild-backend = "none"'])
+def test_a_workspaces_members_come_from_their_folders_with_the_extras_that_are_named(check, build):
+    files = {
+        "pyproject.toml": PROJECT + '[tool.uv.workspace]\nmembers = ["lib/*"]\n[tool.uv.sources]\nsix.workspace = true',
+        "lib/six/pyproject.toml": PROJECT.replace("demo", "six") + 'dependencies = ["accelerate"]',
+        "lib/job/pyproject.toml": PROJECT.replace("demo", "job")
+        + f'dependencies = ["six"]\noptional-dependencies.tpu = ["numpy"]\n{build}',
+    }
+    packages = check(files, run="uv run --package job --extra tpu python -V", accelerator="cpu")["packages"]
+    assert {"accelerate", "numpy"} <= packages.keys() and "six" not in packages
+    member = check({}, workdir="my code/lib/job")
+    assert not member["ok"] and "Remove `lib/job` from the end" in member["text"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Iterable, Iterator, NamedTuple
 
@@ -34,10 +35,26 @@ def arguments(job: Job, recipe: Recipe, project: Environment, folder: Path) -> l
         *listed("--requirements", folder / "requirements.txt", requirements),
         *(part for lock in job.locks for part in ("-r", lock)),
         *project.arguments,
+        *_sources(project, folder),
         *listed("--constraints", folder / "constraints.txt", recipe.constraints),
         *listed("--excludes", folder / "excludes.txt", recipe.excluded),
         *listed("--overrides", folder / "commits.txt", project.commits.values()),
     ]
+
+
+def _sources(project: Environment, folder: Path) -> list[str]:
+    """uv ties a package to one index only in a pyproject.toml, so Poetry's sources become one."""
+    if not project.sources:
+        return []
+    lines = ["[project]", 'name = "tpustack-sources"', 'version = "0"']
+    lines += [f"dependencies = {json.dumps(list(project.sources))}", "[tool.uv.sources]"]
+    lines += (f"{json.dumps(name)} = {{index = {json.dumps(index)}}}" for name, index in project.sources.items())
+    for name, url in project.indexes.items():
+        lines += ["[[tool.uv.index]]", f"name = {json.dumps(name)}", f"url = {json.dumps(url)}", "explicit = true"]
+    path = folder / "sources" / "pyproject.toml"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(lines), "utf-8")
+    return ["-r", str(path)]
 
 
 def pins(versions: dict[str, str]) -> list[str]:

@@ -9,11 +9,13 @@ TORCH_XLA, TORCH_TPU = "torch-xla", "torch-tpu"
 
 @dataclass(frozen=True)
 class Environment:
-    """It names no package index: a machine uses its own default, or the one that the project's files name."""
+    """It names only the project's own package indexes, and never that of the user's computer."""
 
     key: str = ""  # a digest of everything that the rest follows from
     arguments: list[str] = field(default_factory=list)  # for uv: the project's files, extras and groups
     requirements: list[str] = field(default_factory=list)  # those that uv cannot read from the project's files
+    indexes: dict[str, str] = field(default_factory=dict)  # Poetry's sources, by name
+    sources: dict[str, str] = field(default_factory=dict)  # by package: the one of them that it must come from
     editable: bool = False  # whether the project itself is a package to install
     git_tag: str | None = None  # for a package that takes its version from git
     uv_project: bool = False  # whether `uv run` would look for the project's own environment

@@ -11,7 +11,7 @@ from pathlib import Path
 from tpustack.deploy.code import file_tree
 from tpustack.deploy.code.commands import Command
 from tpustack.deploy.code.job_code import Code
-from tpustack.deploy.packages import pythons, resolver, solve
+from tpustack.deploy.packages import pythons, reach, resolver, solve
 from tpustack.deploy.packages.framework_choice import Sources
 from tpustack.deploy.packages.project import PIP, PYPROJECT, REQUIREMENTS, Project
 from tpustack.recipes import frameworks
@@ -26,7 +26,7 @@ from tpustack.workspace.progress import Say
 
 NOTEBOOK_PACKAGES = ["jupyterlab>=4.2,<5", "tensorboard", "setuptools<81"]  # TensorBoard imports pkg_resources
 FRESH_SECONDS = 24 * 3600  # a new run takes a resolution that is no older
-_RULES = 1  # raise it when the same project would resolve differently
+_RULES = 2  # raise it when the same project would resolve differently
 
 
 class Environments:
@@ -61,6 +61,7 @@ class Environments:
 
     def _environment(self, job: Job, deployed: Sequence[Job]) -> Job:
         project = Project(self._code, self._commands)
+        reach.check_files(project, job)
         wanted, default = project.environment(), frameworks.recipe(job, job.device_kind)
         fixed = job.python or (frameworks.PYTHON if job.locks else None)
         choice = pythons.choose(project, fixed, frameworks.recipe(job, "cpu").python)
@@ -76,7 +77,9 @@ class Environments:
             return replace(solver.unresolved(), python=None)
         if wanted.requirements == [PIP] and not (wanted.arguments or job.locks or job.packages or job.framework):
             return solver.unresolved()
-        saved = _saved(file_tree.digest([_RULES, request, wanted.warnings, resolver.access_variables()]))
+        saved = _saved(
+            file_tree.digest([_RULES, request, wanted.warnings, resolver.access_variables(), sorted(job.secrets)])
+        )
         if found := self._recall(saved, key, FRESH_SECONDS):
             return found
         if not self._may_resolve:
@@ -85,14 +88,17 @@ class Environments:
         try:
             found = solve.solve(job, choice.versions, project, self._sources, wanted)
         except resolver.Conflict as conflict:
+            reach.check_access(project, job, ())  # a private index seems to lack every package
             where = " and ".join(name for name in (REQUIREMENTS, PYPROJECT) if name in self._code.by_name)
             message = f"cannot be installed on the machine (Linux, Python {choice.versions[0]}): {conflict}"
             raise InvalidSetting(where or "framework", None, f"{message} Change the requirements to fix it.") from None
         except resolver.NoAnswer as reason:
             if found := self._recall(saved, key, float("inf")):
                 return found
+            reach.check_access(project, job, (line for _, line in project.locations()))
             self.warnings.append(f"The packages were not checked, so each host will choose its versions: {reason}.")
             return solver.unresolved()
+        reach.check_access(project, job, found.environment.commits.values() if found.environment else ())
         self._remember(saved, found)
         return found
 
@@ -105,6 +111,7 @@ class Environments:
             [wanted.arguments, wanted.requirements, wanted.tools, variables],
             {name: self._code.checksums[name] for name in files},
             self._code.own if project.needs_all_files else None,
+            *wanted.sources.items(),
         ]
 
     def _recall(self, saved: Path, key: str, most_seconds: float) -> Job | None:

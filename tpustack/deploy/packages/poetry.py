@@ -1,18 +1,68 @@
 """Poetry's own way to list dependencies, as standard requirements."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
+
+from packaging.utils import canonicalize_name
+
+PUBLIC = "pypi"
 
 
 def requirements(table: Mapping[str, Any], extras: set[str]) -> Iterator[str]:
     """Those of `[tool.poetry]`: the main dependencies, and the optional ones of the given extras."""
     chosen = {name.lower() for extra in extras for name in table.get("extras", {}).get(extra, [])}
+    for name, options in _entries(table):
+        if not options.get("optional") or name.lower() in chosen:
+            yield _requirement(name, options)
+
+
+def located(table: Mapping[str, Any], wanted: Collection[str]) -> Iterator[str]:
+    """Beside a standard list of dependencies, Poetry's table only says where some of them come from."""
+    for name, options in _entries(table):
+        if canonicalize_name(name) in wanted and options.keys() & {"git", "url", "path"}:
+            yield _requirement(name, options)
+
+
+def indexes(table: Mapping[str, Any]) -> dict[str, str]:
+    return {_index_name(each["name"]): each["url"] for each in table.get("source", []) if "url" in each}
+
+
+def sources(table: Mapping[str, Any], wanted: Collection[str]) -> dict[str, str]:
+    """The index of each wanted package that names one."""
+    named = {str(canonicalize_name(name)): options.get("source", PUBLIC) for name, options in _entries(table)}
+    return {name: _index_name(index) for name, index in named.items() if name in wanted and index.lower() != PUBLIC}
+
+
+def index_options(table: Mapping[str, Any], lock: Mapping[str, Any]) -> list[str]:
+    """For the sources that any package may come from. uv asks the public index only for what they all lack.
+
+    As in Poetry, a primary source takes the public index's place, unless the project or its lock uses that too.
+    """
+    listed = table.get("source", [])
+    general = [each for each in listed if "url" in each and each.get("priority") != "explicit"]
+    options = [f"--index={_index_name(each['name'])}={each['url']}" for each in general]
+    has_primary = any(
+        each.get("priority", "primary") in ("primary", "default") and not each.get("secondary") for each in general
+    )
+    uses_public = any("url" not in each for each in listed) or any(
+        "source" not in each for each in lock.get("package", [])
+    )
+    if has_primary and not uses_public:
+        options[-1] = options[-1].replace("--index", "--default-index", 1)
+    return options
+
+
+def _index_name(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())
+
+
+def _entries(table: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
     for name, given in table.get("dependencies", {}).items():
         for each in given if isinstance(given, list) else [given]:
-            options = each if isinstance(each, dict) else {"version": each}
-            if name != "python" and (not options.get("optional") or name.lower() in chosen):
-                yield _requirement(name, options)
+            if name != "python":
+                yield name, each if isinstance(each, dict) else {"version": each}
 
 
 def specifier(constraint: str) -> str:
@@ -48,7 +98,7 @@ def _requirement(name: str, options: Mapping[str, Any]) -> str:
     elif "url" in options:
         line = f"{name}{extras} @ {options['url']}"
     elif "path" in options:
-        line = f"{name}{extras} @ file://${{PROJECT_ROOT}}/{options['path']}"
+        line = f"{name}{extras} @ file://{os.path.join('${PROJECT_ROOT}', options['path'])}"  # noqa: PTH118
     else:
         line = f"{name}{extras}{specifier(options.get('version', '*'))}"
     markers = [f"({options['markers']})"] if "markers" in options else []

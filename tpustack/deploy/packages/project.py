@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from tpustack.deploy.code.commands import Command
 from tpustack.deploy.code.job_code import Code
-from tpustack.deploy.packages import poetry
+from tpustack.deploy.packages import poetry, workspaces
 from tpustack.record.environment import Environment
 from tpustack.spec.problems import InvalidSetting
 
@@ -26,8 +26,19 @@ _DECIDING = re.compile(
     r"|.*(requirements|constraints).*\.(txt|in)"
 )
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[ =]*(\S.*)")
+_INDEX = re.compile(r"(-i|--index-url|--extra-index-url)[ =]*(\S+)")
+_PUBLIC = "https://pypi.org/simple"
 _LOCAL = re.compile(r"(^|[\s=@])\.{1,2}([/\[\s]|$)|file:|^(-e|--editable|-f|--find-links)(?!.*://)|^[\w.-]+/|\.whl$")
 _VERSION_FROM_GIT = re.compile(r"(?i)scm|vcs|versioneer|versioningit|dynamic.versioning|git.versioning|dunamai|\bpbr\b")
+
+
+def _by_name(lines: list[str]) -> dict[str, Requirement]:
+    found = {}
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):  # an option or a path, or a mistake that uv will name
+            requirement = Requirement(line)
+            found[str(canonicalize_name(requirement.name))] = requirement
+    return found
 
 
 class Project:
@@ -40,7 +51,10 @@ class Project:
         self.poetry: dict[str, Any] = self.pyproject.get("tool", {}).get("poetry", {})
         self.uv: dict[str, Any] = self.pyproject.get("tool", {}).get("uv", {})
         self._included: list[str] = []
+        self._every_line: list[tuple[str, str]] = []  # with its file; also of constraints, and those that include
         self._lines = list(self._read(REQUIREMENTS))
+        if code.folder and self.standard and "workspace" not in self.uv:
+            workspaces.require_root(code.folder, self.standard.get("name", "NAME"))
 
     def toml(self, name: str) -> dict[str, Any]:
         try:
@@ -55,9 +69,10 @@ class Project:
         self._included.append(name)
         for raw in re.sub(r"\\\r?\n", " ", self.code.text(name)).splitlines():
             line = re.sub(r"(^|\s)#.*|\s--hash[= ].*", "", raw).strip()
+            self._every_line.append((name, line))
             if include := _INCLUDE.fullmatch(line):
                 path = os.path.normpath(f"{name}/../{include[2]}")
-                if path not in self.code.by_name and not re.search(r"^/|[:$\"']", include[2]):
+                if path not in self.code.by_name and not re.search(r"^[/~]|[:$\"']", include[2]):
                     message = f"includes {include[2]}, which is not among the files to upload. See `check --files`."
                     raise InvalidSetting(name, None, message)
                 yield from self._read(path, only_constrains or "-c" in include[1])
@@ -67,14 +82,28 @@ class Project:
     @functools.cached_property
     def named(self) -> dict[str, Requirement]:
         """The packages that the project asks for itself."""
-        optional = self.standard.get("optional-dependencies", {})
-        of_extras = [line for extra in self._extras for line in optional.get(extra, [])]
-        found = {}
-        for line in [*self._lines, *self.standard.get("dependencies", []), *of_extras, *self._other_requirements]:
-            with contextlib.suppress(InvalidRequirement):  # an option or a path, or a mistake that uv will name
-                requirement = Requirement(line)
-                found[str(canonicalize_name(requirement.name))] = requirement
-        return found
+        return _by_name([*self._lines, *self._standard_requirements, *self._other_requirements])
+
+    @property
+    def indexes(self) -> dict[str, str]:
+        """Those that the project names, by their name, or else by their address."""
+        tables = [*self.uv.get("index", []), *self.toml("uv.toml").get("index", [])]
+        unnamed = {match[2]: match[2] for line in self._lines if (match := _INDEX.fullmatch(line))}
+        return unnamed | {each.get("name", each["url"]): each["url"] for each in tables} | poetry.indexes(self.poetry)
+
+    def locations(self) -> Iterator[tuple[str, str]]:
+        """Each line that may say where a package is, with its file."""
+        yield from self._every_line
+        yield from ((PYPROJECT, line) for line in [*self._standard_requirements, *self._other_requirements])
+        yield from ((PYPROJECT, url) for url in self.indexes.values())
+        for name, given in self.uv.get("sources", {}).items():
+            for source in (
+                (given if isinstance(given, list) else [given]) if canonicalize_name(name) in self.named else ()
+            ):
+                yield from ((PYPROJECT, f"{name} @ {source[key]}") for key in ("path", "url") if key in source)
+                yield from [(PYPROJECT, f"{name} @ git+{source['git']}")] if "git" in source else ()
+        for file, settings in ((PYPROJECT, self.uv), ("uv.toml", self.toml("uv.toml"))):
+            yield from ((file, url) for key in ("find-links", "extra-index-url") for url in settings.get(key, []))
 
     @property
     def deciding_files(self) -> list[str]:
@@ -99,12 +128,18 @@ class Project:
             arguments += ["-r", PYPROJECT]
             arguments += (f"--extra={name}" for name in sorted(self._extras))
         arguments += (f"--group={name}" for name in sorted(self._groups))
+        arguments += poetry.index_options(self.poetry, self.toml("poetry.lock") if self.poetry.get("source") else {})
+        packages, of_members = self._members()
+        sources = poetry.sources(self.poetry, self.named)
+        self._require_known(sources)
         return Environment(
-            arguments=arguments,
-            requirements=[*self._other_requirements, *([] if "pip" in self.named else [PIP])],
+            arguments=[*arguments, *of_members],
+            requirements=[*self._other_requirements, *packages, *([] if "pip" in self.named else [PIP])],
+            indexes=poetry.indexes(self.poetry) if sources else {},
+            sources=sources,
             editable=self._is_package,
             git_tag=self._git_tag(),
-            uv_project=bool(self.standard),
+            uv_project=bool(self.standard) or "workspace" in self.uv,
             tools=["poetry"] if self._calls("poetry") and not self._installs("poetry") else [],
         )
 
@@ -117,13 +152,50 @@ class Project:
         if unread and not (REQUIREMENTS in files or self._uv_reads_pyproject or self.poetry or self._calls("pip")):
             fix = "with the line `-e .`" if unread[0] == "setup.py" else "that lists the packages"
             yield f"{unread[0]} is not installed. Add a {REQUIREMENTS} {fix}."
-        if self.poetry.get("source"):
-            yield f"Poetry's package sources are not used. Name them in {REQUIREMENTS}, with --extra-index-url."
         if any("--inexact" not in words for words in self._calls("uv", "sync")):
             yield (
                 "`uv sync` removes every package that the project does not list, such as the accelerator's own. "
                 "Remove that command, as the project is already installed, or add --inexact."
             )
+
+    def _require_known(self, sources: dict[str, str]) -> None:
+        """A package whose index is not understood would be taken from the public one."""
+        for package, index in sources.items():
+            if index not in poetry.indexes(self.poetry):
+                message = (
+                    f"takes {package} from the source {index}, which it does not list. Add [[tool.poetry.source]]."
+                )
+                raise InvalidSetting(PYPROJECT, None, message)
+        for tool, key in (("pdm", "source"), ("rye", "sources")):
+            for source in self.pyproject.get("tool", {}).get(tool, {}).get(key, []):
+                url = source.get("url", _PUBLIC).rstrip("/")
+                if url not in (_PUBLIC, *(each.rstrip("/") for each in self.indexes.values())):
+                    message = f"names {url} only for {tool}, and the machine installs with uv. Add these two lines:"
+                    raise InvalidSetting(PYPROJECT, None, f'{message} `[[tool.uv.index]]` and `url = "{url}"`.')
+
+    def _members(self) -> tuple[list[str], list[str]]:
+        """The requirements and the arguments for the members of its workspace that the job's commands name."""
+        asked = set(map(canonicalize_name, re.findall(r" --package[ =](\S+)", self._tool_options)))
+        wants_all = " --all-packages" in self._tool_options or not (self.standard or asked)
+        folders = (name.rpartition("/")[0] for name in self.code.by_name if name.endswith(f"/{PYPROJECT}"))
+        packages: list[str] = []
+        arguments: list[str] = []
+        for folder in workspaces.members(self.pyproject, folders) if "workspace" in self.uv else ():
+            member = self.toml(f"{folder}/{PYPROJECT}")
+            if not (wants_all or canonicalize_name(member["project"]["name"]) in asked):
+                continue
+            extras = sorted(self._asked_of(member["project"].get("optional-dependencies", {})))
+            if member.get("tool", {}).get("uv", {}).get("package", "build-system" in member):
+                packages.append(f"-e ./{folder}" + (f"[{','.join(extras)}]" if extras else ""))
+            else:
+                arguments += ["-r", f"{folder}/{PYPROJECT}", *(f"--extra={name}" for name in extras)]
+        return packages, arguments
+
+    @property
+    def _standard_requirements(self) -> list[str]:
+        optional = self.standard.get("optional-dependencies", {})
+        of_extras = [line for extra in sorted(self._extras) for line in optional.get(extra, [])]
+        return [*self.standard.get("dependencies", []), *of_extras]
 
     @property
     def _lists_for_poetry(self) -> bool:
@@ -142,7 +214,10 @@ class Project:
 
     @property
     def _other_requirements(self) -> list[str]:
-        found = list(poetry.requirements(self.poetry, self._extras)) if self._lists_for_poetry else []
+        if self._lists_for_poetry:
+            found = poetry.requirements(self.poetry, self._extras)
+        else:
+            found = poetry.located(self.poetry, _by_name(self._standard_requirements))
         return [*found, *(self.uv.get("dev-dependencies", []) if self._wants_default_groups else [])]
 
     def _calls(self, *start: str) -> list[list[str]]:
@@ -162,7 +237,10 @@ class Project:
 
     @property
     def _extras(self) -> set[str]:
-        known = {*self.standard.get("optional-dependencies", {}), *self.poetry.get("extras", {})}
+        return self._asked_of([*self.standard.get("optional-dependencies", {}), *self.poetry.get("extras", {})])
+
+    def _asked_of(self, extras: Iterable[str]) -> set[str]:
+        known = set(extras)
         asked = re.findall(r" (?:--extras?|-E)[ =](\S+)", self._tool_options)
         return known if " --all-extras" in self._tool_options else known.intersection(asked)
 

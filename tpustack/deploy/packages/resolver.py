@@ -12,12 +12,14 @@ from pathlib import Path
 
 import uv
 
+from tpustack.deploy.packages import reach
 from tpustack.deploy.packages.project import Project
 from tpustack.deploy.packages.pythons import newest_patch
 from tpustack.recipes import install
 from tpustack.recipes.frameworks import Recipe
 from tpustack.record.environment import Environment
 from tpustack.record.plan import Job
+from tpustack.spec import tokens
 
 PLATFORM = "x86_64-manylinux_2_35"  # Ubuntu 22.04
 MOST_SECONDS = 600
@@ -25,6 +27,7 @@ SHOWN_CHARACTERS = 1200
 # Of this computer's variables for uv, only those count that say how to reach the packages.
 _ACCESS = re.compile(r"UV_.*(INDEX|CACHE|HTTP|TLS|CERT|OFFLINE|INSECURE|KEYRING|FIND_LINKS|PYTHON_(INSTALL|DOWN)).*")
 _SURE = re.compile(r"error: (No solution found|File not found|Couldn't parse|Unexpected|Requirements contain conflict)")
+_ORIGIN = re.compile(r"(?m)^([\w.-]+).*\n +# from (\S+)")
 _DOUBTFUL = re.compile(r"network was disabled|\b40[13] (Unauthorized|Forbidden)|Failed to (build|fetch|download)")
 
 
@@ -64,7 +67,14 @@ class Resolver(contextlib.ExitStack):
         output = self._scratch / "versions.txt"
         output.write_text("\n".join(install.pins(preferred)))  # uv keeps what is in its output file, where it can
         command = [uv.find_uv_bin(), "pip", "compile", "--color=never", "--no-header", "--no-annotate"]
-        command += ["--no-strip-extras", "--python-platform", PLATFORM, "--python-version", newest_patch(recipe.python)]
+        command += [
+            "--emit-index-annotation",
+            "--no-strip-extras",
+            "--python-platform",
+            PLATFORM,
+            "--python-version",
+            newest_patch(recipe.python),
+        ]
         command += ["--offline"] if offline else []
         if recipe.python.split(".")[:2] == list(map(str, sys.version_info[:2])) or not self._project.needs_all_files:
             command += ["--python", sys.executable]  # only a build needs the job's own Python
@@ -75,7 +85,9 @@ class Resolver(contextlib.ExitStack):
             raise NoAnswer(f"uv gave no answer in {MOST_SECONDS // 60} minutes") from None
         if done.returncode:
             raise self._failure(done.stderr, job)
-        return _parse(output.read_text("utf-8"))
+        text = output.read_text("utf-8")
+        reach.check_origins(self._project, job, dict(_ORIGIN.findall(text)))
+        return _parse(text)
 
     @functools.cached_property
     def _scratch(self) -> Path:
@@ -106,6 +118,7 @@ class Resolver(contextlib.ExitStack):
         is_sure = (_SURE.match(error) or is_missing_file) and not _DOUBTFUL.search(error) and not lacks_secrets
         text = re.sub(r"error: (No solution found.*)?|cause: ", "", error.partition("\nhint:")[0] if is_sure else error)
         text = " ".join(re.sub(rf"(file://)?{re.escape(str(self._scratch))}/(work/)?", "", text).split())
+        text = tokens.hidden(text)
         if is_sure:  # the conclusion, which names the requirements that clash, comes last
             return Conflict(text if len(text) <= SHOWN_CHARACTERS else f"...{text[-SHOWN_CHARACTERS:]}")
         return NoAnswer(text[: SHOWN_CHARACTERS // 4].rstrip("."))
