@@ -29,7 +29,7 @@ def furnish(project: Project) -> Project:
 
 def repeated(folder: Path) -> None:
     (folder / "release").mkdir()
-    old = furnish(release.ReleasedProject(folder / "old", release.extract(folder / "release")))
+    old = furnish(release.ReleasedProject(folder / "old", release.extract(folder / "release", release.FIRST)))
     new = furnish(Project.create(folder / "new"))
     for project in (old, new):
         project.pulumi("stack", "init", STACK)

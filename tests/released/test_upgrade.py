@@ -1,38 +1,39 @@
-"""The last release deploys a stack through the real engine, and today's code takes it over."""
+"""An earlier release deploys a stack through the real engine, and today's code goes on with it."""
 
+import functools
 import json
 
 import pytest
 
 from tests.support import release
+from tests.support.gate import Gate
 from tests.support.project import STACK, eventually
-from tpustack.deploy.requests import prepare
-from tpustack.spec.loading import load
-from tpustack.spec.parsing import stackfile
 
-# The job adds its attempt to a file that it restored, then waits for a file that the test creates.
+# The job adds its attempt to a file that it restored, and then waits for the test.
 JOB = """\
 echo "$ATTEMPT" >> "$MODEL_DIR/attempts.txt"
 mkdir -p "$MODEL_DIR/step_1"; [ -e "$MODEL_DIR/step_1/weights" ] || echo "from $ATTEMPT" > "$MODEL_DIR/step_1/weights"
-echo "$PARAMS"
-until [ -e "$GO" ]; do sleep 0.2; done
-echo '{"score": 2}' > "$MODEL_DIR/result.json"
+echo "it has saved"
+{wait}
+echo '{{"score": 2}}' > "$MODEL_DIR/result.json"
 """
 
 
 @pytest.fixture(scope="session")
 def release_source(tmp_path_factory):
-    return release.extract(tmp_path_factory.mktemp("release"))
+    return functools.cache(lambda commit: release.extract(tmp_path_factory.mktemp("release"), commit))
 
 
 @pytest.fixture
-def old(release_source, tmp_path):
-    with release.ReleasedProject(tmp_path / "my project", release_source) as project:
-        yield project
+def old(release_source, tmp_path, request):
+    with release.ReleasedProject(
+        tmp_path / "my project", release_source(getattr(request, "param", release.LAST))
+    ) as made:
+        yield made
 
 
-def deploy(project, **settings):
-    project.write(run=JOB, env={"GO": str(project.root / "go")}, disk=None, maxCost=50, **settings)
+def deploy(project, wait, **settings):
+    project.write(run=JOB.format(wait=wait), disk=None, maxCost=50, **settings)
     project.pulumi("stack", "init", STACK)
     project.up()
 
@@ -41,54 +42,64 @@ def runs(project, status=0):
     return json.loads(project.cli("status", "--json", status=status).out)["runs"]
 
 
-def machines(project):
-    """What differs between two machines of one name, and between two agents."""
-    return sorted((each["operation"], each["body"]["metadata"]["startup-script"]) for each in project.machines)
+def formats(project, *buckets):
+    """Of every record in those buckets."""
+    stores = [project.cloud.store(bucket) for bucket in buckets]
+    contents = (store.read(item.name)[0] for store in stores for item in store.objects("") if ".json" in item.name)
+    return {json.loads(content).get("format") for content in contents if content} - {None}
 
 
-def upgrade(old):
-    new = old.upgraded()
-    said = new.pulumi("preview", "-s", STACK) + new.up()
+def upgrade(new):
+    said = new.up("--diff")
     assert "ends run" not in said
     assert [line for line in said.splitlines() if "Guard" in line and "replac" in line] == []
-    return new
+    new.pulumi("preview", "--expect-no-changes", "-s", STACK)
 
 
-def test_a_live_run_keeps_its_machine_and_then_resumes_from_the_releases_snapshot(old):
-    deploy(old, waitFor="started", spot=True)
+def test_up_leaves_a_live_run_alone_and_after_stop_it_resumes_from_the_releases_snapshot(old):
+    gate = Gate()
+    deploy(old, gate.wait, waitFor="started", spot=True)
     eventually(lambda: "step_1/weights" in old.model())
-    (before,), first = runs(old), machines(old)
+    new, (before,) = old.upgraded(), runs(old)
+    stack, resources, (machine,) = new.stack.stack, new.resources, new.machines
 
-    new = upgrade(old)
-    (after,) = runs(new)
-    assert (after["id"], after["state"], after["attempts"]) == (before["id"], "running", 1)
-    assert after["cost"] > before["cost"] > 0
-    assert machines(new) == first
+    assert "started by an earlier release" in (said := new.up(status=None))
+    assert "`tpustack stop -s exp`" in said
+    assert {kind: list(each) for kind, each in new.resources.items()} == {k: list(v) for k, v in resources.items()}
+    assert new.resources["Function"] == resources["Function"]
+    assert [each["operation"] for each in new.machines] == [machine["operation"]]
+    (live,) = runs(new)
+    assert (live["id"], live["state"], live["accelerator"]) == (before["id"], "running", "v3-8")
+    assert "it has saved" in new.cli("logs").out
     new.cli("pull", "early")
     assert (new.root / "early/step_1/weights").read_text() == "from 1\n"
-
-    new.conditions(strike="preempt")
-    eventually(lambda: new.status.attempts == 2 and new.status.state == "running")
-    (new.root / "go").touch()
-    new.ends("succeeded")
-    new.destroy()
+    assert "has ended (stopped)" in new.cli("stop").out
     assert not new.machines
+    assert formats(new, stack.control, stack.bucket) == {1}
+
+    old.expect_no_process()  # so today's stand-in must open the files of the release's
+    gate.open()
+    assert "stopped" in new.up(status=None)
+    new.cli("retry")
+    assert new.ends("succeeded").attempts == 2
     (ended,) = runs(new)
     assert (ended["id"], ended["result"]) == (before["id"], {"score": 2})
-    assert ended["cost"] > after["cost"]
+    assert ended["cost"] > live["cost"] > 0
     new.cli("pull", "late")
     assert (new.root / "late/attempts.txt").read_text() == "1\n2\n"
     assert (new.root / "late/step_1/weights").read_text() == "from 1\n"
 
 
+@pytest.mark.parametrize("old", [release.FIRST, release.LAST], indirect=True)
 def test_a_finished_run_is_not_run_again_and_keeps_its_results(old):
-    old.file("go")
-    deploy(old, waitFor="finished")
+    deploy(old, "true", waitFor="finished")
     (before,) = runs(old)
-    old.expect_no_process()  # so today's stand-in must open the files of the release's
+    old.expect_no_process()
 
-    new = upgrade(old)
+    new = old.upgraded()
+    upgrade(new)
     assert not new.machines
+    assert len(new.resources["Job"]) == 3  # the tick, and one slot's backstops
     new.destroy()
     (after,) = runs(new)
     assert {name: after[name] for name in before} == before
@@ -97,56 +108,16 @@ def test_a_finished_run_is_not_run_again_and_keeps_its_results(old):
     assert (new.root / "out/attempts.txt").read_text() == "1\n"
 
 
-def test_a_sweep_finishes_on_old_and_new_agents(old):
-    deploy(old, waitFor="started", sweep={"seed": [1, 2, 3]}, maxParallel=2)
-    before = eventually(lambda: (found := runs(old))[0]["state"] == found[1]["state"] == "running" and found)
-    first = machines(old)
-
-    new = upgrade(old)
-    assert machines(new) == first
-    (new.root / "go").touch()
-    new.cli("wait")
-    new.destroy()
-    after = runs(new)
-    assert [(run["id"], run["state"], run["attempts"]) for run in after] == [
-        (run["id"], "succeeded", 1) for run in before
-    ]
-    assert all(late["cost"] > early["cost"] for late, early in zip(after, before, strict=True))
-    new.cli("pull", "out")
-    assert len(list(new.root.glob("out/*/result.json"))) == 3
-
-
-def test_a_live_run_refuses_a_new_name_and_can_be_destroyed_without_an_up(old):
+def test_a_live_sweep_can_be_destroyed_without_an_up(old):
     """Pulumi then loads the providers that the release stored in its state, beside the release's supervisor."""
-    deploy(old, waitFor="started")
-    (before,) = runs(old)
+    deploy(old, "sleep 3600", waitFor="started", sweep={"seed": [1, 2, 3]}, maxParallel=2)
+    before = eventually(lambda: (found := runs(old))[0]["state"] == found[1]["state"] == "running" and found)
     new = old.upgraded()
-    new.pulumi("stack", "rename", "better", "-s", STACK)
-    assert "was renamed" in new.pulumi("preview", "-s", "better", status=None)
-    new.pulumi("stack", "rename", STACK, "-s", "better")
     new.destroy()
     assert not new.machines
-    (after,) = runs(new, status=1)
-    assert (after["id"], after["state"], after["attempts"]) == (before["id"], "stopped", 1)
-    assert after["cost"] > before["cost"]
-
-
-def test_a_run_keeps_its_id_though_today_would_upload_other_files_and_find_another_framework(old):
-    old.file("go")
-    old.file("repository/.gitignore", ".env\n")
-    old.file("repository/code/.env", "A=1\n")
-    old.file("repository/code/pyproject.toml", '[tool.notes]\nkeywords = ["jax"]\n')
-    old.run("git", "init", "-q", "repository")
-    deploy(old, workdir="repository/code", waitFor="created")
-    (before,) = runs(old)
-
-    new = upgrade(old)
-    assert [run["id"] for run in runs(new)] == [before["id"]]
-    new.destroy()
-    stack = load(stackfile.read_stack(new.root, STACK))
-    kept = prepare(stack, new.cloud, print)
-    assert (kept.requests[0].id, kept.requests[0].job.framework) == (before["id"], "jax")
-    new.file("repository/code/train.py")
-    changed = prepare(stack, new.cloud, print)
-    assert (".env" in kept.code.by_name, ".env" in changed.code.by_name) == (True, False)
-    assert changed.requests[0].job.framework is None
+    assert formats(new, new.stack.stack.bucket) == {1}
+    after = runs(new, status=1)
+    assert [(run["id"], run["values"], run["state"]) for run in after] == [
+        (run["id"], run["values"], "stopped") for run in before
+    ]
+    assert after[0]["cost"] > before[0]["cost"]

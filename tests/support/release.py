@@ -1,4 +1,4 @@
-"""The last release, taken from git's history and run on this environment's libraries."""
+"""An earlier release, taken from git's history and run on this environment's libraries."""
 
 import io
 import subprocess
@@ -9,14 +9,14 @@ import pytest
 
 from tests.support.project import TPUSTACK, Project
 
-RELEASE = "c9ea74d797ee520b46db15ed6a07b2a799bb5222"
+FIRST, LAST = "c9ea74d", "3152391"
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 
-def extract(folder):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=CHECKOUT, capture_output=True)
+def extract(folder, commit):
+    archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"the release {RELEASE[:7]} is not in this clone's history; run `git fetch --unshallow`")
+        pytest.skip(f"the release {commit} is not in this clone's history; run `git fetch --unshallow`")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="tar")
     return folder

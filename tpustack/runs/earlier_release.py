@@ -8,7 +8,7 @@ import json
 
 from tpustack.cloud.storage import Conflict
 from tpustack.record import codec
-from tpustack.record.buckets import SWAP_TRIES, Record
+from tpustack.record.buckets import SWAP_TRIES, Record, Results
 from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.timeouts import Timeouts
 
@@ -25,6 +25,13 @@ def is_in_charge(ledger: Ledger | None, now: float, timeouts: Timeouts) -> bool:
 def live_runs(ledger: Ledger) -> list[Run]:
     """Those that have a machine, or may get one without the user's help."""
     return [run for run in ledger.runs.values() if run.current or (run.state not in ENDED and not run.held_up)]
+
+
+def is_at_rest(ledger: Ledger, results: Results) -> bool:
+    """Whether its supervisor has nothing left to end, copy, send or publish."""
+    if live_runs(ledger) or ledger.stocked or ledger.outbox:
+        return False
+    return all(each.history == ledger.runs.get(each.id, each.history) for each in results.statuses(ledger.stack))
 
 
 def set_flag(record: Record[Ledger], flag: str) -> None:

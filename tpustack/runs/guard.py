@@ -89,7 +89,7 @@ class LedgerGuard:
     def _close_for_earlier_release(self, seed: LedgerSeed) -> bool:
         """Its own supervisor keeps the records. Returns False if that has not, once no machine is left to read them."""
         earlier_release.set_flag(self.ledger, "closed")
-        deadline, rested_at = self.clock() + max(30 * self.timeouts.tick, 30), None
+        deadline = self.clock() + max(30 * self.timeouts.tick, 30)
         while (ledger := self.ledger.get_or_none()) and earlier_release.wrote(ledger):
             waited_out = self.clock() >= teardown.last_create_by(ledger, self.timeouts)
             slots = teardown.distinct([*seed.slots, *ledger.slots])
@@ -99,9 +99,7 @@ class LedgerGuard:
             if waited_out and not left:
                 if is_late or not earlier_release.is_in_charge(ledger, self.clock(), self.timeouts):
                     return False
-                if not (earlier_release.live_runs(ledger) or ledger.stocked or ledger.outbox):
-                    rested_at = rested_at or ledger.ticked_at
-                if rested_at and ledger.ticked_at != rested_at:  # by now, the tick before has written the statuses
+                if earlier_release.is_at_rest(ledger, self.supervisor.results(ledger.bucket)):
                     self._delete_accessories(slots, set(ledger.kinds))
                     earlier_release.set_flag(self.ledger, "retired")
                     return True

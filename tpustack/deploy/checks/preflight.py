@@ -69,7 +69,8 @@ def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
         found.problems += check(experiment, connection, found)
     if found.bucket and not (found.ledger or found.plan):
         found.elsewhere = next(iter(find_deployments(experiment, connection)), None)
-    _check_no_earlier_release_runs(experiment, found.deployed_ledger)
+    if earlier_release.wrote(found.deployed_ledger):
+        _check_no_earlier_release_runs(experiment, connection)
     by_part = {
         part.stage: [
             problem for check in (_secrets, _resume_from, _grant) for problem in check(part, connection, found)
@@ -80,17 +81,22 @@ def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
     return found
 
 
-def _check_no_earlier_release_runs(experiment: Experiment, ledger: Ledger | None) -> None:
+def _check_no_earlier_release_runs(experiment: Experiment, connection: Connection) -> None:
     """Its agents could not read what a new supervisor writes."""
-    if not (ledger and earlier_release.wrote(ledger) and (live := earlier_release.live_runs(ledger))):
+    if not any(map(_may_have_a_machine, find_deployments(experiment, connection))):
         return
-    subject = f"Run {live[0].id} was" if len(live) == 1 else f"{len(live):,} live runs were"
     name = shlex.quote(experiment.file.stack)
     raise BadInput(
-        f"{subject} started by an earlier release of tpustack, and may still have a machine, so nothing was changed. "
+        "A run that was started by an earlier release of tpustack is still live, so nothing was changed. "
         f"Wait with `tpustack wait -s {name}`, or give the machine back with `tpustack stop -s {name}`. Then run "
         "`pulumi up` again. After that, `tpustack retry` resumes a stopped run from its last checkpoint."
     )
+
+
+def _may_have_a_machine(deployment: Deployment) -> bool:
+    """Now, or after its next tick."""
+    has_live_runs = deployment.ledger is not None and bool(earlier_release.live_runs(deployment.ledger))
+    return has_live_runs or deployment.has_unread_plan or bool(deployment.control.commands())
 
 
 def find_or_none(connection: Connection, service: str, path: str) -> dict[str, Any] | None:
