@@ -35,8 +35,8 @@ def test_each_refusal_leads_to_the_next_candidate_and_the_backstop_follows(kind)
     creates = [at for at, _ in world.creates]
     assert all(later - earlier <= 2 * TICK for earlier, later in itertools.pairwise(creates))
     assert world.status.attempts == 1
-    assert {job.url for job in world.scheduler.values()} == {fleet.delete_url(world.ledger.placed[0])}
-    assert f"/{SOUTH}/" in fleet.delete_url(world.ledger.placed[0])
+    assert {job.url for job in world.scheduler.values()} == {fleet.delete_url(world.ledger.slots[0])}
+    assert f"/{SOUTH}/" in fleet.delete_url(world.ledger.slots[0])
     answers = [each.answer.partition(":")[0] for each in world.ledger.cooling.values() if each.answer]
     assert sorted(answers) == ["no capacity", "no quota", "not allowed", "not offered"]
 

@@ -7,22 +7,18 @@ import functools
 import itertools
 import json
 import tempfile
-import types
 from pathlib import Path
 from unittest import mock
 
 from tests.support.simulated_api import SchedulerJob
 from tpustack.components.dynamic import _GuardProvider
-from tpustack.components.first_machine import launched_by_pulumi
-from tpustack.deploy import bundles, machine
-from tpustack.deploy.checks import permissions
-from tpustack.deploy.checks.preview_warnings import run_ending_warnings
-from tpustack.deploy.requests import limits_of, prepare
+from tpustack.deploy import bundles
+from tpustack.deploy.checks.preflight import Preflight
+from tpustack.deploy.rollout import roll_out
 from tpustack.machines import fleet
-from tpustack.record.plan import LedgerSeed
+from tpustack.runs import guard_inputs
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
-from tpustack.supervisor import backstop
 
 STACK = "exp"
 STEPS_OF_UP = 8
@@ -48,29 +44,17 @@ class Pulumi:
         self.is_launching = False  # `up` has committed its plan, and waits to create the first machine
 
     def steps_of_up(self):
-        world, stack, ledger = self.world, self.world.stack, self.world.ledger
-        self.is_launching = False
+        world, self.is_launching = self.world, False
+        found = Preflight(ledger=world.ledger, plan=world.control.plan.get_or_none())
         with mock.patch.object(bundles, "agent", lambda: bundles.Bundle(_agent().content + world.release)):
-            launch = prepare(stack, world.connection, lambda line: None, "me")
-        world.note_launch(launch)
-        plan = world.control.plan.get_or_none()
-        earlier = ledger.slots if ledger else plan.seed.slots if plan else []
-        slots = machine.slots_of(stack, earlier)
-        kinds = {slot.kind for slot in slots} | {machine.driver_of(stack, run).kind for run in stack.machines}
-        role = permissions.of_supervisor(kinds, [*earlier, *(ledger.moved.values() if ledger else ())])
-        inputs = {
-            "slots": json.dumps(slots, default=vars),
-            "machine": machine.shapes(stack, (each.machine for each in launch.requests)),
-            "candidates": json.dumps(machine.candidate_shapes(stack, launch.requests), sort_keys=True),
-        }
-        found = types.SimpleNamespace(ledger=ledger, plan=plan, bucket=True)
-        limits = limits_of(stack, world.connection.timeouts)
-        self.has_warned = bool(list(run_ending_warnings(launch, limits, slots, found, world.results)))
-        seed = LedgerSeed(stack.names.base, stack.bucket, slots)
+            rollout = roll_out(world.stack, world.connection, lambda line: None, found)
+        world.note_launch(rollout.launch)
+        role, jobs, inputs = rollout.machine_permissions, rollout.backstops, rollout.guard_inputs
+        seed, self.warnings = guard_inputs.seed_of(inputs), rollout.warnings()
+        self.has_warned = bool(self.warnings)
         yield
         world.role = role
         yield
-        jobs = {name: fleet.delete_url(slot) for slot in slots for name in (slot.backstop, backstop.repeat_job(slot))}
         for name, url in jobs.items():
             world.scheduler.setdefault(name, SchedulerJob(url))
         yield
@@ -85,14 +69,13 @@ class Pulumi:
             world.guard().update(seed, epoch)
         self.guard = seed, epoch, inputs
         yield
-        for code in {each.job.code for each in launch.requests if each.job.code}:
+        for code in {each.job.code for each in rollout.launch.requests if each.job.code}:
             world.results.store.write(code, b"")
-        world.results.index(stack.names.base).put(launch.index(stack))
         yield
-        world.commit(launch.plan(stack, epoch, slots, world.connection.timeouts, launched_by_pulumi(stack)))
+        world.commit(rollout.plan(epoch))
         yield
         world.scheduler = {name: job for name, job in world.scheduler.items() if name in jobs}
-        self.is_launching = launched_by_pulumi(stack)
+        self.is_launching = rollout.pulumi_launches
         yield
 
     def launch_if_asked(self):
@@ -102,7 +85,7 @@ class Pulumi:
         if run and run.attempts:
             self.is_launching, first = False, run.attempts[0]
             if first.open and first.lease.by_pulumi:
-                fleet.Fleet(world.line).create(world.slot, world.body)
+                fleet.Fleet(world.line).create(world.plan.seed.slots[0], world.body)
 
     def steps_of_destroy(self):
         world, self.is_launching = self.world, False

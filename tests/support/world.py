@@ -344,7 +344,7 @@ class World:
 
     @property
     def slot(self):
-        return (self.ledger.placed if self.ledger else self.plan.seed.slots)[0]
+        return (self.ledger.slots if self.ledger else self.plan.seed.slots)[0]
 
     @property
     def body(self):
