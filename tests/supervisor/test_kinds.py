@@ -117,7 +117,7 @@ def test_ssh_reaches_the_host_that_has_that_worker_id():
     def reached(kind, claim):
         return DRIVERS[kind].ssh_command(Slot(kind, "project", HOME_A, "slot", ""), 5, claim)[-2:]
 
-    assert reached(MULTISLICE, Claim("", "", 1, 1)) == ["slot-1", "--worker=1"]
+    assert reached(MULTISLICE, Claim("", "", 1, 1)) == ["slot-slice-1", "--worker=1"]
     assert reached(GROUP, Claim("", "slot-002")) == ["ssh", "slot-002"]
     assert reached(GROUP, Claim("", "--flag")) == reached(GROUP, None) == ["ssh", "slot-006"]
 

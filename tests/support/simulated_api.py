@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import urllib.parse
+import zlib
 
 from tpustack.cloud.api import NO_ANSWER, Api, ApiError
 from tpustack.cloud.storage import Conflict, Store, Stored
@@ -122,7 +123,7 @@ def _bytes(content):
 def _stored(name, content, generation, holds=()):
     content = _bytes(content)
     size = int(content.split(b":")[1]) if content.startswith(b"large:") else len(content)
-    return Stored(name, size, generation, None, crc32c=content, held=generation in holds)
+    return Stored(name, size, generation, None, crc32c=str(zlib.crc32(content)), held=generation in holds)
 
 
 class MemoryStore(Store):
