@@ -6,7 +6,6 @@ config:
   tpustack:zones: any
   tpustack:provisioning: [on-demand, spot]
   tpustack:maxEgress: 5
-  tpustack:queued: true
   tpustack:workload: mnist
   tpustack:sweep:
     learning_rate: [0.0003, 0.001, 0.003, 0.01]

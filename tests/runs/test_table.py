@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.project import STACK
 from tpustack.deploy import machine
-from tpustack.deploy.checks.preflight import Preflight, run_preflight
+from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.rollout import Rollout
 from tpustack.record.attempt import Attempt, Lease
@@ -87,21 +87,3 @@ def test_a_preview_warns_of_a_removed_value_and_a_changed_machine_but_not_of_an_
     assert f"(params or sweep), so this ends run {runs[1].id}" in removed
     assert runs[0].id not in removed
     assert "The machine changed, so this ends run" in warnings([1, 2], spot=True)[0]
-
-
-def test_chips_that_other_tpus_hold_are_not_free_again(project, monkeypatch):
-    trc = {"expires": "2099-01-31", "grants": [{"zone": "us-central1-b", "type": "v3", "chips": 16, "spot": True}]}
-    stack = loaded(project, trc=trc, spot=True, sweep={"seed": [1, 2, 3]})
-    spot = {"acceleratorType": "v3-8", "schedulingConfig": {"spot": True}}
-    nodes = [
-        {"name": "nodes/theirs", **spot},
-        {"name": "nodes/ours", **spot, "labels": stack.names.labels},
-        {"name": "nodes/on-demand", "acceleratorType": "v3-8"},
-    ]
-    cloud = project.cloud
-    monkeypatch.setattr(cloud.api, "pages", lambda *arguments: nodes)
-    assert run_preflight(stack, cloud).problems == []
-    nodes.append({"name": "nodes/more", **spot})
-    (problem,) = run_preflight(stack, cloud).problems
-    assert "has 8 of its 16 v3 chips left" in problem.message
-    assert "Set maxParallel: 2" in problem.message

@@ -39,7 +39,7 @@ def test_a_stage_takes_the_stacks_settings_and_overrides_some(read):
     )
     found = read(staged(*own, shared=shared))
     a, b = (run.settings for run in found.runs)
-    assert (a.accelerator.name, a.spot, a.queued, a.zones, a.params) == ("cpu", True, False, (), {"seed": 1, "rate": 2})
+    assert (a.accelerator.name, a.spot, a.queued, a.zones, a.params) == ("cpu", True, None, (), {"seed": 1, "rate": 2})
     assert (b.spot, b.queued, b.params, b.env) == (False, True, {"seed": 1, "rate": 3}, {"A": "x", "B": "y"})
     assert {name: limits.max_duration for name, limits in found.limits.stages.items()} == {"a": 3600, "b": 7200}
     assert (found.hourly_cost, found.worst_case_cost, found.at_once) == (8.0, 16.39, 1)

@@ -44,7 +44,7 @@ def test_a_sweep_makes_each_combination(read):
 def test_a_run_keeps_its_id_when_it_joins_a_sweep_or_the_sweep_grows(ids):
     small = ids("sweep: {a: [1, 2], b: [x]}")
     assert ids("params: {b: x, a: 2}") == small[1:]
-    assert set(small) < set(ids("sweep: {b: [y, x], a: [3, 2, 1]}", "maxParallel: 9"))
+    assert set(small) < set(ids("sweep: {b: [y, x], a: [3, 2, 1]}", "maxParallel: 9", "maxCost: 9"))
     assert len(set(ids("sweep: {accelerator: [cpu, l4, v5e-8]}"))) == 3
 
 

@@ -19,6 +19,7 @@ from tpustack.agent.prepare import caches, cleaning, environment, staging
 from tpustack.agent.report import gauges, readiness
 from tpustack.agent.report.bad_host import BadHost, copy_libtpu_log
 from tpustack.agent.report.log import Log
+from tpustack.agent.report.nat_meter import NatMeter
 from tpustack.agent.report.reporter import Reporter
 from tpustack.agent.report.usage import Sampler
 from tpustack.agent.saving.job_files import JobFiles
@@ -38,6 +39,7 @@ DO_NOT_RETRY = 65  # EX_DATAERR
 OUT_OF_MEMORY = (
     "Load less data at once, or use fewer data loader workers, and run `pulumi up`. `tpustack plot` shows the memory."
 )
+NAT_SECONDS = 20  # between two readings of its counters
 EARLY_BEATS = (1, 3)  # seconds after the job's start, so that its first lines show at once
 
 
@@ -60,6 +62,8 @@ class HostAttempt:
         workers = [reports.worker(self.number, index) for index in range(self.hosts)]
         self.log = Log(workers[host.worker])
         self.reporter = Reporter(host, workers, self.log)
+        if ledger.limits and ledger.limits.nat_price:
+            self.reporter.nat = NatMeter(api, self.log.warn)
         variables = contract.variables(request, self.number, ledger.bucket, self.run, host)
         self.shell = Shell(self.log, self.stop, host.work, variables)
         self.files = JobFiles(nearby, request, history, self.reporter, self.shell)
@@ -80,6 +84,8 @@ class HostAttempt:
         if outcome == FAILED and self.reporter.started and not self.bad_host:
             copy_libtpu_log(self.log)  # after the job's own last lines were taken for the status
         self.log.say(reason or "the job succeeded, and this host is done")
+        if self.reporter.nat:
+            self.reporter.nat.sample()
         self.reporter.beat()
         ended_at = self.reporter.failed_at or time.time()
         merges = outcome != SUCCEEDED and self.reporter.started and self.hosts > 1 and self.host.worker == 0
@@ -158,6 +164,8 @@ class HostAttempt:
         if self.attempt.lease.reused:
             step("cleaning the machine after its last run")
             cleaning.clean(self.host)
+        if self.reporter.nat:
+            _repeat(self.reporter.nat.sample, NAT_SECONDS)
         self.host.work.mkdir(parents=True, exist_ok=True)
         if self.attempt.awaits_copy:
             self._await_copy()

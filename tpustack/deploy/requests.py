@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from tpustack.deploy import bundles, machine
 from tpustack.deploy.bundles import Bundle
 from tpustack.deploy.checks.webhook_check import check_webhook
+from tpustack.deploy.checks.worst_case import check_worst_case
 from tpustack.deploy.code import job_code, mistakes
 from tpustack.deploy.code.commands import commands
 from tpustack.deploy.code.job_code import Code
@@ -61,6 +62,7 @@ class Launch:
 
 def prepare(experiment: Experiment, connection: Connection | None, say: Say, owner: str | None = None) -> Launch:
     """Raises Problems. Without a connection this only checks: the request is not fit to run."""
+    check_worst_case(experiment)
     check_webhook(experiment, connection)
     deployed, owner = Deployed(experiment, connection), owner or _user()
     if not experiment.stages:
@@ -130,7 +132,6 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
                 machines=[machine.describe(experiment, each, agent, owner) for each in run.candidates],
                 jobs=jobs,
                 rehearsal=experiment.local,
-                input_bytes=_input_bytes(gathered, inputs) if experiment.other_regions else 0,
                 stage=run.stage,
                 after=list(resolver.earlier.values()),
             )
@@ -178,12 +179,6 @@ def _move_problems(stack: Experiment, inputs: list[Resolved]) -> Iterator[Proble
     if stack.other_regions and (count := sum(each.files for each in inputs)) > MOST_MOVED_FILES:
         limit = f"at most {MOST_MOVED_FILES:,} can be copied to another region"
         yield Problem("data", None, f"has {count:,} files, and {limit}. Pack them into shards, or remove maxEgress.")
-
-
-def _input_bytes(gathered: Code, inputs: list[Resolved]) -> int:
-    """The code counts as it is before it is compressed."""
-    in_buckets = (each.size for each in inputs if each.input.url.startswith("gs://"))
-    return sum(file.size for file in gathered.files) + sum(in_buckets)
 
 
 def _script_problems(experiment: Experiment, gathered: Code) -> Iterator[Problem]:

@@ -147,6 +147,7 @@ class Attempt:
     reports_unread: bool = False
     awaits_copy: bool = False  # the job may not start until its files are in the lease's bucket
     idle_seconds: float = 0.0  # for how long all its accelerators are known to have done no work
+    nat_cost: float = 0.0  # USD, for what its hosts have exchanged with the internet
 
     @property
     def phase(self) -> Phase:

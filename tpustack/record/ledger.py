@@ -60,7 +60,7 @@ class Run:
 
     @property
     def cost(self) -> float:
-        return sum(attempt.lease.cost for attempt in self.attempts)
+        return sum(attempt.lease.cost + attempt.nat_cost for attempt in self.attempts)
 
     @property
     def current(self) -> Attempt | None:

@@ -41,6 +41,7 @@ class Limits:
     ends_at: float | None = None  # shortly before that grant expires
     max_egress: float | None = None  # None: runs stay in the home region
     egress_prices: dict[str, dict[str, float]] = field(default_factory=dict)  # for a GiB, from one bucket to another
+    nat_price: float = 0.0  # for a GiB between a host and the internet; it counts against max_cost
     reuse_machines: bool = False
     stages: dict[str, StageLimits] = field(default_factory=dict)
     idle_timeout: float | None = None
@@ -136,7 +137,6 @@ class Request:
     machines: list[Machine]  # its candidates, the preferred one first
     jobs: dict[str, Job]  # by accelerator, because each kind installs its own packages
     rehearsal: bool = False
-    input_bytes: int = 0  # the code and the data that another region needs
     stage: str = ""
     after: list[str] = field(default_factory=list)  # the runs of the earlier stages
 

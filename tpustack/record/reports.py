@@ -72,6 +72,7 @@ class Heartbeat:
     since: float | None = None  # when this host's agent started
     usage: Usage | None = None
     idle_seconds: float = 0.0  # for how long every sample has shown that its accelerators do no work
+    nat_bytes: int = 0  # to and from the internet, during this attempt
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ from tpustack.rehearsal.web import HttpError, Request, Route, Router
 from tpustack.spec.names import region_of
 
 _SECRET = "/v1/(projects/[^/]+/secrets/[^/:]+)"
+_IP_RANGES = {
+    "/ipranges/goog.json": [{"ipv4Prefix": "192.0.2.0/24"}, {"ipv6Prefix": "2001:db8::/32"}],
+    "/ipranges/cloud.json": [{"ipv4Prefix": "192.0.2.128/25"}],
+}
 _NO_CHANGE = ("/read", ":addVersion", ":testIamPermissions", ":getIamPolicy")  # no work for the supervisor
 
 
@@ -73,6 +77,8 @@ class Cloud:
         )
 
     def answer(self, request: Request) -> Any:
+        if request.path in _IP_RANGES:  # Google publishes these to anyone
+            return {"prefixes": _IP_RANGES[request.path]}
         caller = self._callers.get(request.token)
         if caller is None:
             raise HttpError(401, "This rehearsal serves only the user who started it.")

@@ -173,6 +173,7 @@ class Experiment:
             chips=self.granted_chips,
             max_egress=settings.max_egress if self.other_regions else None,
             egress_prices=self._egress_prices(),
+            nat_price=0.0 if settings.network.external_ips else prices.NAT_GB,
             reuse_machines=settings.reuse_machine,
             stages={stage.stage: stage._own_limits() for stage in self.stages},
         )

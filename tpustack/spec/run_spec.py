@@ -130,7 +130,10 @@ class RunSpec:
 
     @property
     def queued(self) -> bool:
-        return self.settings.queued and self.api == TPU_API
+        """A grant may pay only for queued resources."""
+        settings = self.settings
+        is_wanted = settings.trc is not None if settings.queued is None else settings.queued
+        return is_wanted and self.api == TPU_API
 
     @property
     def reservation(self) -> str | None:

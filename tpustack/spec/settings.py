@@ -326,7 +326,7 @@ class Settings(HasData):
     slices: Annotated[int, _by(values.whole(1, accelerators.MOST_SLICES))] = Field(
         1, description="The number of [equal slices](provisioning.md#several-slices) that run as one job."
     )
-    queued: Flag = Field(False, description="Request a TPU through a queued resource.")
+    queued: Flag | None = Field(None, description="Request a TPU through a queued resource. With `trc`, it is on.")
     secure_boot: Flag = Field(False, description="Start the machines with Secure Boot, as some organisations require.")
     workload: Annotated[str | None, _by(values.one_of(*BUILTINS))] = Field(
         None, description=f"A built-in job: {', '.join(f'`{name}`' for name in BUILTINS)}."
@@ -373,7 +373,9 @@ class Settings(HasData):
     create_project: CreateProject | None = Field(None, description="Create `gcp:project` as a new project.")
     max_duration: Limit = Field(86400, description="The most machine time for each run, over all its attempts.")
     max_cost: Annotated[float | None, _by(values.budget)] = Field(
-        None, description="The budget in USD for the machines of all the stack's runs together."
+        None,
+        description="The budget in USD for the machines and the NAT traffic of all the stack's runs together. "
+        "A stack whose worst case is above $1,000 needs one.",
     )
     max_egress: Annotated[float | None, _by(values.dollars)] = Field(
         None, description="The budget in USD for copies between regions. Without it, runs stay in the home region."

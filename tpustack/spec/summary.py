@@ -95,6 +95,9 @@ def lines(stack: Experiment) -> Iterator[tuple[str, str]]:
         time = f"{format_duration(settings.max_duration)} of machine time{each}"
         yield "limits", f"{time}{budget}, {format_duration(settings.max_wait)} of waiting"
         yield "cost", cost_line(stack)
+    if stack.has_job and not settings.network.external_ips:
+        limit = "which counts against maxCost" if settings.max_cost else "with no limit unless you set maxCost"
+        yield "internet", f"${prices.NAT_GB} a GB that a host downloads or uploads through NAT, {limit}"
     yield from ongoing_costs(stack)
 
 

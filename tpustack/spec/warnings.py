@@ -47,8 +47,8 @@ def _of_job(stack: Experiment) -> Iterator[str]:
         yield f"maxCost pays for less than ten minutes of {machines}, and installing the job takes a few."
     if settings.trc and (left := settings.trc.expires - time.time()) < settings.max_duration:
         yield f"The grant expires in {left / 3600:.1f} hours, within maxDuration, and runs stop before it does."
-    if settings.trc and not settings.queued:
-        yield "One user reports that a grant pays only for queued resources. To be safe, set queued: true."
+    if settings.trc and settings.queued is False:
+        yield "One user reports that a grant pays only for queued resources. To be safe, remove queued: false."
     if stack.local and sweep.ACCELERATOR in settings.sweep:
         yield "In a rehearsal this computer stands in for every accelerator, so their speeds cannot be compared."
     yield from stack.notes
@@ -59,8 +59,6 @@ def _of_stack(stack: Experiment) -> Iterator[str]:
     billed = [stage.stage for stage in stack.stages if settings.trc and not stage.settings.trc]
     if billed:
         yield f"The grant covers only TPUs, so these stages are billed: {', '.join(billed)}."
-    elif settings.trc and settings.max_cost:
-        yield "maxCost has no effect here: it counts only machines, and those of the grant are free."
     if stack.notify and settings.notify and settings.notify.webhook and not stack.notify.webhook:
         yield f"This rehearsal sends no message, because {WEBHOOK_VARIABLE} is not set."
     if settings.max_egress and not stack.other_regions:

@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 from tpustack.agent.host import POLL_SECONDS, Host
 from tpustack.agent.report.log import Log
+from tpustack.agent.report.nat_meter import NatMeter
 from tpustack.agent.report.usage import Sampler
 from tpustack.cloud.api import ApiError
 from tpustack.record.buckets import WorkerFolder
@@ -30,6 +31,7 @@ class Reporter:
         self.advice = ""
         self.metrics_worker = host.worker  # the host that writes metrics.jsonl; only worker 0's metrics are shown
         self.sampler: Sampler | None = None  # from the job's start
+        self.nat: NatMeter | None = None  # None for a host that has an external address
         self._first_step: tuple[float, float] | None = None
         self._lock = threading.Lock()
 
@@ -58,6 +60,7 @@ class Reporter:
                 since=self.host.started_at,
                 usage=self.sampler.latest if self.sampler else None,
                 idle_seconds=self.sampler.idle_seconds if self.sampler and self.phase == WORKING else 0.0,
+                nat_bytes=self.nat.bytes if self.nat else 0,
             )
             self.workers[self.host.worker].heartbeat.put(beat)
             self.log.flush()

@@ -1,22 +1,20 @@
 """What already exists in the project, looked up before anything is declared."""
 
-import functools
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
 from tpustack.deploy import machine
+from tpustack.deploy.checks import grant
 from tpustack.record.buckets import Control, Results
-from tpustack.record.candidate import SPOT
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import LedgerSeed, Plan
 from tpustack.runs import earlier_release
 from tpustack.runs.supervisors import Deployment, find_deployments
 from tpustack.spec import stages
-from tpustack.spec.catalog import accelerators, prices
+from tpustack.spec.catalog import prices
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import BadInput, Problem, suggest
 from tpustack.workspace.connection import Connection
@@ -73,7 +71,9 @@ def run_preflight(experiment: Experiment, connection: Connection) -> Preflight:
         _check_no_earlier_release_runs(experiment, connection)
     by_part = {
         part.stage: [
-            problem for check in (_secrets, _resume_from, _grant) for problem in check(part, connection, found)
+            *_secrets(part, connection, found),
+            *_resume_from(part, connection, found),
+            *grant.problems(part, connection),
         ]
         for part in experiment.parts
     }
@@ -217,52 +217,6 @@ def _secrets(experiment: Experiment, connection: Connection, found: Preflight) -
                 create = f"gcloud secrets create NAME --data-file=- --project {experiment.project}"
                 message = f"names no secret that you can see in Secret Manager. Create it: `{create}`."
             yield Problem(f"secrets.{variable}", None, message)
-
-
-def _grant(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:
-    """Chips that the project's other TPUs hold now. Ordinary quota could let us past the grant, at list price."""
-    lines = {run.grant: run for run in experiment.machines if experiment.settings.trc}
-    zones = list(dict.fromkeys(run.zone for run in lines.values()))
-    nodes = dict(zip(zones, parallel.each(functools.partial(_nodes, experiment, connection), zones), strict=True))
-    for grant, first in lines.items():
-        family, granted = first.accelerator.family, experiment.granted_chips[grant]
-        others = {
-            node["name"].rpartition("/")[2]: size.chips
-            for node in nodes[first.zone]
-            if node.get("labels", {}).get("tpustack") != experiment.names.base
-            and (first.provisioning == SPOT) == any(map(node.get("schedulingConfig", {}).get, ("spot", "preemptible")))
-            and (size := _size(node))
-            and size.family == family
-        }
-        if not others:
-            continue
-        chips = ([each.accelerator.chips for each in run.candidates if each.grant == grant] for run in experiment.runs)
-        sizes = sorted(map(max, filter(None, chips)), reverse=True)
-        ours, free = min(sum(sizes[: experiment.at_once]), granted), max(granted - sum(others.values()), 0)
-        if ours > free:
-            fix = f"Set maxParallel: {free // sizes[0]}, or wait" if free >= sizes[0] else "Wait"
-            where = f" in {first.zone}" if experiment.has_choices else ""
-            message = (
-                f"has {free} of its {granted} {family} chips left{where}, and this stack would use {ours}: "
-                f"{', '.join(list(others)[:3])} hold the rest. {fix} until they are gone; see `tpustack doctor`."
-            )
-            yield Problem("trc", None, message)
-
-
-def _nodes(experiment: Experiment, connection: Connection, zone: str) -> list[dict[str, Any]]:
-    try:
-        return connection.api.pages("tpu", f"/v2/projects/{experiment.project}/locations/{zone}/nodes", "nodes")
-    except ApiError as error:
-        if error.status != 403:  # its API is still off
-            raise
-        return []
-
-
-def _size(node: dict[str, Any]) -> accelerators.Accelerator | None:
-    try:
-        return accelerators.parse(node.get("acceleratorType", ""))
-    except ValueError:
-        return None
 
 
 def _resume_from(experiment: Experiment, connection: Connection, found: Preflight) -> Iterator[Problem]:

@@ -10,7 +10,8 @@ from pathlib import Path
 LOGGED_IN = "logged-in"  # a file in the folder of a host that `ssh` or `exec` has reached
 FORMATTED = b"ext4"
 IGNORED = ("apt", "apt-get", "chown", "poweroff", "reboot", "resize2fs", "shutdown", "umount", "useradd")
-COMMANDS = (*IGNORED, "blkid", "id", "mkfs.ext4", "mount", "mountpoint", "sudo", "systemctl")
+IPTABLES = ("iptables-restore", "iptables-save")  # they keep the rules, and count no packet
+COMMANDS = (*IGNORED, *IPTABLES, "blkid", "id", "mkfs.ext4", "mount", "mountpoint", "sudo", "systemctl")
 
 
 def start_service(root: Path, name: str) -> None:
@@ -52,6 +53,13 @@ def main() -> int:
         target.symlink_to(device.with_name("files"))
     elif command == "systemctl" and arguments[0] == "start":
         start_service(root, arguments[1])
+    elif command in IPTABLES:
+        with (root / "run/iptables").open("a+") as rules:
+            if command == "iptables-restore":
+                rules.write(sys.stdin.read())
+            else:
+                rules.seek(0)
+                print(rules.read())
     elif command in IGNORED:
         print(f"rehearsal: not run: {shlex.join([command, *arguments])}")
     return 0

@@ -8,11 +8,19 @@ from __future__ import annotations
 
 from tpustack.machines.driver import CREATING, IN_QUEUE, LOST, UNKNOWN, UP
 from tpustack.machines.fleet import DRIVERS
-from tpustack.record.attempt import Lease
+from tpustack.record.attempt import Attempt, Lease
 from tpustack.record.ledger import INTERRUPTED
 from tpustack.record.plan import Machine, Slot
 from tpustack.record.timeouts import Timeouts
 from tpustack.supervisor.observe import Reports, SlotView
+
+MOST_NAT_BYTES = 2**60  # a job can write any number into its heartbeat
+
+
+def charge_nat(attempt: Attempt, reports: Reports, price: float) -> None:
+    """`price` is for a GiB. The sum never falls, although a heartbeat may go missing."""
+    counts = [min(max(beat.nat_bytes, 0), MOST_NAT_BYTES) for beat in reports.heartbeats if beat]
+    attempt.nat_cost = max(attempt.nat_cost, sum(counts) / 2**30 * price)
 
 
 def reprice(lease: Lease, machine: Machine) -> None:

@@ -118,6 +118,8 @@ class Follower:
                     run.metrics, run.not_finite = _numbers(heartbeat.metrics), _not_finite(heartbeat.metrics)
                 if index == 0:
                     run.likely_cause, run.usage = heartbeat.advice[:WARNING_WIDTH], heartbeat.usage or run.usage
+        if self.ledger.limits:
+            billing.charge_nat(attempt, reports, self.ledger.limits.nat_price)
         run.warnings = _with_new_warnings(run.warnings, reports)
         if attempt.open:
             self._note_idleness(run, attempt, reports)
