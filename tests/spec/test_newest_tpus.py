@@ -86,7 +86,7 @@ def test_a_rehearsals_webhook_is_checked_and_not_repeated(read, monkeypatch):
 
 def test_every_kind_can_be_a_candidate_beside_the_others(read):
     lines = ("provisioning: [flex-start, spot]", "zones: [us-central1-a, us-central1-c]", "queued: true")
-    found = first(read(stack(*lines, accelerator="[tpu7x-16, tpu7x-8, v5e-8, l4]")))
+    found = first(read(stack(*lines, "maxCost: 100", accelerator="[tpu7x-16, tpu7x-8, v5e-8, l4]")))
     kinds = list(dict.fromkeys((each.candidate.provisioning, each.kind) for each in found.machines))
     assert kinds == [(way, kind) for way in ("flex-start", "spot") for kind in ("group", "instance", "queued")]
     assert {each.candidate.provisioning for each in found.machines if each.candidate.accelerator == "l4"} == {"spot"}
