@@ -90,18 +90,19 @@ def test_other_objects_in_a_bucket_are_another_job_and_end_the_old_one(up, stage
 
 
 @pytest.mark.parametrize("size", [10, data_version.SAMPLE_BYTES + 10])
-def test_another_file_behind_a_web_address_is_another_job_and_ends_the_old_one(up, stage, tmp_path, size):
+def test_another_file_behind_a_web_address_is_another_job_and_the_old_one_keeps_its_own(up, stage, tmp_path, size):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url, file = f"http://127.0.0.1:{server.server_port}/rows.txt?signature=made-up", tmp_path / "rows.txt"
         file.write_bytes(bytes(size))
-        first = up(data=url)
+        first, streamed = up(data=url), up(data={"url": url, "mode": "stream"})
         assert first.id == prepare(load_stack(tmp_path, data=url), None, print).requests[0].id
         assert stage(first) == {"rows.txt": bytes(size)}
         file.write_bytes(bytes(size - 1) + b"x")
         os.utime(file, (1, 1))
         assert up(data=url).id != first.id
+        assert stage(first) == {"rows.txt": bytes(size)}
         with pytest.raises(Failure, match=r"rows\.txt has changed"):
-            stage(first)
+            stage(streamed)
         server.shutdown()

@@ -232,7 +232,6 @@ def test_s3_and_web_inputs_reach_the_job_checked(deployed, web, s3):
         "one/a": b"from s3",
         "web/corpus.txt": b"from the web",
     }
-    assert "has sha256" in deployed.submit(data=page | {"sha256": "0" * 64}).ends("failed").reason
 
     with pytest.raises(Problems, match="has 3 problems") as refused:
         launch(deployed, data={"dead": f"{web}/gone", "page": f"{web}/", "s3": "s3://nowhere/x"})

@@ -28,7 +28,7 @@ def first(experiment):
     ],
 )
 def test_the_kind_the_shape_and_the_price_follow_from_the_settings(read, accelerator, lines, expected):
-    found = read(stack(*lines, accelerator=accelerator))
+    found = read(stack(*lines, "maxCost: 100", accelerator=accelerator))
     request = first(found)
     shape = found.runs[0].machine_type, request.machine.hosts, request.job.device_count
     assert (request.machine.kind, *shape, found.hourly_cost) == expected

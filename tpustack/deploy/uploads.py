@@ -79,7 +79,7 @@ def _send(bucket: "storage.Bucket", piece: Piece, progress: Progress) -> None:
         blob.md5_hash = piece.md5  # the bucket refuses a file that has changed since it was hashed
     try:
         with contextlib.closing(piece.open()) as source:
-            if piece.size <= CHUNK // 2:
+            if 0 < piece.size <= CHUNK // 2:
                 blob.upload_from_string(source.read(), "application/octet-stream", if_generation_match=0)
                 progress(piece.size)
                 return

@@ -15,7 +15,7 @@ def format_size(count: float) -> str:
 
 
 class Progress:
-    def __init__(self, say: Say, doing: str, total: int) -> None:
+    def __init__(self, say: Say, doing: str, total: int | None) -> None:
         self._say, self._doing, self._total = say, doing, total
         self._done, self._said_at, self._lock = 0, time.monotonic(), threading.Lock()
 
@@ -24,4 +24,9 @@ class Progress:
             self._done += count
             if time.monotonic() - self._said_at > EVERY_SECONDS:
                 self._said_at = time.monotonic()
-                self._say(f"{self._doing}: {format_size(min(self._done, self._total))} of {format_size(self._total)}")
+                self._say(f"{self._doing}: {self._so_far()}")
+
+    def _so_far(self) -> str:
+        if not self._total:
+            return format_size(self._done)
+        return f"{format_size(min(self._done, self._total))} of {format_size(self._total)}"

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import shutil
 import tarfile
-import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from tpustack.agent.host import Failure, Host, home
 from tpustack.agent.prepare import caches
 from tpustack.agent.prepare.input_cache import InputCache
 from tpustack.cloud import transfer
-from tpustack.cloud.api import TRANSIENT, Api, Response, retry, send
+from tpustack.cloud.api import TRANSIENT, Api, retry, send
 from tpustack.cloud.storage import Store, Stored, split_url
 from tpustack.record import data_version
 from tpustack.record.places import copied_input
@@ -63,7 +62,7 @@ def stage_code(store: Store, name: str, host: Host) -> None:
 
 def in_bucket(source: Input, bucket: str) -> Input:
     """An input as the supervisor has copied it to the bucket of this machine's region."""
-    if bucket == HOME or not source.url.startswith("gs://"):
+    if bucket == HOME:
         return source
     return replace(source, url=f"gs://{bucket}/{copied_input(*split_url(source.url))}")
 
@@ -117,11 +116,6 @@ def fetch_all(downloads: list[Download], folder: Path, report: Callable[[int, in
 
 def _downloads(api: Api, source: Input, data: Path) -> list[Download]:
     folder = data / source.name
-    if not source.url.startswith("gs://"):
-        name = urllib.parse.unquote(urllib.parse.urlsplit(source.url).path).rstrip("/").rpartition("/")[2]
-        target = transfer.inside(folder, name or "download")
-        fetch = functools.partial(_fetch, api, source, target)
-        return [Download(target, source.size, f"{source.url} {source.sha256 or source.version}", fetch)]
     bucket, prefix = split_url(source.url)
     store = Store(api, bucket)
     files = store.tree(prefix)
@@ -135,20 +129,13 @@ def _downloads(api: Api, source: Input, data: Path) -> list[Download]:
     ]
 
 
-def _fetch(api: Api, source: Input, target: Path, moved: Moved) -> None:
-    if source.version:
-        _require_same(source, _current_version(api, source))
-    checksum = ("sha256", source.sha256) if source.sha256 else None
-    transfer.fetch(functools.partial(_get, source.url), target, None, checksum, moved)
-
-
 def _current_version(api: Api, source: Input) -> str:
     if source.url.startswith("gs://"):
         bucket, prefix = split_url(source.url)
         return data_version.of_objects(Store(api, bucket).tree(prefix))
 
     def once() -> str:
-        with _get(source.url, {}) as answer:
+        with send("GET", source.url, {"User-Agent": "tpustack"}) as answer:
             return data_version.of_download(answer)
 
     return retry(once, lambda error, failures: error.status in TRANSIENT and failures < transfer.TRIES)
@@ -165,7 +152,3 @@ def _require_same(source: Input, version: str) -> None:
 
 def _identity(item: Stored) -> str:
     return f"{item.size} {item.md5 or f'{item.name} {item.generation}'}"
-
-
-def _get(url: str, headers: dict[str, str]) -> Response:
-    return send("GET", url, {"User-Agent": "tpustack", **headers})

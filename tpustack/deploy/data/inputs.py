@@ -35,7 +35,7 @@ class Piece:
     """A file that the laptop must put into the results bucket."""
 
     name: str
-    size: int
+    size: int  # 0 also where it is not known
     md5: str | None
     open: Callable[[], IO[bytes]]
 
@@ -212,25 +212,19 @@ class Resolver:
         return Resolved(Input(name, url, data.mode == "stream"), f"{run_id}/{within}", 0)
 
     def _web(self, name: str, data: Data) -> Resolved:
-        import requests
+        from tpustack.deploy.data import web
 
-        from tpustack.workspace.transport import SessionTransport
-
-        try:  # not HEAD, which signed URLs refuse
-            with SessionTransport(requests.Session())("GET", data.url, {"User-Agent": "tpustack"}) as answer:
-                length, kind = answer.length, answer.headers.get("Content-Type", "").lower()
-                version = data_version.of_download(answer) if self.connection and not data.sha256 else None
-        except ApiError as error:
-            raise ValueError(f"cannot be fetched: {error}. Check the address.") from None
-        if kind.startswith("text/html") and not data.url.partition("?")[0].endswith((".html", ".htm")):
-            raise ValueError("is a web page, not a file. Use the link that downloads the file itself.")
-        source = Input(name, data.url, data.mode == "stream", data.sha256, length, version)
-        if not version:
-            return Resolved(source, data.sha256 or data.url, length or 0)
-        sizes = {each.size for each in self._last_inputs() if each.url == data.url}  # an earlier release kept only that
-        return Resolved(
-            source, self.identities.of_address(data.url, version, bool(sizes - {length, None})), length or 0
-        )
+        file = web.find(data.url, data.sha256, with_version=self.connection is not None and not data.sha256)
+        identity = data.sha256 or data.url
+        if file.version:
+            # An earlier release kept only the size.
+            sizes = {each.size for each in self._last_inputs() if each.url == data.url}
+            identity = self.identities.of_address(data.url, file.version, bool(sizes - {file.size, None}))
+        if data.mode == "stream":
+            return Resolved(Input(name, data.url, True, size=file.size, version=file.version), identity, file.size or 0)
+        folder = file_tree.digest([file.name, data.sha256 or [data.url, file.version]])
+        piece = Piece(file.name, file.size or 0, None, functools.partial(file.open, self.say))
+        return replace(self._uploaded(name, data, folder, [piece]), identity=identity)
 
     def _stack(self, name: str, data: Data) -> Resolved:
         stack, _, within = data.url.removeprefix("stack://").partition("/")
