@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.project import eventually
 
-HOSTILE = "$(touch pwned) `id` '\"; \\n %s {{ 7*7 }} ${HOME}\nsecond line ü"
+HOSTILE = "$(touch pwned) `id` '\"; \\n %s {{ 7*7 }} ${OTHER}\nsecond line ü"
 DUMP = 'python -c \'import json, os; json.dump(dict(os.environ), open(os.environ["MODEL_DIR"] + "/env.json", "w"))\''
 
 
@@ -25,12 +25,15 @@ def test_a_job_gets_its_variables_code_data_and_packages(deployed):
         echo '{{"score": 1.5}}' > "$MODEL_DIR/result.json\""""
     data = {"train": "corpus", "test": "one.csv", "big-set": {"url": "corpus", "mode": "stream"}}
     settings = {"env": {"NOTE": HOSTILE}, "params": {"text": HOSTILE, "rate": 0.5}, "apt": ["ffmpeg"], "data": data}
-    deployed.submit(workdir="src", run=run, setup="touch made-by-setup", **settings).ends("succeeded")
+    deployed.submit(workdir="src", run=run, setup="yes | touch made-by-setup; export FROM_SETUP=1", **settings).ends(
+        "succeeded"
+    )
 
     log, env = deployed.log(), json.loads(deployed.model()["env.json"])
     assert "tool ran\nsix 1.16.0\n./test/one.csv\n./train/a b/ü.txt\n" in log
     assert "install --no-install-recommends -- ffmpeg" in log
-    assert env["NOTE"] == HOSTILE
+    assert env["NOTE"] == env["PARAM_TEXT"] == HOSTILE
+    assert (env["PARAM_RATE"], env["FROM_SETUP"]) == ("0.5", "1")
     assert json.loads(env["PARAMS"]) == {"text": HOSTILE, "rate": 0.5}
     assert env["RUN_URL"] == f"{env['STORAGE_BUCKET']}/runs/{env['RUN_ID']}" == deployed.folder.url
     assert [env[name] for name in ("WORKER_ID", "WORKER_COUNT", "DEVICE_COUNT", "ATTEMPT")] == ["0", "1", "8", "1"]

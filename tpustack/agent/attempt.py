@@ -15,7 +15,7 @@ from typing import Callable, Iterator
 from tpustack.agent import contract
 from tpustack.agent.host import POLL_SECONDS, Failure, Host, under_root
 from tpustack.agent.patient_api import PatientApi
-from tpustack.agent.prepare import caches, cleaning, environment, staging
+from tpustack.agent.prepare import caches, cleaning, environment, scripts, staging
 from tpustack.agent.report import gauges, readiness
 from tpustack.agent.report.bad_host import BadHost, copy_libtpu_log
 from tpustack.agent.report.log import Log
@@ -205,8 +205,9 @@ class HostAttempt:
         contract.save(shell.env, job.secrets)
         if job.setup:
             step("running setup")
-            if code := shell.run(_bash(job.setup), leave_children=True):
+            if code := scripts.run_setup(shell, job.setup):
                 raise (BadHost if built.is_kept else Failure)(f"setup {ending(code)}")
+            contract.save(shell.env, job.secrets)
         if built.seal:
             built.seal.make()
 
@@ -244,7 +245,7 @@ class HostAttempt:
             threading.Timer(seconds, self.reporter.beat).start()
         kills = gauges.memory_kills()
         with self._sampling():
-            code = self.files.run_job(_bash(self.job.run))
+            code = self.files.run_job(scripts.bash(self.job.run))
         if self._preempted():  # a job that saves and exits with 0 on a shutdown signal has not finished
             raise Stopped
         if code and gauges.memory_kills() > kills:
@@ -285,10 +286,6 @@ class HostAttempt:
             self.shell.pause(0)
 
         return report
-
-
-def _bash(script: str) -> list[str]:
-    return ["bash", "-e", "-o", "pipefail", "-c", script]
 
 
 def _clear_tpu_lock() -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tpustack.agent.host import Failure, Host, home
 from tpustack.agent.prepare.processes import HOST_MARKER
+from tpustack.agent.report.secrets import SHORTEST_IN_FILES
 from tpustack.cloud.api import Api, ApiError
 from tpustack.record import job_variables
 from tpustack.record.buckets import RunFolder
@@ -76,7 +77,11 @@ def _saved() -> Path:
 
 def save(env: dict[str, str], secrets: dict[str, str]) -> None:
     """Keep the job's variables for `tpustack exec`. Secrets stay off the disk, and are read again."""
-    _saved().write_text(json.dumps([{name: value for name, value in env.items() if name not in secrets}, secrets]))
+    values = [env[name] for name in secrets if len(env.get(name, "")) >= SHORTEST_IN_FILES]  # `setup` may copy one
+    kept = {
+        name: text for name, text in env.items() if name not in secrets and not any(each in text for each in values)
+    }
+    _saved().write_text(json.dumps([kept, secrets]))
 
 
 def load(api: Api) -> dict[str, str]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from typing import Callable, TypeVar
 
+from tpustack.cloud import metadata
 from tpustack.cloud.api import TRANSIENT, Api, ApiError, retry
 
 T = TypeVar("T")
@@ -27,4 +29,20 @@ class PatientApi(Api):
                 return error.status in TRANSIENT and failures < self.tries
             return error.status in (401, 403, *TRANSIENT) and failed_at[-1] < failed_at[0] + self.patience
 
-        return retry(call, should_retry)
+        try:
+            return retry(call, should_retry)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            raise ApiError(403, f"{error.message} {_what_to_grant(error.message)}") from None
+
+
+def _what_to_grant(refusal: str) -> str:
+    account = ""
+    with contextlib.suppress(ApiError):
+        account = metadata.value("service-accounts/default/email") or ""
+    if "secretmanager" in refusal:
+        needed = "roles/secretmanager.secretAccessor on that secret"
+    else:
+        needed = "roles/storage.objectViewer on a bucket that it reads, and roles/storage.objectUser on its results"
+    return f"The job's account {account} needs {needed}. Run `pulumi up --refresh`, or ask the owner to grant that"

@@ -124,4 +124,6 @@ def _signal(process: subprocess.Popen[bytes], number: int) -> bool:
 def ending(code: int) -> str:
     if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return "was killed, probably for lack of memory"
+    if code == 128 + signal.SIGPIPE:
+        return f"exited with {code}: a pipe such as `a | head` closed early, so write `{{ a || true; }} | head`"
     return f"was ended by signal {-code}" if code < 0 else f"exited with {code}"

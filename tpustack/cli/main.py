@@ -14,7 +14,7 @@ from tpustack.spec.problems import BadInput
 
 # Each is MODULE.FUNCTION in this package, or one name for both.
 PANELS = {
-    "Start": ("init", "new", "env", "demo"),
+    "Start": ("init", "new", "secrets", "env", "demo"),
     "Before you pay": ("check", "rehearse", "doctor", "review"),
     "Follow a run": ("ls", "status", "logs", "wait", "plot", "tensorboard", "pull"),
     "Steer it": ("stop", "retry", "clean", "purge", "remote.ssh", "remote.exec", "remote.tunnel"),

@@ -144,6 +144,7 @@ class Cloud:
             ("GET", "/", lambda request: ""),
             ("GET", "/computeMetadata/v1/project/project-id", lambda request: "tpustack-rehearsal"),
             ("GET", "/computeMetadata/v1/instance/(.+)", self._metadata),
+            ("POST", "/v1/(projects/[^/]+)/secrets", self._create_secret),
             ("POST", f"{_SECRET}:addVersion", self._add_secret),
             ("GET", f"{_SECRET}/versions/[^/:]+(:access|)", self._secret),
         ]
@@ -156,11 +157,24 @@ class Cloud:
             return {"access_token": request.token, "expires_in": 3599, "token_type": "Bearer"}
         if re.fullmatch("service-accounts/[^/]+/identity", path):
             return self._enrol(Caller(caller.account, audience=request.query["audience"]))
+        if re.fullmatch("service-accounts/[^/]+/email", path):
+            return caller.account
         if re.fullmatch("service-accounts/[^/]+/", path):
             return {"email": caller.account, "scopes": []}
         if not caller.host or (value := caller.host.metadata(path)) is None:
             raise HttpError(404, f"{path} is not in the metadata.")
         return value
+
+    def _create_secret(self, request: Request, project: str) -> dict[str, str]:
+        self.store.require(request, "secretmanager.secrets.create", project)
+        if (
+            not re.fullmatch(r"[\w-]{1,255}", request.query["secretId"], re.ASCII)
+            or "replication" not in request.json()
+        ):
+            raise HttpError(400, "A secret needs a valid id and a replication policy.")
+        if (name := f"{project}/secrets/{request.query['secretId']}") in self._secrets:
+            raise HttpError(409, f"Secret [{name}] already exists.")
+        return {"name": name}
 
     def _add_secret(self, request: Request, secret: str) -> dict[str, str]:
         self.store.require(request, "secretmanager.versions.add", secret)

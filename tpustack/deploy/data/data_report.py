@@ -4,6 +4,7 @@ import contextlib
 import io
 
 from tpustack.deploy.requests import Launch
+from tpustack.spec import tokens
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.hub_url import HubUrl
 from tpustack.spec.problems import Problem, Problems
@@ -31,4 +32,4 @@ def read_data(experiment: Experiment, launch: Launch | None) -> tuple[list[str],
 def _not_read(url: str) -> str:
     if url.startswith("hf://") and HubUrl.parse(url).kind == "model":
         return f"{url}: found on the Hub; its weights were not read"
-    return f"{url}: not read, because it is not on this computer"
+    return f"{tokens.hidden(url)}: not read, because it is not on this computer"

@@ -8,6 +8,7 @@ from tpustack.spec.problems import Problem
 from tpustack.spec.settings import Settings
 
 LONGEST = 128 * 1024 - 1  # bytes in one argument, or in one variable with its name
+LONGEST_SCRIPT = LONGEST - 500  # the agent adds a few commands
 
 
 def size_problems(settings: Settings) -> Iterator[Problem]:
@@ -18,7 +19,7 @@ def size_problems(settings: Settings) -> Iterator[Problem]:
         "rehearsal.setup": settings.rehearsal.setup,
     }
     for key, script in scripts.items():
-        yield from _too_long(key, script or "", "Put it in a script in `workdir`, and start that.")
+        yield from _too_long(key, script or "", "Put it in a script in `workdir`, and start that.", LONGEST_SCRIPT)
     for name, value in settings.env.items():
         yield from _too_long(f"env.{name}", f"{name}={value}", "Put it in a file in `workdir`.")
     longest = {name: max(values, key=lambda each: len(json.dumps(each))) for name, values in settings.sweep.items()}
@@ -26,7 +27,7 @@ def size_problems(settings: Settings) -> Iterator[Problem]:
     yield from _too_long("params", f"PARAMS={params}", "Put the large values in a file in `workdir`.")
 
 
-def _too_long(key: str, text: str, advice: str) -> Iterator[Problem]:
+def _too_long(key: str, text: str, advice: str, most: int = LONGEST) -> Iterator[Problem]:
     size = len(text.encode(errors="replace"))
-    if size > LONGEST:
-        yield Problem(key, None, f"takes {size:,} bytes, and Linux gives a program at most {LONGEST:,}. {advice}")
+    if size > most:
+        yield Problem(key, None, f"takes {size:,} bytes, and Linux gives a program at most {most:,}. {advice}")
