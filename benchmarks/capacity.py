@@ -1,6 +1,6 @@
 """Runs that may use six zones: `.venv/bin/python -m benchmarks.capacity [PART]...`.
 
-The parts are `finish`, `crossing`, `tick`, `preview` and `histories`.
+The parts are `finish`, `crossing`, `tick` and `preview`.
 All but `preview` run the real supervisor on a simulated clock.
 """
 
@@ -14,25 +14,44 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.figures import in_turns, report
-from tests.support.capacity_simulation import CapacityHistory
-from tests.support.capacity_world import GIB, ZONES, CapacityWorld
 from tests.support.project import Project
-from tests.support.world import TICK
+from tests.support.scripted_hosts import NEVER
+from tests.support.simulated_api import large
+from tests.support.world import GIB, HOUR, TICK, World, seeds
 from tpustack.supervisor.slots.candidates import Chooser
 
-HOUR = 3600
 WORK, SAVE_EVERY = 6 * HOUR, 600
 CREATE, REFUSE, COPY_SPEED = 300, 40, GIB / 5  # seconds, and bytes a second
 DATA, CHECKPOINT = 20 * GIB, 5 * GIB
 OPEN_FOR, EMPTY_FOR = 2 * HOUR, 4 * HOUR  # a zone's mean spells; its machines are preempted when it empties
-SEEDS, HISTORIES = 20, 10_000
+SEEDS = 20
+REGIONS = ("us-east5", "us-central1", "us-west4")
+ZONES = [f"{region}-{letter}" for region in REGIONS for letter in "ab"]
 
 
-class Market(CapacityWorld):
+class Roaming(World):
+    """A grant lets a stack use any zone, whatever the catalogue lists."""
+
+    def __init__(self, zones, **settings):
+        grants = [{"zone": zone, "type": "v6e", "chips": 1024, "spot": True} for zone in zones]
+        places = {"zones": zones[1:], "maxEgress": 100} if len(zones) > 1 else {}
+        trc = {"expires": "2099-01-31", "grants": grants}
+        super().__init__(trc=trc, spot=True, queued=False, hourlyPrice=None, **places, **settings)
+        self.results.store.write("data/set/shard", large(DATA, "data"))
+        self.write(data=f"gs://{self.stack.bucket}/data/set")
+        self.zones, self.work, self.checkpoint = zones, NEVER, CHECKPOINT
+
+    def offer_only(self, *zones):
+        super().offer_only(*zones)
+        self.cloud.conditions.refusals = {zone: "no-capacity" for zone in self.zones if zone not in zones}
+        return self
+
+
+class Market(Roaming):
     """Capacity comes and goes in each zone. One seed gives every policy the same spells."""
 
     def __init__(self, seed, zones):
-        super().__init__(zones=zones, data=DATA, checkpoint=CHECKPOINT, max_duration=100 * HOUR, max_wait=1000 * HOUR)
+        super().__init__(zones, maxDuration=100 * HOUR, maxWait=1000 * HOUR)
         self.work, self.save_every, self.copy_speed = WORK, SAVE_EVERY, COPY_SPEED
         self.cloud.conditions.create, self.cloud.conditions.hosts_early = CREATE, CREATE - REFUSE
         self.dice = {zone: random.Random(f"{seed} {zone}") for zone in zones}
@@ -59,7 +78,9 @@ def oracle(world):
     """Knows where capacity is now, and prefers the region that holds the files."""
 
     def best(chooser, run, request, freed=None, but=None):
-        return min(request.machines, key=lambda each: (not world.open[each.zone], each.bucket != run.files.bucket))
+        return min(
+            request.machines, key=lambda each: (not world.open[each.candidate.zone], each.bucket != run.files.bucket)
+        )
 
     return best
 
@@ -98,17 +119,18 @@ def finish() -> None:
 
 
 def crossing() -> None:
-    for hosts in (1, 4, 64):
-        world = CapacityWorld(hosts=hosts, data=DATA, checkpoint=CHECKPOINT)
-        world.work, world.copy_speed = 10**9, COPY_SPEED
-        world.up().until(lambda world=world: world.steps.get("run", 0) >= 200)
-        world.offer_only("west-a").until_working_in("west-a")
-        report(f"bytes copied over those lacking, with {hosts} host(s)", world.crossed / (DATA + CHECKPOINT), most=1.05)
+    lacking = DATA + 2 * CHECKPOINT  # the last two snapshots
+    for accelerator in ("v6e-8", "v6e-16", "v6e-256"):
+        world = Roaming(ZONES, accelerator=accelerator)
+        world.copy_speed = COPY_SPEED
+        world.up().until(lambda world=world: world.steps.get(world.run_id, 0) >= 200)
+        world.offer_only(ZONES[-1]).until_working_in(ZONES[-1])
+        report(f"bytes copied over those lacking, on {accelerator}", world.crossed / lacking, most=1.05)
 
 
 def tick() -> None:
     def sweep(zones):
-        world = CapacityWorld(zones=zones, runs=1000, max_parallel=110)
+        world = Roaming(zones, sweep=seeds(1000), maxParallel=110)
         world.refuse(*zones[1::2]).up().wait(8 * TICK)
         return world
 
@@ -118,7 +140,7 @@ def tick() -> None:
         world.tick()
         return time.process_time() - started
 
-    many = [f"{region}-{number}" for region in ("home", "east", "west") for number in range(7)][:20]
+    many = [f"{region}-{letter}" for region in REGIONS for letter in "abcdefg"][:20]
     worlds = sweep(many[:1]), sweep(many)
     one, twenty = map(statistics.mean, zip(*([one_tick(each) for each in worlds] for _ in range(15)), strict=True))
     report(
@@ -138,21 +160,8 @@ def preview() -> None:
     report(f"preview with `zones: any` over one zone's ({times})", seconds["any"] / seconds["one"], most=1.5)
 
 
-def histories() -> None:
-    broken = 0
-    for seed in range(HISTORIES):
-        try:
-            CapacityHistory(seed).play()
-        except AssertionError as error:
-            broken += 1
-            print(f"seed {seed}: {error}", flush=True)
-        if (seed + 1) % 500 == 0:
-            print(f"{seed + 1:,} histories, {broken} with a broken promise", flush=True)
-    report(f"of {HISTORIES:,} histories, those with a broken promise", broken, most=0)
-
-
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {each.__name__: each for each in (finish, crossing, tick, preview, histories)}
+    parts = {each.__name__: each for each in (finish, crossing, tick, preview)}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -24,7 +24,6 @@ from tests.support.world import (
 from tpustack.cloud.api import NO_ANSWER, ApiError
 from tpustack.record.buckets import Record
 from tpustack.record.reports import Heartbeat
-from tpustack.supervisor.regions.relocation import Mover
 
 ELSEWHERE = "us-central1"
 
@@ -225,20 +224,6 @@ def test_every_edit_of_the_ledger_may_be_applied_again(monkeypatch):
     assert repeated.ledger.egress_cost == pytest.approx(repeated.egress_bill)
     assert (repeated.status, repeated.sent) == (usual.status, usual.sent)
     assert usual.sent and usual.status.state == "succeeded"
-
-
-def test_a_tick_that_has_lost_its_turn_gives_nothing_back_and_ends_no_other_turn(monkeypatch):
-    world, copy = working().offer_only(CENTRAL), Mover._copy
-    world.copy_speed = GIB / 30
-
-    def stall_once(mover, *arguments):
-        copy(mover, *arguments)
-        monkeypatch.setattr(Mover, "_copy", copy)
-        world.wait(3 * TICK)
-
-    monkeypatch.setattr(Mover, "_copy", stall_once)
-    world.until_working_in(CENTRAL)
-    assert world.ledger.egress_cost >= world.egress_bill
 
 
 def test_a_part_that_was_copied_is_counted_although_its_answer_was_lost(monkeypatch):

@@ -63,7 +63,7 @@ def note(ledger: Ledger, errors: dict[str, str], now: float, timeouts: Timeouts)
     """`errors` has each message that was claimed, with an empty text if it was sent. The ledger may be a later one."""
     kept = []
     for message in ledger.outbox:
-        if message.id not in errors or not message.is_claimed:  # then this has been noted already
+        if message.id not in errors:
             kept.append(message)
         elif errors[message.id] and message.tries < MOST_TRIES:
             pause = (2 ** (message.tries - 1) - 0.5) * timeouts.tick
