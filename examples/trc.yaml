@@ -5,6 +5,7 @@ config:
   tpustack:accelerator: [v4-8, v6e-8, v5e-8]
   tpustack:zones: any
   tpustack:provisioning: [on-demand, spot]
+  tpustack:maxCost: 10
   tpustack:maxEgress: 5
   tpustack:workload: mnist
   tpustack:sweep:

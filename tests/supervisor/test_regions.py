@@ -107,6 +107,13 @@ def test_no_machine_is_rented_for_a_run_to_resume_from_that_max_egress_cannot_mo
     assert (world.boots, CENTRAL in world.asked) == (1, False)
 
 
+def test_data_that_has_grown_is_priced_again_at_the_next_up():
+    world = working(maxEgress=1)
+    world.results.store.write("data/set/shard", large(60 * GIB, "more"))
+    world.up().offer_only(CENTRAL).wait(HOUR)
+    assert (world.boots, CENTRAL in world.asked) == (1, False)
+
+
 def test_the_inputs_of_a_sweep_are_set_aside_once():
     only_elsewhere = {"accelerator": "v5e-4", "zones": [HOME_A, "us-central1-a"]}
     world = roaming(**only_elsewhere, sweep=seeds(4), maxEgress=3 * EGRESS_PRICE)

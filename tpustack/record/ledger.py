@@ -111,7 +111,7 @@ class Ledger:
     # Only for a stack that has several candidates
     cooling: dict[str, Cooling] = field(default_factory=dict)  # by candidate
     stocked: list[str] = field(default_factory=list)  # the other regions' buckets in use
-    inputs: dict[str, InputSize] = field(default_factory=dict)  # of the live runs, by name
+    inputs: dict[str, InputSize] = field(default_factory=dict)  # by name
     unpriced_since: float | None = None  # since when some files have been waiting to be measured
     listing_trouble: str = ""  # why they could not be
     copying_turn: str = ""  # one tick at a time copies between regions; this changes as a turn begins or ends

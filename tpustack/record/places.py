@@ -39,6 +39,7 @@ class InputSize:
     """What it costs to copy the code, an input or the run that `resumeFrom` names."""
 
     size: int
+    plan_generation: int  # a later plan may have other data at the same address
     quotes: dict[str, float] = field(default_factory=dict)  # by bucket, the USD for what it still lacks
 
 

@@ -31,10 +31,9 @@ def follow_moves(ledger: Ledger, requests: dict[str, Request], now: float, elaps
 
 
 def _follow_pricing(ledger: Ledger, requests: dict[str, Request], now: float) -> None:
-    """Forget the inputs that no live run needs, and note since when a price has been missing."""
-    live = [(ledger.runs[each.id], each) for each in requests.values() if ledger.runs[each.id].state not in ENDED]
-    needed = {name for run, request in live for name in routes.inputs_of(run, request)}
-    ledger.inputs = {name: size for name, size in ledger.inputs.items() if name in needed}
+    """Forget the sizes that were measured for an earlier plan, and note since when a price has been missing."""
+    measured = ledger.inputs.items()
+    ledger.inputs = {name: size for name, size in measured if size.plan_generation == ledger.plan_generation}
     if routes.unpriced(ledger, requests):
         ledger.unpriced_since = ledger.unpriced_since or now
     else:

@@ -136,8 +136,8 @@ class Mover:
             return
         quote = {route.target: sum(map(self._copier.missing, found.crossing)) * copy.price}
         if not route.owner:
-            known = ledger.inputs.get(route.name, InputSize(0))
-            ledger.inputs[route.name] = InputSize(found.size, known.quotes | quote)
+            others = ledger.inputs[route.name].quotes if route.name in ledger.inputs else {}
+            ledger.inputs[route.name] = InputSize(found.size, self._ledger.plan_generation, others | quote)
         elif run := ledger.runs.get(route.owner):
             after = last_worked(self._ledger.runs[run.id])
             others = run.files.quotes if run.files.measured_after == after else {}
