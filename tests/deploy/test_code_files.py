@@ -142,6 +142,13 @@ def test_credentials_are_left_out_of_code_and_data_and_listed(repository):
     assert "`tpustack secrets 'my repo/code/.env'`" in of_code
 
 
+def test_a_job_that_would_miss_its_ignored_dotenv_is_given_the_command(repository):
+    repository.write({".env": "A=1", ".gitignore": ".env", "pyproject.toml": "[tool.dotenv]"})
+    (warning,) = repository.check()["warnings"]
+    assert "`tpustack secrets 'my repo/.env'`" in warning
+    assert repository.check(env={"A": "1"})["warnings"] == []
+
+
 def test_only_a_line_with_its_own_name_brings_a_credential_back(repository):
     repository.write({"a/key.json": KEY, "b/key.json": KEY, "a/.env": "", "b/.env": ""})
     repository.write({".tpustackignore": "!a/\n!*.json\n!b/.env\r\n", ".gitignore": "!a/.env"})

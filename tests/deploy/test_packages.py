@@ -1,10 +1,12 @@
 """What `check` says that a machine will install, by the real uv against an index that the test controls."""
 
+import dataclasses
 import functools
 import http.server
 import json
 import shutil
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -19,7 +21,7 @@ from tpustack.cli.common import examples
 from tpustack.cli.main import app
 from tpustack.deploy.packages import poetry
 from tpustack.deploy.requests import prepare
-from tpustack.recipes import frameworks
+from tpustack.recipes import frameworks, install
 from tpustack.record import codec
 from tpustack.record.timeouts import Timeouts
 from tpustack.spec.loading import load
@@ -290,6 +292,12 @@ def test_a_package_of_a_poetry_source_never_comes_from_the_public_index(check, i
     lab.publish("lab_tools", "1.0")
     shutil.rmtree(tmp_path / "uv")
     assert check({})["packages"]["lab-tools"] == "1.0"
+    job, target = check.launch().requests[0].job, tmp_path / "venv"
+    subprocess.run([uv.find_uv_bin(), "venv", "-q", "--python", sys.executable, target], check=True)
+    unpinned = dataclasses.replace(job.environment, versions={})
+    for step in install.steps(uv.find_uv_bin(), job, frameworks.recipe(job, "cpu"), unpinned, target, tmp_path):
+        subprocess.run(step.command, cwd=tmp_path / "my code", check=True, capture_output=True)
+    assert [each.name for each in target.glob("lib/*/*/lab_tools-*")] == ["lab_tools-1.0.dist-info"]
     private = check({"pyproject.toml": f"{listed}\n{source.replace('/lab', '/private/lab')}"})
     assert not private["ok"] and "UV_INDEX_LAB_PASSWORD in `secrets`" in private["text"]
 

@@ -45,7 +45,8 @@ def is_issued(text: str) -> bool:
 def hidden(text: str) -> str:
     """Without its tokens, and without the user, the password and the query of its URLs."""
     text = _URL.sub(_public_part, text)
-    pieces, shown_until = [], 0
+    pieces: list[str] = []
+    shown_until = 0
     for start, end in sorted(_places(text)):
         if start >= shown_until:
             pieces += (text[shown_until:start], MASK)

@@ -69,10 +69,10 @@ def _token_problems(settings: Settings) -> Iterator[Problem]:
     }
     for key in dict.fromkeys(_keys_with_tokens(written, "")):
         variable = key.removeprefix("env.") if key.startswith("env.") else "NAME"
-        use = "" if key.startswith("env.") else ", and let the job read $NAME"
+        use = "" if key.startswith("env.") else " The job can then read $NAME."
         message = (
             "holds a token or a password, which would be stored in the buckets and in Pulumi's state. "
-            f"Move it to a line `{variable}=...` in the file .env, run `tpustack secrets`{use}. "
+            f"Move it to a line `{variable}=...` in the file .env, and run `tpustack secrets`.{use} "
             "If this file was ever shared or committed, revoke the token."
         )
         yield Problem(key, None, message)

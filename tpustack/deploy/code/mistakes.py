@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from tpustack.deploy.code import credentials, links, param_readers
 from tpustack.deploy.code.commands import Command
 from tpustack.deploy.code.job_code import Code
-from tpustack.deploy.code.listing import BROKEN_LINK, CONDA, Listing
+from tpustack.deploy.code.listing import BROKEN_LINK, CONDA
 from tpustack.deploy.data.missing_data import lfs_size
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import Problem
@@ -39,7 +39,7 @@ def warnings(settings: Settings, code: Code, commands: list[Command]) -> Iterato
     listing = code.listing
     if listing.git_error:
         yield f"git could not list the code ({listing.git_error}), so only the .gitignore files in it count."
-    yield from _withheld(settings, listing)
+    yield from _withheld(settings, code)
     if found := _names(file.name for file in listing.files if file.size in _LFS_POINTER_SIZES and lfs_size(file)):
         yield f"These files are only Git LFS pointers, without their content: {found}. Run `git lfs pull`."
     if found := _names(name for name, why in listing.left_out.items() if why == BROKEN_LINK):
@@ -77,17 +77,19 @@ def _conda_warnings(code: Code, commands: list[Command]) -> Iterator[str]:
         yield f"The machine has no conda, so the conda environment in {found} is not installed. {advice}"
 
 
-def _withheld(settings: Settings, listing: Listing) -> Iterator[str]:
+def _withheld(settings: Settings, code: Code) -> Iterator[str]:
+    listing = code.listing
+
     def left_out(*reasons: str) -> list[str]:
         return [name.rstrip("/") for name, why in listing.left_out.items() if why in reasons]
 
+    dotenv = next(filter(_DOTENV.fullmatch, left_out(credentials.REASON)), None)
     if found := left_out(credentials.REASON):
-        dotenv = next(filter(_DOTENV.fullmatch, found), None) if settings.workdir else None
-        advice = "Give the job what it needs through `secrets`."
-        if dotenv:
-            path = shlex.quote(os.path.normpath(f"{settings.workdir}/{dotenv}"))
-            advice = f"To give the job the variables of {dotenv}, run `tpustack secrets {path}`."
-        yield f"{_credentials_warning(found, 'the code', '.tpustackignore')} {advice}"
+        advice = _move(settings, dotenv) if dotenv and settings.workdir else "Give the job what it needs in `secrets`."
+        yield _credentials_warning(found, "the code", advice, ".tpustackignore")
+    reads_one = "dotenv" in code.text("requirements.txt") + code.text("pyproject.toml")
+    if reads_one and ".env" in listing.left_out and not (dotenv or settings.secrets or settings.env):
+        yield f"The code may read .env, which is ignored and so is not uploaded. {_move(settings, '.env')}"
     if found := left_out(links.OUTSIDE, links.TO_IGNORED):
         yield (
             f"These links lead out of the project or to something that is ignored, so they are not uploaded: "
@@ -100,14 +102,19 @@ def _withheld(settings: Settings, listing: Listing) -> Iterator[str]:
 def of_data(stack: Experiment, withheld: dict[str, list[str]]) -> Iterator[str]:
     for name, files in withheld.items():
         if files:
-            yield _credentials_warning(files, stack.settings.data[name].url, "a .tpustackignore in that folder")
+            yield _credentials_warning(files, stack.settings.data[name].url, "", "a .tpustackignore in that folder")
 
 
-def _credentials_warning(names: list[str], where: str, ignore_file: str) -> str:
-    return (
-        f"These files of {where} look like credentials, so they are not uploaded: {_names(names, NAMED_CREDENTIALS)}. "
-        f"If one holds no secret, put a line like `!{names[0]}` in {ignore_file}."
+def _move(settings: Settings, dotenv: str) -> str:
+    path = shlex.quote(os.path.normpath(f"{settings.workdir}/{dotenv}"))
+    return f"To give the job the variables of {dotenv}, run `tpustack secrets {path}`."
+
+
+def _credentials_warning(names: list[str], where: str, advice: str, ignore_file: str) -> str:
+    found = (
+        f"These files of {where} look like credentials, so they are not uploaded: {_names(names, NAMED_CREDENTIALS)}."
     )
+    return " ".join(filter(None, [found, advice, f"To upload one that holds no secret, put `!NAME` in {ignore_file}."]))
 
 
 def _names(names: Iterable[str], most: int = NAMED) -> str:
