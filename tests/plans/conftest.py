@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.buckets import new_bucket
 from tpustack.cli.common import examples
-from tpustack.deploy.code import job_code
+from tpustack.deploy.code import repository
 from tpustack.rehearsal.provider import kinds
 from tpustack.spec import sources
 from tpustack.spec.loading import load
@@ -70,7 +70,7 @@ def plan_of(tmp_path_factory):
                 buckets.add((stack.region, bucket))
             cloud.store(bucket).write(f"{folder}/shard", b"")
         with pytest.MonkeyPatch.context() as patch:  # an example's repository is this one
-            patch.setattr(job_code, "_fetch", lambda git, root, say: sources.examples_folder())
+            patch.setattr(repository, "fetch", lambda *asked: (sources.examples_folder(), None))
             return record(lambda: Experiment(name, stack, cloud))
 
     yield plan

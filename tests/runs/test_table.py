@@ -84,6 +84,6 @@ def test_a_preview_warns_of_a_removed_value_and_a_changed_machine_but_not_of_an_
     found = Preflight(ledger=ledger, plan=plan)
     assert warnings([3, 2, 1]) == warnings([1, 2], maxParallel=1) == []
     (removed,) = warnings([1])
-    assert f"(params or sweep), so this ends run {runs[1].id}" in removed
+    assert f"The job has changed, so this ends run {runs[1].id}" in removed
     assert runs[0].id not in removed
     assert "The machine changed, so this ends run" in warnings([1, 2], spot=True)[0]

@@ -15,6 +15,7 @@ from tpustack.components.dynamic import _GuardProvider
 from tpustack.deploy import bundles
 from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.rollout import roll_out
+from tpustack.deploy.uploads import record_requests
 from tpustack.machines import fleet
 from tpustack.runs import guard_inputs
 from tpustack.spec.loading import load
@@ -71,6 +72,7 @@ class Pulumi:
         yield
         for code in {each.job.code for each in rollout.launch.requests if each.job.code}:
             world.results.store.write(code, b"")
+        record_requests(rollout.launch, world.connection, world.stack.bucket)
         yield
         world.commit(rollout.plan(epoch))
         yield

@@ -1,8 +1,11 @@
-"""What a stack has already deployed, so that its runs keep their packages."""
+"""What a stack has already deployed, so that its runs keep their packages and their commits."""
 
+import functools
+
+from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
 from tpustack.record.buckets import Control, Results
-from tpustack.record.plan import Job
+from tpustack.record.plan import Commit, Job, Plan, Request
 from tpustack.spec.experiment import Experiment
 from tpustack.workspace.connection import Connection
 
@@ -12,12 +15,14 @@ class Deployed:
 
     def __init__(self, stack: Experiment, connection: Connection | None) -> None:
         self._results = Results(connection.store(stack.bucket)) if connection else None
+        self.plan: Plan | None = None
         self.run_ids: list[str] = []
         self.jobs: list[Job] = []
         if not (connection and self._results):
             return
         try:
             if plan := Control(connection.store(stack.control)).plan.get_or_none():
+                self.plan = plan
                 self.run_ids = [each.id for each in plan.variants] or [each.id for each in plan.runs]
                 self.jobs = [job for each in plan.runs for job in each.jobs.values()]
             elif index := self._results.index_or_none(stack.names.base):  # it is kept after `destroy`
@@ -27,15 +32,29 @@ class Deployed:
             if error.status != 403:  # the checks before `up` report a bucket that is someone else's
                 raise
 
+    @functools.cached_property
+    def requests(self) -> list[Request]:
+        if self.plan:
+            return list(self.plan.requests().values())
+        return list(filter(None, parallel.each(self._request_of, self.run_ids)))
+
+    def commits_for(self, stage: str) -> list[Commit]:
+        """That stage's own comes first."""
+        requests = sorted(self.requests, key=lambda each: each.stage != stage)
+        return [each.job.git for each in requests if each.job.git]
+
     def jobs_for(self, run_id: str) -> list[Job]:
         """Those whose environment this run may take: its own from an earlier `up`, then those of the current runs."""
         return self.jobs if run_id in self.run_ids[:1] else [*self._job_of(run_id), *self.jobs]
 
     def _job_of(self, run_id: str) -> list[Job]:
+        request = self._request_of(run_id)
+        return list(request.jobs.values()) if request else []
+
+    def _request_of(self, run_id: str) -> Request | None:
         try:
-            request = self._results.run(run_id).request.get_or_none() if self._results else None
+            return self._results.run(run_id).request.get_or_none() if self._results else None
         except ApiError as error:
             if error.status != 403:
                 raise
-            return []
-        return list(request.jobs.values()) if request else []
+            return None

@@ -15,6 +15,8 @@ from tpustack.deploy.code.commands import commands
 from tpustack.deploy.code.job_code import Code
 from tpustack.deploy.data.inputs import Resolved, Resolver
 from tpustack.deploy.earlier_runs import Deployed
+from tpustack.deploy.on_change.decision import Decision
+from tpustack.deploy.on_change.deployed_work import DeployedWork
 from tpustack.deploy.packages.environments import Environments
 from tpustack.deploy.run_id import run_ids
 from tpustack.record.plan import Index, Job, Limits, Plan, Request, Slot, pack
@@ -61,23 +63,41 @@ class Launch:
 
 
 def prepare(experiment: Experiment, connection: Connection | None, say: Say, owner: str | None = None) -> Launch:
-    """Raises Problems. Without a connection this only checks: the request is not fit to run."""
+    """Raises BadInput. Without a connection this only checks: the request is not fit to run."""
     check_worst_case(experiment)
     check_webhook(experiment, connection)
     deployed, owner = Deployed(experiment, connection), owner or _user()
-    if not experiment.stages:
-        return _prepare_job(experiment, Resolver(experiment, connection, say), deployed, owner)
+    decision = None
+    if connection and deployed.run_ids:
+        limits = limits_of(experiment, connection.timeouts)
+        decision = Decision(experiment, DeployedWork(experiment, connection, deployed, limits), say)
     parts: dict[str, Launch] = {}
     problems: dict[str, list[Problem]] = {}
-    for stage in experiment.stages:
-        earlier = {name: part.requests[0].id for name, part in parts.items()}
+    for stage in experiment.parts:
+        resolver = Resolver(stage, connection, say, {name: part.requests[0].id for name, part in parts.items()})
         try:
-            parts[stage.stage] = _prepare_job(stage, Resolver(stage, connection, say, earlier), deployed, owner)
+            launch = _prepare_job(stage, resolver, deployed, owner)
         except Problems as refused:
+            if not experiment.stages:
+                raise
             problems[stage.stage] = refused.problems
+        else:
+            parts[stage.stage] = _as_decided(launch, decision, resolver) if decision else launch
     if problems:
         raise Problems(experiment.file.path.name, stages.placed(problems, experiment.settings))
-    return _joined(tuple(parts.values()))
+    launch = _joined(tuple(parts.values())) if experiment.stages else parts[""]
+    if decision:
+        decision.conclude(launch.requests)
+    return launch
+
+
+def _as_decided(launch: Launch, decision: Decision, resolver: Resolver) -> Launch:
+    requests = decision.requests_for(resolver.experiment, launch.requests, launch.code)
+    if not all(each.kept_against for each in requests):
+        return replace(launch, requests=requests)
+    # The deployed job's files are in the bucket, and those here are not used.
+    inputs = [resolver.as_deployed(each) for each in requests[0].job.inputs]
+    return replace(launch, requests=requests, code=replace(launch.code, name=None), inputs=inputs, warnings=[])
 
 
 def _joined(parts: tuple[Launch, ...]) -> Launch:
@@ -100,7 +120,7 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
         except InvalidSetting as invalid:
             problems.append(invalid.problem)
     try:
-        gathered = job_code.gather(experiment, say, resolver.identities)
+        gathered = job_code.gather(experiment, say, resolver.identities, deployed.commits_for(experiment.stage))
     except InvalidSetting as invalid:
         problems.insert(0, invalid.problem)
     problems += (problem for run in experiment.machines for problem in _space_problems(run, inputs))
@@ -212,4 +232,5 @@ def _job(stack: Experiment, run: RunSpec, gathered: Code, inputs: list[Resolved]
         params=settings.params,
         inputs=[each.input for each in inputs],
         resume_from=settings.resume_from,
+        git=gathered.commit,
     )

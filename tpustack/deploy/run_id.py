@@ -27,6 +27,11 @@ def run_ids(stack: Experiment, code: Code, inputs: Sequence[Resolved]) -> list[s
     return [f"{prefix}-{_digest(_identity(run, code, data, framework))}" for run in stack.runs]
 
 
+def resumed_id(job_id: str, source: str) -> str:
+    """For a job that `onChange: resume` starts from another run's files, as its results are not the job's own."""
+    return f"{job_id.rpartition('-')[0]}-{_digest({'job': job_id, 'resumedFrom': source})}"
+
+
 def framework_in_run_ids(code: Code) -> str | None:
     """This search is frozen. It does not decide what is installed, but any change to it would give runs new ids."""
     listed = [file.path for file in code.files if file.name in ("requirements.txt", "pyproject.toml")]

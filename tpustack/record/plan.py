@@ -111,6 +111,15 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Commit:
+    """What `git` stood for when the job was deployed."""
+
+    url: str
+    ref: str
+    id: str
+
+
+@dataclass(frozen=True)
 class Job:
     run: str
     code: str | None  # the archive's name in the results bucket
@@ -129,6 +138,16 @@ class Job:
     inputs: list[Input] = field(default_factory=list)
     resume_from: str | None = None  # a run in the same bucket
     environment: Environment = field(default_factory=Environment)
+    git: Commit | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How `onChange` has made a run differ from what the stack file alone would give."""
+
+    job_id: str = ""  # the id that the run would have had without `resume`
+    resumed_from: str = ""
+    kept_against: str = ""  # the id of the changed job that `keep` did not start
 
 
 @dataclass(frozen=True)
@@ -139,6 +158,11 @@ class Request:
     rehearsal: bool = False
     stage: str = ""
     after: list[str] = field(default_factory=list)  # the runs of the earlier stages
+    origin: Origin | None = None
+
+    @property
+    def kept_against(self) -> str:
+        return self.origin.kept_against if self.origin else ""
 
     @property
     def machine(self) -> Machine:
@@ -162,9 +186,12 @@ class Request:
         """The request with only that candidate."""
         return replace(self, machines=[machine])
 
-    def as_run(self, run_id: str, params: dict[str, Any]) -> Request:
-        """Another run of the same sweep."""
-        return replace(self, id=run_id, jobs={name: replace(job, params=params) for name, job in self.jobs.items()})
+    def as_run(self, run_id: str, params: dict[str, Any], origin: Origin | None = None) -> Request:
+        """Another run of the same sweep. It does not take over the run that `onChange` resumed this one from."""
+        written = None if self.origin and self.origin.resumed_from else self.job.resume_from
+        source = (origin and origin.resumed_from) or written
+        jobs = {name: replace(job, params=params, resume_from=source) for name, job in self.jobs.items()}
+        return replace(self, id=run_id, jobs=jobs, origin=origin)
 
 
 @dataclass(frozen=True)
@@ -174,6 +201,7 @@ class Variant:
     id: str
     like: int  # a place in the plan's `runs`
     params: dict[str, Any]
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)
@@ -221,7 +249,7 @@ def pack(requests: list[Request]) -> tuple[list[Request], list[Variant]]:
         if pattern not in patterns:
             patterns.append(pattern)
         own = {name: value for name, value in request.job.params.items() if name not in shared}
-        variants.append(Variant(request.id, patterns.index(pattern), own))
+        variants.append(Variant(request.id, patterns.index(pattern), own, request.origin))
     return patterns, variants
 
 
@@ -248,7 +276,7 @@ class Plan:
 
         def whole(variant: Variant) -> Request:
             pattern = self.runs[variant.like]
-            return pattern.as_run(variant.id, {**pattern.job.params, **variant.params})
+            return pattern.as_run(variant.id, {**pattern.job.params, **variant.params}, variant.origin)
 
         return {request.id: request for request in [whole(each) for each in self.variants] or self.runs}
 

@@ -21,6 +21,7 @@ _RESOURCE = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _ZONE = values.matching(r"[a-z]+-[a-z]+\d{1,2}-[a-z][a-z0-9]*", "a zone. Write it like us-central1-b")
 
 ANY = "any"
+REFUSE, KEEP, RESUME, RESTART = "refuse", "keep", "resume", "restart"
 MOST_ZONES, MOST_STAGES = 32, 20
 
 
@@ -119,7 +120,9 @@ class Git(Section):
     url: Annotated[str, _by(readers.git_url)] = Field(
         description="The repository. It is fetched on your computer, with your credentials."
     )
-    ref: Annotated[str, _by(values.word)] = Field("HEAD", description="A branch, tag or commit.")
+    ref: Annotated[str, _by(values.word)] = Field(
+        "HEAD", description="A branch, tag or commit. The stack stays at its first commit until this changes."
+    )
     subdir: Text = Field(None, description="The folder to use within the repository.")
 
 
@@ -407,6 +410,11 @@ class Settings(HasData):
     resume_from: Annotated[
         str | None, _by(values.matching(r"[\w.-]+-[0-9a-f]{10}", "a run's id. Copy one from `tpustack status`", False))
     ] = Field(None, description="The id of a run in the same bucket. The job starts from that run's `MODEL_DIR`.")
+    on_change: Annotated[str, _by(values.one_of(REFUSE, KEEP, RESUME, RESTART))] = Field(
+        REFUSE,
+        description="What `up` does when [the job has changed](changes.md) and paid work is at stake: `refuse`, "
+        "`keep` the deployed job, `resume` the new job from the old run's files, or `restart`.",
+    )
     sweep: Sweep = Field(
         {}, description="Lists of values for parameters or `accelerator`. Each combination is one run."
     )

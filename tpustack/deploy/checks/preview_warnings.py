@@ -16,23 +16,6 @@ NAMED = 3
 _RESUMES = "It resumes from its last checkpoint."
 
 
-def _changed(old: Request | None, new: Request) -> str:
-    named = {
-        "a file of the code": ("code",),
-        "params or sweep": ("params",),
-        "data": ("inputs",),
-        "run, setup, apt or env": ("run", "setup", "apt", "env"),
-        "the framework or Python": ("framework", "framework_version", "python"),
-        "resumeFrom": ("resume_from",),
-    }
-    found = [
-        name
-        for name, fields in named.items()
-        if old and any(getattr(old.job, field) != getattr(new.job, field) for field in fields)
-    ]
-    return f"The job has changed ({'; '.join(found)})" if found else "The job has changed"
-
-
 def _what_changed(lease: Lease, request: Request) -> str:
     if any(each.candidate == lease.candidate for each in request.machines):
         return "Its runtime, disk, network or another of its settings is different"
@@ -47,11 +30,10 @@ def run_ending_warnings(
     launch: Launch, limits: Limits, going: list[str], found: Preflight, results: Results
 ) -> Iterator[str]:
     """`going` is what replaces the Guard."""
-    ledger, plan = found.deployed_ledger, found.deployed_plan
+    ledger = found.deployed_ledger
     if ledger is None:
         return
     wanted = {request.id: request for request in launch.requests}
-    before = plan.requests() if plan else {}
     live = sorted((run for run in ledger.runs.values() if run.state not in ENDED), key=lambda run: not run.current)
 
     def where(runs: list[Run]) -> str:
@@ -62,17 +44,17 @@ def run_ending_warnings(
         more = f" and {len(runs) - NAMED:,} more" if len(runs) > NAMED else ""
         return ", ".join(map(one, runs[:NAMED])) + more
 
+    continued = {request.job.resume_from for request in launch.requests}
     if ended := [run for run in live if run.id not in wanted and not run.awaited_stage]:
         first, successors = ended[0], [each for each in launch.requests if each.stage == ended[0].stage]
-        changed = _changed(before.get(first.id), (successors or launch.requests)[0])
-        if len(successors) == 1 == sum(run.stage == first.stage for run in live):
+        if len(successors) == 1 == sum(run.stage == first.stage for run in live) and first.id not in continued:
             line = f" to the stage {first.stage}:\n  resumeFrom" if first.stage else ":\n  tpustack:resumeFrom"
             yield (
-                f"{changed}, so this ends {where([first])} and starts "
+                f"The job has changed, so this ends {where([first])} and starts "
                 f"{successors[0].id}. To resume from its checkpoint, add{line}: {first.id}"
             )
         else:
-            yield f"{changed}, so this ends {where(ended)}. Their checkpoints stay."
+            yield f"The job has changed, so this ends {where(ended)}. The checkpoints stay."
     kept = [run for run in live if run.id in wanted and run.current and run.current.open]
     changed_machines = [run for run in kept if not wanted[run.id].machine_with(run.attempts[-1].lease.shape)]
     if going and kept:

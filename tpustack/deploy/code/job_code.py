@@ -1,32 +1,26 @@
 """The job's code: the user's folder or repository, and a built-in's own files."""
 
-import atexit
 import contextlib
 import functools
 import gzip
 import heapq
-import os
-import re
 import shutil
-import subprocess
 import tarfile
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from tpustack.deploy import bundles
-from tpustack.deploy.code import file_tree
+from tpustack.deploy.code import file_tree, repository
 from tpustack.deploy.code.file_tree import File
 from tpustack.deploy.code.listing import MOST_FILES, STACK_FILE, Listing, list_code
 from tpustack.deploy.identities import Identities
 from tpustack.record.buckets import CODE
+from tpustack.record.plan import Commit
 from tpustack.spec.builtins import BUILTINS
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import InvalidSetting
-from tpustack.spec.settings import Git
-from tpustack.workspace import folders
 from tpustack.workspace.progress import Say, format_size
 
 MOST_BYTES = 250_000_000
@@ -40,6 +34,7 @@ class Code:
     folder: Path | None
     listing: Listing  # of the user's files
     checksums: dict[str, str]  # of all the files
+    commit: Commit | None = None
 
     @functools.cached_property
     def by_name(self) -> dict[str, File]:
@@ -71,10 +66,14 @@ class Code:
             (target / name).mkdir(parents=True, exist_ok=True)
 
 
-def gather(experiment: Experiment, say: Say, identities: Identities | None = None) -> Code:
+def gather(
+    experiment: Experiment, say: Say, identities: Identities | None = None, deployed: Iterable[Commit] = ()
+) -> Code:
     settings = experiment.settings
     key, shown = ("git", settings.git.url) if settings.git else ("workdir", settings.workdir)
-    folder = _fetch(settings.git, experiment.file.root, say) if settings.git else experiment.workdir
+    folder, commit = experiment.workdir, None
+    if settings.git:
+        folder, commit = repository.fetch(settings.git, experiment.file.root, say, deployed)
     try:
         listing = _list(folder, experiment, key, shown) if folder else Listing()
         own = listing.files
@@ -91,7 +90,7 @@ def gather(experiment: Experiment, say: Say, identities: Identities | None = Non
     builtin_sums = file_tree.checksums(builtin, say)
     content = [own_digest, builtin_sums, *listing.empty_folders]
     name = f"{CODE}{file_tree.digest(content)}.tar.gz" if own or builtin or listing.empty_folders else None
-    return Code(own + builtin, identity, name, folder, listing, sums | builtin_sums)
+    return Code(own + builtin, identity, name, folder, listing, sums | builtin_sums, commit)
 
 
 def local_files(experiment: Experiment) -> list[Path]:
@@ -141,39 +140,3 @@ def _builtin_files(workload: str) -> list[File]:
     folder = bundles.PACKAGE / "workloads"
     others = [folder / name for name in BUILTINS if name != workload]
     return [File(f"workloads/{file.name}", file.path, file.status) for file in file_tree.walk(folder, left_out=others)]
-
-
-def _fetch(git: Git, root: Path, say: Say) -> Path:
-    say(f"Fetching {git.url} at {git.ref}")
-    clone = Path(tempfile.mkdtemp(prefix="git-", dir=folders.cache()))
-    atexit.register(shutil.rmtree, clone, ignore_errors=True)
-    nearby = root / Path(git.url).expanduser()
-    url = str(nearby) if nearby.exists() else git.url
-
-    def run(*arguments: str) -> subprocess.CompletedProcess[str]:
-        env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
-        command = ["git", "-c", "core.autocrlf=false", *arguments]
-        try:
-            return subprocess.run(command, cwd=clone, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        except FileNotFoundError:
-            raise InvalidSetting("git", git.url, "needs git on this computer. Install it, or use workdir.") from None
-
-    run("init", "-q")
-    run("remote", "add", "--", "origin", url)
-    wanted = "FETCH_HEAD"
-    if run("fetch", "-q", "--depth=1", "--", "origin", git.ref).returncode:
-        # A server does not resolve a shortened commit id, so that takes the whole history.
-        wanted = git.ref if re.fullmatch("[0-9a-f]{4,40}", git.ref) else ""
-        if (reached := run("fetch", "-q", "origin") if wanted else run("ls-remote", "origin", "HEAD")).returncode:
-            why = (reached.stderr.strip().splitlines() or ["git failed"])[0]
-            raise InvalidSetting(
-                "git.url", git.url, f"cannot be fetched: {why}. Check that `git clone` works with it here."
-            )
-    if not wanted or run("checkout", "-q", "--detach", wanted).returncode:
-        raise InvalidSetting("git.ref", git.ref, f"is not a branch, tag or commit of {git.url}. See `git ls-remote`.")
-    if (modules := run("submodule", "update", "-q", "--init", "--recursive", "--depth=1")).returncode:
-        raise InvalidSetting("git.url", git.url, f"has a submodule that cannot be fetched: {modules.stderr.strip()}")
-    folder = (clone / (git.subdir or "").strip("/")).resolve()
-    if not folder.is_dir() or not folder.is_relative_to(clone.resolve()):
-        raise InvalidSetting("git.subdir", git.subdir, f"is not a folder of {git.url} at {git.ref}. Correct it.")
-    return folder

@@ -78,6 +78,11 @@ class Resolver:
                 return self._assumed(name, data)
             raise InvalidSetting(f"data.{name}".rstrip("."), data.url, str(error)) from None
 
+    def as_deployed(self, source: Input) -> Resolved:
+        """An input of a job that stays deployed. There is nothing to upload, but the job needs its grant."""
+        grant_on = self._grant_on(split_url(source.url)[0]) if source.url.startswith("gs://") else None
+        return Resolved(source, source.url, 0, grant_on=grant_on)
+
     def _note(self, message: str) -> None:
         self.say(notices.tagged(notices.NOTE, message))
 
@@ -277,19 +282,23 @@ class Resolver:
             raise ValueError("contains no objects. Check the path.")
         total = sum(item.size for item in objects.values())
         self._check_region(bucket, total)
-        # A pull request's account may share nothing, but it sees the policies of the project's own buckets.
-        permission = {"permissions": f"storage.buckets.{'get' if self.experiment.lenient else 'set'}IamPolicy"}
-        ours = store.api.call("GET", "storage", f"/storage/v1/b/{bucket}/iam/testPermissions", permission).get(
-            "permissions"
-        )
-        if not ours:
-            self._note(
-                f"You cannot share gs://{bucket}, so the job can read it only if it is public or open to its account."
-            )
-        grant_on = bucket if ours and bucket != self.experiment.bucket else None
+        grant_on = self._grant_on(bucket)
         version = data_version.of_objects(objects)
         identity = identity or self.identities.of_address(url, version)
         return Resolved(replace(source, version=version), identity, total, grant_on=grant_on, files=len(objects))
+
+    def _grant_on(self, bucket: str) -> str | None:
+        if self.connection is None or bucket == self.experiment.bucket:
+            return None
+        # A pull request's account may share nothing, but it sees the policies of the project's own buckets.
+        permission = {"permissions": f"storage.buckets.{'get' if self.experiment.lenient else 'set'}IamPolicy"}
+        path = f"/storage/v1/b/{bucket}/iam/testPermissions"
+        if self.connection.api.call("GET", "storage", path, permission).get("permissions"):
+            return bucket
+        self._note(
+            f"You cannot share gs://{bucket}, so the job can read it only if it is public or open to its account."
+        )
+        return None
 
     def _check_region(self, bucket: str, total: int) -> None:
         assert self.connection
