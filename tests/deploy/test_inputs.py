@@ -43,7 +43,7 @@ def test_a_plot_in_the_workdir_starts_no_new_run_though_another_picture_does(pro
 
 
 def make_bucket(project, name, location):
-    inputs = {"project": "tpustack-rehearsal", "name": name, "location": location}
+    inputs = {"project": "tpustack-rehearsal", "name": name, "location": location, "uniformBucketLevelAccess": True}
     project.cloud.api.call("POST", "", "/_rehearsal/resources/create", body={"type": kinds.BUCKET, "inputs": inputs})
     return project.cloud.store(name)
 

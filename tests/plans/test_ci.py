@@ -63,7 +63,7 @@ def test_a_preview_that_would_end_a_run_only_reads_what_the_account_may(deployed
     declare(lambda: Experiment(STACK, stack, cloud))
     assert {method for method, _ in calls} == {"GET"}
     paths = {urllib.parse.urlsplit(url).path for _, url in calls}
-    assert any(path.endswith("heartbeat.json") for path in paths)
+    assert any(path.endswith("ledger.json") for path in paths)
     for path in paths:
         if read := re.fullmatch(r"(?:/download)?/storage/v1/b/([^/]+)/o/(.+)", path):
             assert may_read(read[1], urllib.parse.unquote(read[2])), path

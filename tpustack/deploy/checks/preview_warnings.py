@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.requests import Launch
 from tpustack.record.attempt import Lease
-from tpustack.record.buckets import Results
 from tpustack.record.ledger import ENDED, Run
 from tpustack.record.plan import Limits, Request
-from tpustack.runs.views import RunView
 from tpustack.supervisor.rules.budget import Budget
 
 NAMED = 3
@@ -26,9 +24,7 @@ def why_all_go(going: list[str]) -> str:
     return f"the stack no longer has {going[0].rpartition('/')[2]}, which its machines may use"
 
 
-def run_ending_warnings(
-    launch: Launch, limits: Limits, going: list[str], found: Preflight, results: Results
-) -> Iterator[str]:
+def run_ending_warnings(launch: Launch, limits: Limits, going: list[str], found: Preflight) -> Iterator[str]:
     """`going` is what replaces the Guard."""
     ledger = found.deployed_ledger
     if ledger is None:
@@ -38,7 +34,7 @@ def run_ending_warnings(
 
     def where(runs: list[Run]) -> str:
         def one(run: Run) -> str:
-            step = RunView.read(results.run(run.id), run.id).metrics.get("step")
+            step = run.metrics.get("step")
             return f"run {run.id} " + (f"while it is {run.state}" if step is None else f"at step {step:,.0f}")
 
         more = f" and {len(runs) - NAMED:,} more" if len(runs) > NAMED else ""
