@@ -99,6 +99,7 @@ def test_a_parameter_is_not_expanded_either(read):
         ("git: 'https://made-up@example.org/r.git'", "made-up"),
         ("data: 'https://ada:made/up@example.org/a'", "made/up"),
         ("data: 'http://example.org/a?signature=made-up'", "made-up"),
+        ("data: 'http://127.0.0.1:9/a?signature=made-up'", "made-up"),
     ],
 )
 def test_a_token_is_refused_and_never_repeated(read, line, secret):

@@ -29,7 +29,8 @@ _NAMED_PASSWORD = re.compile(
     r"(?:(?i:passw(?:or)?d)[\"']?(?:=|: ?)|--password )[\"']?(?![$/.~<{-])(?![a-z_-]*(?![^\s\"',}]))([^\s\"',}]{6,})"
 )
 _URL_PASSWORD = re.compile(r"://[^\s/:@\"']*:(?![$%{]|[\"'])([^\s/\"']+)@")
-_URL = re.compile(r"(?<=\w://)(?<!hf://)[^\s\"'`<>]+")  # on the Hub, `@` comes before a revision
+# On the Hub, `@` comes before a revision. The errors of `requests` repeat a URL without its host.
+_URL = re.compile(r"((?<=\w://)(?<!hf://)|(?<=with url: ))[^\s\"'`<>]+")
 SECRET_NAME = re.compile(r"(?i)token$|secret|passw|(^|_)(pass|pwd|key|apikey|auth|credentials?|pat|webhook|dsn)($|_)")
 
 
