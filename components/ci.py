@@ -1,12 +1,19 @@
 """Lets one GitHub repository's pull requests preview: by workload identity, with no key, and read-only."""
 
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pulumi
 import pulumi_gcp as gcp
 
+from tpustack.cloud.storage import split_url
 from tpustack.components.project import Project
 from tpustack.spec.experiment import Experiment
+from tpustack.spec.loading import locate
+from tpustack.spec.parsing import stackfile
+from tpustack.spec.problems import BadInput
 from tpustack.workspace import pulumi_cli
 
 ISSUER = "https://token.actions.githubusercontent.com"
@@ -23,20 +30,30 @@ PERMISSIONS = (
     "secretmanager.versions.get",  # whether a secret exists, not its value
     "storage.buckets.get",
     "storage.buckets.getIamPolicy",
-    "storage.objects.list",
     "tpu.nodes.get",
     "tpu.nodes.list",
 )
-# Other stacks' buckets may have any name, so the grant is on the project, and narrowed to our records.
-RECORDS = (
-    'resource.name.endsWith("/objects/ledger.json") || resource.name.endsWith("/objects/plan.json") || '
-    '(resource.name.endsWith(".json") && (resource.name.extract("/objects/{top}/") == "runs" || '
-    'resource.name.extract("/objects/{top}/") == "stacks"))'
+# Exact names, because a job may call a file of its own `status.json`.
+_RUN = '"/objects/runs/" + resource.name.extract("/objects/runs/{run}/")'
+_RECORDS = (
+    'resource.type == "storage.googleapis.com/Bucket"',  # to list the names of its objects
+    'resource.name.extract("/objects/{name}") == "plan.json"',
+    'resource.name.extract("/objects/{name}") == "ledger.json"',
+    'resource.name.extract("/objects/{top}/") == "stacks"',  # the board, and what code and data count as
+    *(
+        f'resource.name.endsWith({_RUN} + "/{name}")'
+        for name in ("request.json", "status.json", "snapshots/manifest.json")
+    ),
 )
+# Google allows 12 logical operators in a condition, and 20 conditions for one role and one account.
+BUCKETS_IN_A_GRANT, MOST_GRANTS = 13 - len(_RECORDS), 20
 
 
 class PullRequestAccess(pulumi.ComponentResource):
-    """`prefix` starts the account's id. `state_bucket` holds Pulumi's state."""
+    """`prefix` starts the account's id. `state_bucket` holds Pulumi's state.
+
+    Each of `buckets` is a condition for the buckets whose records it may read.
+    """
 
     provider_name: pulumi.Output[str]
     account_email: pulumi.Output[str]
@@ -48,7 +65,8 @@ class PullRequestAccess(pulumi.ComponentResource):
         project: str,
         prefix: str,
         repository: str,
-        repository_id: str | None = None,
+        repository_id: str,
+        buckets: Sequence[str] = (),
         state_bucket: str | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -74,10 +92,17 @@ class PullRequestAccess(pulumi.ComponentResource):
         )
         gcp.projects.IAMMember(f"{name}-look-ups", project=project, role=role.name, member=account.member, opts=child)
         reader = "roles/storage.objectViewer"
-        records = gcp.projects.IAMMemberConditionArgs(title="tpustack-records", expression=RECORDS)
-        gcp.projects.IAMMember(
-            f"{name}-records", project=project, role=reader, member=account.member, condition=records, opts=child
-        )
+        # On the project, because a stack's buckets may not exist yet.
+        for start in range(0, len(buckets), BUCKETS_IN_A_GRANT):
+            where = " || ".join(buckets[start : start + BUCKETS_IN_A_GRANT])
+            gcp.projects.IAMMember(
+                f"{name}-records-{start}" if start else f"{name}-records",
+                project=project,
+                role=reader,
+                member=account.member,
+                condition={"title": "tpustack-records", "expression": f"({where}) && ({' || '.join(_RECORDS)})"},
+                opts=child,
+            )
         if state_bucket:  # a preview takes no lock, so reading is enough
             gcp.storage.BucketIAMMember(
                 f"{name}-state", bucket=state_bucket, role=reader, member=account.member, opts=child
@@ -85,7 +110,7 @@ class PullRequestAccess(pulumi.ComponentResource):
         self.register_outputs({"providerName": self.provider_name, "accountEmail": self.account_email})
 
     def _trust(
-        self, name: str, project: str, repository: str, repository_id: str | None, account: gcp.serviceaccount.Account
+        self, name: str, project: str, repository: str, repository_id: str, account: gcp.serviceaccount.Account
     ) -> pulumi.Output[str]:
         child = pulumi.ResourceOptions(parent=self)
         pool = gcp.iam.WorkloadIdentityPool(
@@ -97,8 +122,8 @@ class PullRequestAccess(pulumi.ComponentResource):
         )
         # Not pull_request_target or workflow_run, which a fork can trigger in this repository's name.
         condition = f"attribute.repository == '{repository}' && assertion.event_name == 'pull_request'"
-        if repository_id:  # someone else can register the name of a repository that was deleted or renamed
-            condition += f" && assertion.repository_id == '{repository_id}'"
+        # Someone else can register the name of a repository that was deleted or renamed.
+        condition += f" && assertion.repository_id == '{repository_id}'"
         provider = gcp.iam.WorkloadIdentityPoolProvider(
             name,
             project=project,
@@ -125,9 +150,39 @@ class PullRequestAccess(pulumi.ComponentResource):
         return provider.name
 
 
+def buckets_of(stack: Experiment) -> list[str]:
+    """Conditions for the buckets of the stacks beside this one that have a job in the same Google Cloud project."""
+    found = set()
+    for each in _neighbours(stack):
+        found.add(f"resource.name.startsWith({_quoted(f'{each.names.base}-')})")
+        if each.bucket != each.names.bucket:
+            found.add(f"resource.name.startsWith({_quoted(f'{each.bucket}/')})")
+        inputs = (data.url for part in each.parts for data in part.settings.data.values())
+        listed = {each.bucket, *(split_url(url)[0] for url in inputs if url.startswith("gs://"))} - {each.names.bucket}
+        found.update(f"resource.name == {_quoted(name)}" for name in listed)
+    if len(found) > MOST_GRANTS * BUCKETS_IN_A_GRANT:
+        raise BadInput(
+            f"ci can cover about {MOST_GRANTS * BUCKETS_IN_A_GRANT} buckets, and these stacks need {len(found)}. "
+            "Move the files of stacks that you no longer use to another folder."
+        )
+    return sorted(found)
+
+
+def _neighbours(stack: Experiment) -> Iterator[Experiment]:
+    for name in stackfile.stack_names(stack.file.root):
+        with contextlib.suppress(BadInput):  # its review reports that
+            other = locate(stackfile.read_stack(stack.file.root, name))
+            if other.has_job and other.project == stack.project:
+                yield other
+
+
+def _quoted(bucket: str) -> str:
+    return json.dumps(f"projects/_/buckets/{bucket}")
+
+
 def declare(stack: Experiment, opts: pulumi.ResourceOptions) -> dict[str, pulumi.Input[str]]:
     """Returns the stack's `ci` output: what the workflow needs to sign in and to find the state."""
-    assert stack.settings.ci
+    assert stack.settings.ci and stack.settings.ci.repository_id
     state = (not stack.local and pulumi_cli.chosen_backend(Path.cwd())) or ""
     bucket = state.removeprefix("gs://").replace("?", "/").partition("/")[0] if state.startswith("gs://") else None
     if not (bucket or stack.local):
@@ -141,6 +196,7 @@ def declare(stack: Experiment, opts: pulumi.ResourceOptions) -> dict[str, pulumi
         prefix=stack.names.account_prefix,
         repository=stack.settings.ci.github,
         repository_id=stack.settings.ci.repository_id,
+        buckets=buckets_of(stack),
         state_bucket=bucket,
         opts=opts,
     )

@@ -1,6 +1,7 @@
 """The pull requests' account can read what a preview needs, and a preview only reads."""
 
 import re
+import types
 import urllib.parse
 
 import pulumi
@@ -11,8 +12,9 @@ from tests.support.project import STACK
 from tests.support.stacks import stack as stack_file
 from tpustack.components import Experiment, ci
 from tpustack.rehearsal.provider import kinds
-from tpustack.spec.loading import load
+from tpustack.spec.loading import load, locate
 from tpustack.spec.parsing import stackfile
+from tpustack.spec.problems import Problems
 from tpustack.workspace.connection import lend_secrets
 
 pytestmark = pytest.mark.xdist_group("plans")
@@ -20,7 +22,6 @@ pytestmark = pytest.mark.xdist_group("plans")
 # The permission that Google's reference gives for each call. None is needed to test one's own.
 NEEDS = {
     r"/storage/v1/b/[^/]+": "storage.buckets.get",
-    r"/storage/v1/b/[^/]+/o": "storage.objects.list",
     r"/storage/v1/b/[^/]+/iam/testPermissions": None,
     r"/compute/v1/.*/disks/[^/]+": "compute.disks.get",
     r"/compute/v1/.*/aggregated/disks": "compute.disks.list",
@@ -35,20 +36,36 @@ NEEDS = {
 class Name(str):
     """The functions of IAM's conditions that ours uses."""
 
-    endsWith = str.endswith
+    startsWith, endsWith = str.startswith, str.endswith
 
     def extract(self, template):
         prefix, suffix = re.split(r"\{\w+\}", template)
-        found, end, _ = self.partition(prefix)[2].partition(suffix)
-        return found if end else ""
+        rest = self.partition(prefix)[2]
+        return rest if not suffix else rest.partition(suffix)[0] if suffix in rest else ""
 
 
-def may_read(bucket, name):
-    python = ci.RECORDS.replace("&&", "and").replace("||", "or").replace("resource.name", "name")
-    return eval(python, {"name": Name(f"projects/_/buckets/{bucket}/objects/{name}")})
+@pytest.fixture
+def grants(declare, monkeypatch):
+    """The conditions that a stack with `ci` gives its account, in a folder with other stacks."""
+    monkeypatch.setenv("PULUMI_BACKEND_URL", "gs://team-state/pulumi")
+
+    def grants(root, *lines):
+        (root / "Pulumi.team.yaml").write_text(stack_file("ci: {github: a/b, repositoryId: 1}", *lines))
+        team = load(stackfile.read_stack(root, "team"))
+        declared = of(declare(lambda: ci.declare(team, pulumi.ResourceOptions())), "gcp:projects/iAMMember:IAMMember")
+        return [each["condition"]["expression"] for each in declared if "condition" in each]
+
+    return grants
 
 
-def test_a_preview_that_would_end_a_run_only_reads_what_the_account_may(deployed, declare, monkeypatch):
+def may_read(conditions, bucket, name=None):
+    """Without a name: whether it may list the bucket."""
+    path = Name(f"projects/_/buckets/{bucket}" + (f"/objects/{name}" if name else ""))
+    resource = types.SimpleNamespace(name=path, type=f"storage.googleapis.com/{'Object' if name else 'Bucket'}")
+    return any(eval(each.replace("&&", "and").replace("||", "or"), {"resource": resource}) for each in conditions)
+
+
+def test_a_preview_that_would_end_a_run_only_reads_what_the_account_may(deployed, declare, grants, monkeypatch):
     monkeypatch.setenv("TOKEN", "hidden")
     deployed.file("data/a.txt", "uploaded")
     settings = {"run": "sleep 600", "data": "data"}
@@ -64,23 +81,42 @@ def test_a_preview_that_would_end_a_run_only_reads_what_the_account_may(deployed
     assert {method for method, _ in calls} == {"GET"}
     paths = {urllib.parse.urlsplit(url).path for _, url in calls}
     assert any(path.endswith("ledger.json") for path in paths)
+    conditions = grants(deployed.root, "target: local")
     for path in paths:
         if read := re.fullmatch(r"(?:/download)?/storage/v1/b/([^/]+)/o/(.+)", path):
-            assert may_read(read[1], urllib.parse.unquote(read[2])), path
+            assert may_read(conditions, read[1], urllib.parse.unquote(read[2])), path
+        elif listed := re.fullmatch(r"/storage/v1/b/([^/]+)/o", path):
+            assert may_read(conditions, listed[1]), path
         else:
             (needed,) = (permission for pattern, permission in NEEDS.items() if re.fullmatch(pattern, path))
             assert needed in (None, *ci.PERMISSIONS)
 
 
-def test_it_may_not_read_code_data_logs_or_weights():
-    for name in (
-        "code/a.tar.gz",
-        "data/a/train.json",
-        "runs/a/model/model.keras",
-        "runs/a/attempts/1/log/0.txt",
-        "a.json",
-    ):
-        assert not may_read("results", name)
+def test_it_reads_only_named_records_and_only_in_the_buckets_of_the_stacks_beside_it(grants, tmp_path):
+    for number in range(8):
+        (tmp_path / f"Pulumi.s{number}.yaml").write_text(stack_file())
+    (tmp_path / "Pulumi.own.yaml").write_text(stack_file("bucket: {existing: lab}", "data: gs://corpus/a"))
+    (tmp_path / "Pulumi.far.yaml").write_text(stack_file().replace("my-project", "other-project"))
+    conditions = grants(tmp_path)
+    assert max(len(re.findall(r"&&|\|\||!", each)) for each in conditions) == 12  # Google's limit
+    near, far = (locate(stackfile.read_stack(tmp_path, name)) for name in ("s7", "far"))
+    assert may_read(conditions, near.control, "plan.json") and may_read(conditions, "corpus")
+    for bucket in (near.bucket, "lab"):
+        assert may_read(conditions, bucket) and may_read(conditions, bucket, "runs/a/request.json")
+        for name in (
+            *("code/a.tar.gz", "data/a/plan.json", "a.json", "runs/a/model/result.json", "runs/a/model/status.json"),
+            *(f"runs/a/attempts/1/worker-0/{each}" for each in ("heartbeat.json", "exit.json", "log/0.txt")),
+        ):
+            assert not may_read(conditions, bucket, name)
+    for bucket in (far.bucket, "lab-private", "corpus"):
+        assert not may_read(conditions, bucket, "runs/a/request.json")
+    assert not may_read(conditions, "lab-private")
+
+
+def test_a_repository_needs_its_id(tmp_path):
+    (tmp_path / "Pulumi.team.yaml").write_text(stack_file("ci: {github: a/b}"))
+    with pytest.raises(Problems, match=r"ci\.repositoryId: is missing.*gh api repos/a/b"):
+        load(stackfile.read_stack(tmp_path, "team"))
 
 
 def test_it_may_read_the_teams_state(extras):
@@ -97,7 +133,7 @@ def test_the_pools_id_is_new_after_a_destroy(extras):
 
 
 @pytest.mark.parametrize("written", ["4567890123", '"4567890123"'])
-def test_with_a_repository_id_a_later_owner_of_the_name_is_not_trusted(declare, tmp_path, monkeypatch, written):
+def test_a_later_owner_of_the_name_is_not_trusted(declare, tmp_path, monkeypatch, written):
     monkeypatch.setenv("PULUMI_BACKEND_URL", "gs://team-state/pulumi")
     (tmp_path / "Pulumi.team.yaml").write_text(stack_file(f"ci: {{github: My-Lab/runs, repositoryId: {written}}}"))
     stack = load(stackfile.read_stack(tmp_path, "team"))

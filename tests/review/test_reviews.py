@@ -100,7 +100,12 @@ def test_two_checkouts_share_a_state_and_its_lock_and_a_review_only_reads_it(rep
         )
 
     first, up = repository, f"up --yes --skip-preview -s {STACK}"
-    no_job = {"accelerator": None, "run": None, "waitFor": None, "ci": {"github": "My-Lab/Experiments"}}
+    no_job = {
+        "accelerator": None,
+        "run": None,
+        "waitFor": None,
+        "ci": {"github": "My-Lab/Experiments", "repositoryId": "1"},
+    }
     first.file("Pulumi.yaml", (first.root / "Pulumi.yaml").read_text() + f"backend:\n  url: {bucket}\n")
     first.write(**no_job)
     first.commit().git("clone", ".", tmp_path / "theirs")

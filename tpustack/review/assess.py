@@ -6,9 +6,9 @@ from pathlib import Path
 from tpustack.deploy.data import missing_data
 from tpustack.deploy.requests import prepare
 from tpustack.review.affected import Affected
-from tpustack.review.previews import SharedState
+from tpustack.review.previews import Preview, SharedState
 from tpustack.review.report import Cost, StackReview
-from tpustack.spec import summary
+from tpustack.spec import summary, tokens
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.loading import load
 from tpustack.spec.parsing import stackfile
@@ -49,22 +49,32 @@ class Assessor:
             self._plan(before, after, review)
         except BadInput as error:
             review.problems.append(str(error))
-        review.notes = list(dict.fromkeys(review.notes))
+        review.notes = list(dict.fromkeys(map(tokens.hidden, review.notes)))
+        review.ends_runs = list(map(tokens.hidden, review.ends_runs))
         return review
 
     def _plan(self, before: Experiment | None, after: Experiment, review: StackReview) -> None:
-        if not (state := self._state_for(after, review)):
+        state = self._state_for(after, review)
+        if not (state and (preview := self._preview(state, after, review))):
             self._say(f"Rehearsing the plan of {review.file}")
             self._rehearse(before, after, review)
             review.plan = "rehearsed"
             review.notes += _pinned(before, after)
             return
-        self._say(f"Previewing {review.file} against its state")
-        preview = state.preview(after.file)
         review.plan, review.changes, review.ends_runs = "live", preview.changes(), preview.ends_runs
         review.notes += [*preview.notes, *_moved_data(before, after)]
         if after.file.stack not in state.stacks:
             review.notes.append("The state has no such stack yet, so all of it would be created.")
+
+    def _preview(self, state: SharedState, stack: Experiment, review: StackReview) -> Preview | None:
+        self._say(f"Previewing {review.file} against its state")
+        try:
+            return state.preview(stack.file)
+        except BadInput as error:
+            if "(HTTP 403)" not in str(error):
+                raise
+        review.notes.append("This review may not read its buckets yet. Run `pulumi up` in the stack that has `ci`.")
+        return None
 
     def _state_for(self, stack: Experiment, review: StackReview) -> SharedState | None:
         root = stack.file.root

@@ -127,6 +127,10 @@ def _infrastructure(settings: Settings) -> Iterator[Problem]:
         yield Problem("network.subnetwork", settings.network.subnetwork, "needs its network. Add network.existing.")
     if settings.network.allow and not (settings.network.external_ips or settings.network.existing):
         yield Problem("network.allow", None, "opens nothing without addresses. Add externalIps: true, or use `tunnel`.")
+    if settings.ci and not settings.ci.repository_id:
+        look_up = f"gh api repos/{settings.ci.github} --jq .id"
+        message = f"is missing, so a later owner of that name would get access. Add the number that `{look_up}` prints."
+        yield Problem("ci.repositoryId", None, message)
     if settings.create_project and settings.create_project.folder and settings.create_project.org:
         yield Problem("createProject", None, "has both folder and org. Keep the one that is the project's parent.")
 

@@ -214,7 +214,7 @@ class Trc(Section):
 
 class Ci(Section):
     github: Annotated[str, _by(readers.repository)] = Field(description="The repository, as `ORG/REPO`.")
-    repository_id: Number = Field(None, description="Its numeric id, so that a later owner of the name gets no access.")
+    repository_id: Number = Field(None, description="Required. Its numeric id, from `gh api repos/ORG/REPO --jq .id`.")
 
 
 _EVENTS = {
