@@ -21,7 +21,7 @@ from tpustack.spec.parsing import stackfile
 from tpustack.spec.problems import BadInput
 from tpustack.spec.summary import cost_line, ongoing_line
 from tpustack.spec.warnings import stack_warnings
-from tpustack.workspace import connection, pulumi_cli, pulumi_state
+from tpustack.workspace import connection, pulumi_cli, pulumi_state, unsandboxed
 
 if TYPE_CHECKING:
     import pulumi_gcp as gcp
@@ -35,6 +35,8 @@ def main(stack: Experiment | None = None) -> None:
             stackfile.with_engine(stackfile.read_stack(Path.cwd(), pulumi.get_stack()), get_config_env()),
             lenient=previewing and bool(os.environ.get(pulumi_cli.LENIENT)),
         )
+        if stack.local and not previewing:
+            unsandboxed.settle(stack, Path.cwd())
     except BadInput as error:
         raise pulumi.RunError(str(error)) from None
     if stack.lenient and not previewing:

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
+from tests.support.gate import Gate
 from tests.support.project import STACK, Project, eventually
 
 MB = 1 << 20
 # Each attempt checks its data and its checkpoints, adds to them, and waits until the test lets it finish.
 JOB = """\
-import json, os, pathlib, time, urllib.parse, urllib.request
+import json, os, pathlib, subprocess, urllib.parse, urllib.request
 model, attempt = pathlib.Path(os.environ["MODEL_DIR"]), os.environ["ATTEMPT"]
 assert pathlib.Path(os.environ["DATA_DIR"], "shard").stat().st_size == 6 << 20
 bucket, _, prefix = os.environ["CHECKPOINT_URL"].removeprefix("gs://").partition("/")
@@ -24,8 +25,7 @@ if os.environ["WORKER_ID"] == "0":
         print(json.dumps({"step": int(attempt), "devices": int(os.environ["DEVICE_COUNT"])}), file=metrics)
 else:
     assert (model / "weights").stat().st_size == 10 << 20
-while not os.path.exists(os.environ["GO"]):
-    time.sleep(0.2)
+subprocess.run(["bash", "-c", os.environ["GO"]])
 """
 
 
@@ -41,6 +41,7 @@ def run_of(project):
 
 
 def test_a_run_follows_capacity_to_another_region_and_type_and_its_results_come_home(project):
+    gate = Gate()
     project.file("code/train.py", JOB)
     project.file("data/shard", bytes(6 * MB))
     settings = {
@@ -50,7 +51,7 @@ def test_a_run_follows_capacity_to_another_region_and_type_and_its_results_come_
         "workdir": "code",
         "run": "python train.py",
         "data": "data",
-        "env": {"GO": str(project.root / "go")},
+        "env": {"GO": gate.wait},
         "disk": None,
         "waitFor": "started",
     }
@@ -77,7 +78,7 @@ def test_a_run_follows_capacity_to_another_region_and_type_and_its_results_come_
     project.cli("pull", "early")
     assert (project.root / "early/weights").stat().st_size == 10 * MB
 
-    (project.root / "go").touch()
+    gate.open()
     project.ends("succeeded")
     assert [json.loads(line)["devices"] for line in project.model()["metrics.jsonl"].splitlines()] == [4, 16]
     traffic = project.cloud.api.call("GET", "", "/_rehearsal/machines")["traffic"]

@@ -3,15 +3,16 @@
 import csv
 import json
 
+from tests.support.gate import Gate
 from tests.support.project import STACK, eventually
 
 JOB = """\
-import json, os, pathlib, sys, time
+import json, os, pathlib, subprocess, sys
 params, model = json.loads(os.environ["PARAMS"]), pathlib.Path(os.environ["MODEL_DIR"])
 rate = params["rate"]
 (model / "metrics.jsonl").write_text("".join(json.dumps({"step": n, "loss": rate / n}) + "\\n" for n in (1, 2)))
-while rate == 2 and not os.path.exists(params["go"]):
-    time.sleep(0.2)
+if rate == 2:
+    subprocess.run(["bash", "-c", params["go"]])
 if rate == 3 and os.environ["ATTEMPT"] == "1":
     sys.exit("unlucky")
 (model / "result.json").write_text(json.dumps({"accuracy": 1 / rate, "on": os.environ["TPU_NAME"]}))
@@ -19,9 +20,9 @@ if rate == 3 and os.environ["ATTEMPT"] == "1":
 
 
 def test_a_sweep_grows_while_it_runs_and_its_commands_take_many_runs(deployed):
-    go = deployed.root / "go"
+    gate = Gate()
     deployed.file("src/job.py", JOB)
-    common = {"run": "python job.py", "workdir": "src", "params": {"go": str(go)}, "disk": None, "maxParallel": 3}
+    common = {"run": "python job.py", "workdir": "src", "params": {"go": gate.wait}, "disk": None, "maxParallel": 3}
 
     def runs(*flags, status=0):
         listed = json.loads(deployed.cli("status", "--json", *flags, status=status).out)["runs"]
@@ -45,7 +46,7 @@ def test_a_sweep_grows_while_it_runs_and_its_commands_take_many_runs(deployed):
 
     assert "2 runs are starting again" in deployed.cli("retry", "--failed").out
     deployed.cli("stop", "--run", "accelerator=cpu,rate=2")
-    go.touch()
+    gate.open()
     table = deployed.cli("wait", status=1).out.strip().splitlines()
     assert " ".join(table[0].split()) == "run accelerator rate state step accuracy loss attempts time cost"
     assert table[1].split()[1:8] == ["v3-8", "2", "succeeded", "2", "0.5", "1", "1"]

@@ -34,7 +34,7 @@ def test_a_host_that_is_replaced_before_its_tpu_is_ready_costs_no_attempt(deploy
 
 def test_a_failed_device_check_is_tried_on_one_more_machine_and_shows_libtpus_log(deployed):
     setup = (
-        'cd "$TPUSTACK_ROOT"; mkdir -p tmp/tpu_logs; echo "Could not open iommu group" > tmp/tpu_logs/tpu_driver.ERROR'
+        'cd $TPUSTACK_ROOT/; mkdir -p tmp/tpu_logs; echo "Could not open iommu group" > tmp/tpu_logs/tpu_driver.ERROR'
     )
     deployed.file("code/jax.py", "raise SystemExit('TPU initialization failed')")
     status = deployed.submit(run="echo done", setup=setup, workdir="code", framework="jax").ends("failed")

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.support.gate import Gate
 from tests.support.project import eventually
 
 POD = {"accelerator": "v4-16", "disk": None}  # two hosts
@@ -19,12 +20,11 @@ def local_devices():
 
 
 @pytest.fixture
-def small_disk(tmp_path):
-    folder = tmp_path / "small"
-    folder.mkdir()
+def small_disk(deployed):
+    folder = deployed.disk / "tpustack"
     if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "tmpfs", folder]).returncode:
         pytest.skip("mounting a small file system takes root")
-    yield folder
+    yield
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
@@ -99,7 +99,7 @@ def test_a_job_never_starts_on_cpus_that_should_be_tpus(deployed):
 
 
 def test_a_gpu_driver_is_waited_for_but_not_for_ever(deployed):
-    smi = 'smi="$TPUSTACK_ROOT/usr/bin/nvidia-smi"; echo "exit 9" > "$smi"; chmod +x "$smi"\n'
+    smi = 'smi="$TPUSTACK_ROOT/opt/rehearsal/bin/nvidia-smi"; echo "exit 9" > "$smi"; chmod +x "$smi"\n'
     gpu = {"TPUSTACK_DEVICE_KIND": "gpu"}
     deployed.conditions(hosts={"env": gpu, "before_boot": smi + '(sleep 4; echo "exit 0" > "$smi") &\n'})
     deployed.submit(run="echo late").ends("succeeded")
@@ -137,9 +137,6 @@ def test_a_divergence_is_not_retried_though_a_crash_is(deployed):
 
 
 def test_a_full_disk_is_named(deployed, small_disk):
-    storage = deployed.disk / "tpustack"
-    storage.rename(storage.with_name("earlier"))
-    storage.symlink_to(small_disk)
     status = deployed.submit(run='cat /dev/zero > "$MODEL_DIR/all.tmp"').ends("failed")
     assert "the disk is full" in status.reason
 
@@ -154,8 +151,9 @@ def test_one_failing_host_ends_the_attempt_on_all_and_is_named(deployed):
 
 def test_a_failure_that_a_lost_host_caused_is_an_interruption(deployed):
     run = """[ "$ATTEMPT" = 2 ] && exit 0
-        echo $$ > "$TPUSTACK_ROOT/../pid-$WORKER_ID"; [ "$WORKER_ID" = 1 ] && sleep 300
-        sleep 1; echo watching; while kill -0 "$(cat "$TPUSTACK_ROOT/../pid-1")"; do sleep 0.1; done; exit 1"""
+        port=${COORDINATOR_ADDRESS#*:}; [ "$WORKER_ID" = 1 ] && python -m http.server -b 127.0.0.1 "$port"
+        is_up() { (: </dev/tcp/127.0.0.1/"$port") 2>/dev/null; }
+        until is_up; do sleep 0.1; done; echo watching; while is_up; do sleep 0.1; done; exit 1"""
     deployed.submit(run=run, **POD)
     eventually(lambda: deployed.status and deployed.status.attempts and "watching" in deployed.log())
     deployed.conditions(strike="lose-host")
@@ -170,8 +168,12 @@ def test_a_host_that_never_starts_is_named_and_no_other_starts_without_it(deploy
 
 
 def test_hosts_that_install_far_apart_start_together(deployed):
-    setup = 'if [ "$WORKER_ID" = 1 ]; then sleep 6; touch "$TPUSTACK_ROOT/../installed"; fi'
-    deployed.submit(setup=setup, run='test -e "$TPUSTACK_ROOT/../installed"', **POD).ends("succeeded")
+    gate = Gate()
+    deployed.submit(setup=f'echo installing; if [ "$WORKER_ID" = 1 ]; then {gate.wait}; fi', run=gate.is_open, **POD)
+    eventually(lambda: deployed.status and deployed.status.attempts and "waiting for the other" in deployed.log())
+    time.sleep(2)
+    gate.open()
+    deployed.ends("succeeded")
 
 
 def test_a_last_upload_that_fails_is_no_success_and_frees_the_machine(deployed):

@@ -2,7 +2,6 @@
 
 import json
 
-import psutil
 import pytest
 
 from tests.support.project import eventually
@@ -13,7 +12,7 @@ echo x > "$HOME/.cache/huggingface/hub/model"; echo "export LEFT=1" >> "$HOME/.b
 mkdir -p locked/in; chmod 500 locked; echo x > "$MODEL_DIR/weights-$WORKER_ID"; echo x > "$TMPDIR/libtpu_lockfile"
 echo changed >> "$DATA_DIR/b"
 env -i setsid sleep 9001 > /dev/null 2>&1 < /dev/null &
-echo "pid $! secret ${#TOKEN}"; sleep 9002
+echo "started, secret ${#TOKEN}"; sleep 9002
 """
 LOOK = """
 source "$HOME/.bashrc"; test -z "${LEFT:-}${TOKEN:-}${OLD:-}"
@@ -40,8 +39,8 @@ def test_the_next_run_starts_clean_and_keeps_only_the_caches(deployed, monkeypat
     common["setup"] = 'touch by-setup "$HOME/by-setup"'
     deployed.cloud.api.call("POST", "", "/_rehearsal/resources/create", body=grant(deployed))
     deployed.submit(run=LITTER, env={"OLD": "1"}, secrets={"TOKEN": "token"}, **common).until("running")
-    first, said = deployed.run_id, eventually(lambda: "pid " in deployed.log() and deployed.log())
-    daemon = psutil.Process(int(said.partition("pid ")[2].split()[0]))
+    first, said = deployed.run_id, eventually(lambda: "started, " in deployed.log() and deployed.log())
+    eventually(lambda: ["sleep", "9001"] in deployed.processes())
     assert "secret 7" in said
 
     deployed.file("src/edit.txt")
@@ -50,7 +49,7 @@ def test_the_next_run_starts_clean_and_keeps_only_the_caches(deployed, monkeypat
     assert "the environment is already on this machine" in log and "installing" not in log
     assert "1 file(s) of the data were already on this machine" in log
     assert machine_of(deployed, first) == machine_of(deployed, deployed.run_id)
-    assert not daemon.is_running()
+    assert ["sleep", "9001"] not in deployed.processes()
     old = deployed.stack.results.run(first)
     assert len(old.snapshots.get().latest) == deployed.status.history.attempts[0].hosts
 

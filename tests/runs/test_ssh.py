@@ -41,8 +41,7 @@ def test_gclouds_own_parser_takes_our_arguments(tmp_path):
 
 def test_a_command_whose_connection_drops_is_not_run_again(deployed):
     deployed.submit(run="sleep 600").until("running")
-    starts = deployed.root / "starts"
     for command in ("exec", "ssh"):
-        said = deployed.cli(command, "--", f'echo {command} >> "{starts}"; exit 255', status=254).err
+        said = deployed.cli(command, "--", f"echo {command} >> ~/starts; exit 255", status=254).err
         assert "was not repeated" in said
-    assert starts.read_text() == "exec\nssh\n"
+    assert deployed.cli("ssh", "--", "cat ~/starts").out == "exec\nssh\n"

@@ -19,7 +19,7 @@ from tpustack.deploy.uploads import record_requests, upload
 from tpustack.runs.client import DeployedStack
 from tpustack.spec.loading import load, locate
 from tpustack.spec.parsing import stackfile
-from tpustack.workspace import pulumi_cli, rehearsal_process
+from tpustack.workspace import bubblewrap, pulumi_cli, rehearsal_process, unsandboxed
 from tpustack.workspace.connection import connect, lend_secrets
 
 TPUSTACK = str(Path(sys.executable).with_name("tpustack"))
@@ -92,7 +92,8 @@ class Project(contextlib.AbstractContextManager):
     # Commands
 
     def start(self, *command):
-        env = {**os.environ, **pulumi_cli.environment(self.root, isolated=True), **self.env}
+        consent = {unsandboxed.SWITCH: "off"} if bubblewrap.obstacle() else {}
+        env = {**os.environ, **pulumi_cli.environment(self.root, isolated=True), **consent, **self.env}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(list(map(str, command)), cwd=self.root, env=env, text=True, **pipes)
 
@@ -191,12 +192,15 @@ class Project(contextlib.AbstractContextManager):
         return {name: folder.store.read(item.name)[0] for name, item in folder.store.tree(folder.model).items()}
 
     def processes(self):
-        found = []
+        """With those below them, because a process in a sandbox does not show the project's path."""
+        found = {}
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.pid != os.getpid() and str(self.root) in " ".join([*process.cmdline(), process.cwd()]):
-                    found.append(process.cmdline())
-        return found
+                    for each in (process, *process.children(recursive=True)):
+                        with contextlib.suppress(psutil.Error):
+                            found[each.pid] = each.cmdline()
+        return list(found.values())
 
     def expect_no_process(self):
         rehearsal_process.release(self.root)

@@ -214,7 +214,7 @@ class Cloud:
                 "state": machine.state,
                 "body": machine.body,
                 "operation": machine.operation.get("name"),
-                "hosts": [host.env for host in self.hosts.of.get(path, [])],
+                "logins": [str(host.address) for host in self.hosts.of.get(path, [])],
             }
             for path, machine in self.machines.machines.items()
         ]

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tpustack.spec.problems import BadInput
-from tpustack.workspace import folders
+from tpustack.workspace import conda_forge, folders
 
 PULUMI = "3.125.0"  # the newest on conda-forge; any later one on PATH is used instead
 
@@ -30,26 +30,13 @@ def _install(prefix: Path) -> None:
     shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted installation left
     try:
         if on_conda_forge:
-            import asyncio  # slow to import, and needed only once
-
-            asyncio.run(_from_conda_forge(prefix))
+            # The programs are static, and use our Python: conda's own Python is not needed.
+            conda_forge.install([f"pulumi-core=={PULUMI}", f"pulumi-sdk-python=={PULUMI}"], prefix, only="pulumi")
         else:
             _from_release(prefix)
     except Exception as error:
         raise BadInput(f"The Pulumi CLI could not be installed ({error}). Put your own `pulumi` on PATH.") from None
     (prefix / "bin").rename(prefix / "cli")  # marks it complete
-
-
-async def _from_conda_forge(prefix: Path) -> None:
-    import rattler
-
-    packages = folders.cache() / "conda"
-    wanted = [f"pulumi-core=={PULUMI}", f"pulumi-sdk-python=={PULUMI}"]
-    gateway = rattler.Gateway(cache_dir=packages / "index")
-    solved = await rattler.solve(["conda-forge"], wanted, gateway, virtual_packages=rattler.VirtualPackage.detect())
-    # The programs are static, and use our Python: conda's own Python is not needed.
-    programs = [record for record in solved if record.name.normalized.startswith("pulumi")]
-    await rattler.install(programs, prefix, cache_dir=packages, show_progress=False)
 
 
 def _from_release(prefix: Path) -> None:

@@ -3,38 +3,37 @@
 import asyncio
 import contextlib
 import functools
-import os
 import subprocess
-from pathlib import Path
+import sys
 from typing import Any
 
 from tpustack.record.plan import Slot
-from tpustack.rehearsal.host.tools import LOGGED_IN
+from tpustack.rehearsal.host import login
 from tpustack.runs.ssh import Pairs
 from tpustack.spec.problems import BadInput
 from tpustack.workspace.connection import Connection
 
-SSH_FAILED, GCLOUD_TRIES = 255, 10  # on a TPU, gcloud repeats the whole command after this status
+GCLOUD_TRIES = 10  # on a TPU, gcloud repeats the whole command when the connection is lost
 
 
 class LocalAccess:
     def __init__(self, cloud: Connection, slot: Slot) -> None:
         self.cloud, self.slot = cloud, slot
 
-    def _hosts(self) -> list[dict[str, str]]:
+    def _hosts(self) -> list[str]:
+        """The address of each."""
         machines = self.cloud.api.call("GET", "", "/_rehearsal/machines")["machines"]
-        return next((each["hosts"] for each in machines if each["asked_as"].endswith(f"/{self.slot.name}")), [])
+        return next((each["logins"] for each in machines if each["asked_as"].endswith(f"/{self.slot.name}")), [])
 
     def run(
         self, worker: int, script: str, terminal: bool = False, **streams: Any
     ) -> subprocess.CompletedProcess[bytes]:
-        if not (hosts := self._hosts()):
-            raise BadInput("The machine has just been deleted. See `tpustack status`.")
-        env = {**hosts[worker], "TERM": os.environ.get("TERM", "dumb")}
-        Path(env["TPUSTACK_ROOT"], LOGGED_IN).touch()
         for _ in range(GCLOUD_TRIES):
-            done = subprocess.run(["bash", "-c", script], env=env, cwd=env["TPUSTACK_ROOT"], **streams)
-            if done.returncode != SSH_FAILED:
+            if not (hosts := self._hosts()):
+                raise BadInput("The machine has just been deleted. See `tpustack status`.")
+            client = [sys.executable, "-I", "-S", login.__file__, hosts[worker], script]
+            done = subprocess.run([*client, "--terminal"] if terminal else client, **streams)
+            if done.returncode != login.CONNECTION_LOST:
                 break
         return done
 

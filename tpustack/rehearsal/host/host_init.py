@@ -1,18 +1,22 @@
 """A rehearsed host's first process. It runs the startup script, and takes everything down with it when it ends.
 
 A line on standard input is a shutdown: services get SIGTERM and a few seconds. The end of input pulls the plug.
+Its argument is the number of a listening socket, on which it serves logins. It runs from a copy in the host's folder.
 """
 
 import contextlib
 import ctypes
 import os
 import select
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import login  # type: ignore[import-not-found]
 import psutil
 
 GRACE_SECONDS = 4
@@ -40,13 +44,29 @@ def send(pids: set[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def admit(listener: socket.socket) -> None:
+    with listener.accept()[0] as connection:
+        if not os.fork():
+            try:
+                login.serve(connection)
+            finally:
+                os._exit(0)
+
+
 def main() -> None:
-    root = Path(os.environ["TPUSTACK_ROOT"])
+    root, listener = Path(os.environ["TPUSTACK_ROOT"] or "/"), socket.socket(fileno=int(sys.argv[1]))
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.chdir(root)
+    shutil.rmtree(root / "run", ignore_errors=True)
+    (root / "run").mkdir(exist_ok=True)
+    if (mounted := root / "mnt/disks/persist").is_symlink():  # by the last boot
+        mounted.unlink()
     env = {name: value for name, value in os.environ.items() if name != "HOME"}  # as under google-startup-scripts
-    subprocess.Popen(["bash", str(root / "startup-script")], cwd=root, env=env, stdin=subprocess.DEVNULL)
-    while not select.select([sys.stdin], [], [], 1)[0]:
+    subprocess.Popen(["bash", str(root / "startup-script")], env=env, stdin=subprocess.DEVNULL)
+    while sys.stdin not in (ready := select.select([sys.stdin, listener], [], [], 1)[0]):
+        if ready:
+            admit(listener)
         reap()
     if sys.stdin.readline():
         services = {int(path.read_text() or 0) for path in (root / "run").glob("*.pid")}

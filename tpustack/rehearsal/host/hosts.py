@@ -1,14 +1,13 @@
 """A machine's hosts, as process trees under a folder each, and the metadata that they see."""
 
 import contextlib
-import hashlib
 import os
-import re
 import shlex
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,16 +16,15 @@ import psutil
 import uv
 
 from tpustack.rehearsal.compute.machine import Machine
-from tpustack.rehearsal.host import tools
+from tpustack.rehearsal.host import installer_settings, tools
+from tpustack.rehearsal.host.sandbox import Sandbox, Unconfined
 from tpustack.rehearsal.provider.resources import disk_folder
 from tpustack.spec.catalog import accelerators
-from tpustack.workspace import folders
+from tpustack.workspace import unsandboxed
+from tpustack.workspace.bubblewrap import NoSandbox
 
-# What a host needs from the user's shell to install packages. Their credentials stay behind.
-_PASSED_ON = re.compile(
-    r"(?i:(https?|no|all)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE|GIT_SSL_CAINFO|UV_\w+|PIP_\w+|HF_HUB_\w+|OPENBLAS_\w+"
-    r"|CUDA_VISIBLE_DEVICES|TZ"
-)
+OURS = "opt/rehearsal"  # in a host's folder: its first process, and the stand-ins for commands
+_COPIED = ("host_init.py", "login.py", "tools.py", "job_site/sitecustomize.py")
 
 
 @dataclass
@@ -43,16 +41,18 @@ class HostConditions:
 class Host:
     machine: Machine
     worker: int
-    root: Path
+    sandbox: Sandbox
     attributes: dict[str, str]
+    # A short path, because that of a Unix socket may have only about a hundred characters.
+    scratch: Path = field(default_factory=lambda: Path(tempfile.mkdtemp(prefix="tpustack-", dir="/tmp")))
     env: dict[str, str] = field(default_factory=dict)
     process: subprocess.Popen[bytes] | None = None
     preempted: bool = False
 
     @property
-    def scratch(self) -> Path:
-        """A short way to the host's tmp, as a Unix socket's path may have only about a hundred characters."""
-        return folders.cache() / "tmp" / hashlib.sha256(bytes(self.root)).hexdigest()[:8]
+    def address(self) -> Path:
+        """Of the socket that `ssh` and `exec` connect to."""
+        return self.scratch / "login"
 
     def metadata(self, path: str) -> str | None:
         known = {f"attributes/{key}": value for key, value in self.attributes.items()}
@@ -60,27 +60,30 @@ class Host:
         return {**known, "preempted": str(self.preempted).upper(), "zone": self.machine.path.split("/")[3]}.get(path)
 
     def boot(self) -> None:
-        shutil.rmtree(self.root / "run", ignore_errors=True)
-        (self.root / "run").mkdir()
-        with contextlib.suppress(FileNotFoundError, IsADirectoryError, PermissionError):
-            (self.root / "mnt/disks/persist").unlink()
-        with (self.root.parents[2] / f"console-{self.machine.name}-{self.worker}.log").open("a") as console:
-            command = [sys.executable, "-I", str(Path(__file__).with_name("host_init.py"))]
-            self.process = subprocess.Popen(
-                command, env=self.env, stdin=subprocess.PIPE, stdout=console, stderr=console, start_new_session=True
-            )
+        sandbox = self.sandbox
+        log = sandbox.root.parents[2] / f"console-{self.machine.name}-{self.worker}.log"
+        self.address.unlink(missing_ok=True)
+        with log.open("a") as console, socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(self.address))
+            listener.listen()
+            init = [sandbox.python(), "-S", "-E", "-B", sandbox.own(f"{OURS}/host_init.py"), str(listener.fileno())]
+            try:
+                self.process = subprocess.Popen(
+                    [*sandbox.command(), *map(str, init)],
+                    env=self.env,
+                    stdin=subprocess.PIPE,
+                    stdout=console,
+                    stderr=console,
+                    pass_fds=[listener.fileno()],
+                    start_new_session=True,
+                )
+            except NoSandbox as error:
+                print(f"Not booted, because {error}. Run `pulumi up`, or set {unsandboxed.SWITCH}=off.", file=console)
 
     def halt(self, gently: bool) -> None:
         if self.process and self.process.stdin and not self.process.stdin.closed:
             with contextlib.suppress(BrokenPipeError), self.process.stdin as plug:
                 plug.write(b"\n" if gently else b"")
-
-    def end_logins(self) -> None:
-        """What `ssh` and `exec` started is outside the host's own tree of processes, but has its variables."""
-        for process in psutil.process_iter() if (self.root / tools.LOGGED_IN).exists() else ():
-            with contextlib.suppress(psutil.Error):
-                if process.environ().get("TPUSTACK_ROOT") == str(self.root):
-                    process.kill()
 
     def reboot(self) -> None:
         self.halt(gently=False)
@@ -106,7 +109,8 @@ class Hosts:
             attributes = machine.metadata | _filled_in(machine, worker)
             if worker in self.conditions.blank_metadata:
                 attributes |= dict.fromkeys(("agent-worker-number", "worker-network-endpoints", "tpu-env"), "")
-            host = Host(machine, worker, self._folder(machine) / f"worker-{worker}", attributes)
+            place = Unconfined if unsandboxed.is_allowed(self.folder) else Sandbox
+            host = Host(machine, worker, place(self._folder(machine) / f"worker-{worker}"), attributes)
             self._furnish(host)
             host.env = self._environment(host) | {"TPUSTACK_COORDINATOR_PORT": str(port)} | self.conditions.env
             self.of[machine.path].append(host)
@@ -129,8 +133,7 @@ class Hosts:
         if any(host.process and host.process.poll() is None for host in self.of.get(machine.path, [])):
             return False
         for host in self.of.pop(machine.path, []):
-            host.end_logins()
-            host.scratch.unlink(missing_ok=True)
+            shutil.rmtree(host.scratch, ignore_errors=True)
         shutil.rmtree(self._folder(machine), ignore_errors=True)
         return True
 
@@ -141,59 +144,53 @@ class Hosts:
         for host in every:
             if host.process:
                 host.process.wait()
-            host.end_logins()
-            host.scratch.unlink(missing_ok=True)
+            shutil.rmtree(host.scratch, ignore_errors=True)
 
     def _folder(self, machine: Machine) -> Path:
         return self.folder / "machines" / f"{machine.name}.{machine.path.split('/')[3]}"
 
     def _furnish(self, host: Host) -> None:
-        root = host.root
-        for folder in ("usr/bin", "dev/disk/by-id", "tmp", "run"):
+        sandbox, root = host.sandbox, host.sandbox.root
+        for folder in (f"{OURS}/bin", f"{OURS}/job_site", "dev/disk/by-id", "etc", "run", "tmp", "var/tmp"):
             (root / folder).mkdir(parents=True, exist_ok=True)
-        host.scratch.parent.mkdir(exist_ok=True)
-        host.scratch.unlink(missing_ok=True)
-        host.scratch.symlink_to(root / "tmp")
         (root / "startup-script").write_text(self.conditions.before_boot + host.attributes.get("startup-script", ""))
+        for name in _COPIED:
+            shutil.copyfile(Path(__file__).parent / name, root / OURS / name)
+        (root / OURS / "psutil").symlink_to(sandbox.lend(Path(psutil.__file__).resolve().parent))
+        (root / OURS / "bin/uv").symlink_to(sandbox.lend(Path(uv.find_uv_bin()).resolve()))
         # Without site-packages, as the agent may use the standard library alone.
-        python = shlex.join([os.path.realpath(sys.executable), "-S", "-E"])
-        scripts = {name: f"{python} {shlex.quote(tools.__file__)} {name}" for name in tools.COMMANDS}
+        python = shlex.join([str(sandbox.python()), "-S", "-E"])
+        stand_in = shlex.quote(str(sandbox.own(f"{OURS}/tools.py")))
+        scripts = {name: f"{python} {stand_in} {name}" for name in tools.COMMANDS}
         for name, command in {**scripts, "python3": python}.items():
-            (root / "usr/bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-            (root / "usr/bin" / name).chmod(0o755)
-        (root / "usr/bin/uv").symlink_to(uv.find_uv_bin())
+            (root / OURS / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+            (root / OURS / "bin" / name).chmod(0o755)
         for number, disk in enumerate(host.machine.disks, 1):
+            writable = disk.get("mode") != "READ_ONLY"
+            attached = sandbox.attach(disk_folder(self.folder, disk["source"]), f"/var/disks/{number}", writable)
             link = root / "dev/disk/by-id" / f"google-{disk.get('deviceName', f'persistent-disk-{number}')}"
-            link.symlink_to(disk_folder(self.folder, disk["source"]) / "device")
+            link.symlink_to(attached / "device")
 
     def _environment(self, host: Host) -> dict[str, str]:
-        cache, ours = folders.cache(), str(Path(sys.executable).parent)
-        path = [
-            part
-            for part in os.environ.get("PATH", os.defpath).split(os.pathsep)
-            if part != ours or sys.prefix == sys.base_prefix
-        ]
-        env = {"UV_CACHE_DIR": str(cache / "uv"), "UV_PYTHON_INSTALL_DIR": str(cache / "python")}
-        if (settings := Path.home() / ".config/uv/uv.toml").exists():
-            env["UV_CONFIG_FILE"] = str(settings)
-        env |= {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
-        python = Path(os.path.realpath(sys.executable)).parent
+        sandbox = host.sandbox
+        env = installer_settings.pass_on(sandbox) | sandbox.furnish(host.scratch)
+        programs = filter(sandbox.has_programs, map(Path, os.environ.get("PATH", os.defpath).split(os.pathsep)))
         if host.machine.shape:
-            env["PYTHONPATH"] = str(Path(__file__).with_name("job_site"))
+            env["PYTHONPATH"] = str(sandbox.own(f"{OURS}/job_site"))
+        if has_gpus := _can_lend_gpus(host.machine):
+            sandbox.lend_gpus()
         surroundings = self.surroundings(host)
         return env | surroundings | storage_clients(surroundings["STORAGE_EMULATOR_HOST"]) | {
-            "PATH": os.pathsep.join([str(host.root / "usr/bin"), str(python), *path]),
+            "PATH": os.pathsep.join(map(str, [sandbox.own(f"{OURS}/bin"), sandbox.python().parent, *programs])),
             "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
-            "TMPDIR": str(host.scratch),
-            "GIT_CEILING_DIRECTORIES": str(host.root),
+            "UV_CACHE_DIR": f"{env['TPUSTACK_CACHE']}/uv",
+            "UV_PYTHON_INSTALL_DIR": f"{env['TPUSTACK_CACHE']}/python",
             "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
             "TPU_SKIP_MDS_QUERY": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "REHEARSAL": "1",
-            "TPUSTACK_ROOT": str(host.root),
-            "TPUSTACK_CACHE": str(cache),
             "TPUSTACK_POLL_SECONDS": "0.05",
-            "TPUSTACK_DEVICE_KIND": "gpu" if _can_lend_gpus(host.machine) else "cpu",
+            "TPUSTACK_DEVICE_KIND": "gpu" if has_gpus else "cpu",
         }  # fmt: skip
 
 

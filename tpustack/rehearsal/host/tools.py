@@ -7,7 +7,6 @@ import shutil
 import sys
 from pathlib import Path
 
-LOGGED_IN = "logged-in"  # a file in the folder of a host that `ssh` or `exec` has reached
 FORMATTED = b"ext4"
 IGNORED = ("apt", "apt-get", "chown", "poweroff", "reboot", "resize2fs", "shutdown", "umount", "useradd")
 IPTABLES = ("iptables-restore", "iptables-save")  # they keep the rules, and count no packet
@@ -22,14 +21,13 @@ def start_service(root: Path, name: str) -> None:
     if pid := os.fork():
         (root / "run" / f"{name}.pid").write_text(str(pid))
         return
-    os.chdir(f"{root}{service['WorkingDirectory']}")
-    os.execve(
-        f"{root}{program}", [f"{root}{program}", *arguments], {**os.environ, "HOME": f"{root}/home/{service['User']}"}
-    )
+    os.chdir(f"{root}/{service['WorkingDirectory']}")
+    stand_in = Path(__file__).with_name("bin") / Path(program).name
+    os.execve(stand_in, [stand_in, *arguments], {**os.environ, "HOME": str(root / "home" / service["User"])})
 
 
 def main() -> int:
-    root, (command, *arguments) = Path(os.environ["TPUSTACK_ROOT"]), sys.argv[1:]
+    root, (command, *arguments) = Path(os.environ["TPUSTACK_ROOT"] or "/"), sys.argv[1:]
     if command == "sudo":
         while arguments[0].startswith("-"):
             del arguments[: 2 if arguments[0] == "-u" else 1]
