@@ -161,6 +161,7 @@ def test_an_idle_accelerator_gets_a_warning_with_its_cost_and_one_message():
     assert titles(world) == ["exp: an accelerator is idle", "exp: run run succeeded"]
     (warning,) = status.history.warnings
     assert warning.startswith("The accelerator was idle for 39m") and "which cost $23." in warning
+    assert f"Warning: {warning}" in world.sent[-1][1].body
 
 
 @pytest.mark.parametrize(("all_idle", "state"), [(True, "stalled"), (False, "succeeded")])

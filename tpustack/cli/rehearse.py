@@ -41,6 +41,8 @@ FAULT_HELP = (
     + "; ".join(f"`{kind}`: {effect}" for kind, effect in faults.KINDS.items())
 )
 
+SHORTENED = "This rehearsal was shortened, so its scores mean nothing. Use --full to run the whole job."
+
 
 def rehearse(
     file: FileArgument = None,
@@ -84,10 +86,11 @@ def rehearse(
             say(f"{missed} fault(s) did not happen, because the job ended first. {cure}{longer}.")
         for view, folder in places(views, out) if out else []:
             _save(deployed, view, folder)
+    warnings = [SHORTENED] if experiment.quick and any(run.builtin for run in experiment.runs) else []
     if as_json:
-        print_json(views)
+        print_json(views, warnings)
     else:
-        print_status(experiment, views, _advice(views, out))
+        print_status(experiment, views, " ".join([*warnings, _advice(views, out)]))
     raise exit_for(views)
 
 

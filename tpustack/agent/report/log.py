@@ -21,6 +21,7 @@ ESCAPE_BYTES = 64  # held back from a long line, as it may end in half a colour 
 _ESCAPE = re.compile(ESCAPE.encode())
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\x1b")) + b"\x7f"
 MOST_WARNINGS, WARNING_WIDTH = 12, 600
+_JOB_WARNING = re.compile(rb"\ntpustack warning: +(\S.*)")
 
 
 class Log:
@@ -49,10 +50,15 @@ class Log:
 
     def warn(self, sentence: str) -> None:
         """Once in the log, and in the run's status."""
-        cleared = self._cleared(sentence.encode(errors="replace")).decode(errors="replace")[:WARNING_WIDTH]
-        if cleared not in self.warnings and len(self.warnings) < MOST_WARNINGS:
-            self.warnings.append(cleared)
-            self.say(f"warning: {cleared}")
+        if self._add_warning(self._cleared(sentence.encode(errors="replace"))):
+            self.say(f"warning: {self.warnings[-1]}")
+
+    def _add_warning(self, cleared: bytes) -> bool:
+        sentence = cleared.decode(errors="replace")[:WARNING_WIDTH]
+        is_new = sentence not in self.warnings and len(self.warnings) < MOST_WARNINGS
+        if is_new:
+            self.warnings.append(sentence)
+        return is_new
 
     def begin(self, step: str) -> None:
         """The last lines that a status shows are those of the step that failed."""
@@ -76,6 +82,8 @@ class Log:
                 text = b"".join(line.rpartition(b"\r")[2] + b"\n" for line in lines)
             elif text:
                 self._bar = b""
+            for sentence in _JOB_WARNING.findall(b"\n" + text):
+                self._add_warning(sentence)
             self._keep(text)
 
     def end_line(self) -> None:

@@ -152,6 +152,7 @@ def _ending(run: Run) -> News:
     lines = [f"Reason: {run.reason[:400]}.", _cost([run])]
     if numbers := _numbers(run):
         lines.append(f"Result: {numbers}")
+    lines += _warnings([run])
     if run.stage and run.state == SUCCEEDED:
         lines.append(
             f"Next: any later stage starts by itself. Fetch this one: `tpustack pull DIR --stage {run.stage}`."
@@ -161,6 +162,11 @@ def _ending(run: Run) -> News:
     if run.tail:
         lines += ["Last lines:", *(f"| {line[:LINE_WIDTH]}" for line in run.tail[-SHOWN_LINES:])]
     return News(messages.ENDED, f"{_name(run)} {'reached a limit' if run.limit else run.state}", lines)
+
+
+def _warnings(runs: list[Run]) -> list[str]:
+    distinct = dict.fromkeys(warning for run in runs for warning in run.warnings)
+    return [f"Warning: {warning}" for warning in list(distinct)[:SHOWN_CAUSES]]
 
 
 def _numbers(run: Run) -> str:
@@ -187,6 +193,7 @@ def _summary(runs: list[Run]) -> News:
         more = f" and {len(others):,} more" if others else ""
         lines.append(f"Run {first.id}{more}: {reason[:300]}.")
         lines += (f"| {line[:LINE_WIDTH]}" for line in first.tail[-1:])
+    lines += _warnings(runs)
     stages = {run.stage for run in runs}
     of_stage = f" of stage {runs[0].stage}" if len(stages) == 1 and runs[0].stage else ""
     return News(messages.ENDED, f"{len(runs):,} runs{of_stage} ended: {tally}", lines)
