@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import webencodings
 
 from tpustack.cli.common import examples
 from tpustack.spec import sources
@@ -29,7 +30,8 @@ def new(
     known = {name: root / f"Pulumi.{name}.yaml" for name in stackfile.stack_names(root)} | examples()
     if not (source := known.get(example) or known.get(example.lower())):
         raise BadInput(f"--from {example} is neither an example nor a stack. {suggest(example, known)}")
-    content = re.sub(r"(?m)^(encryptionsalt|secretsprovider|encryptedkey):.*\n?", "", source.read_text("utf-8-sig"))
+    text = webencodings.decode(source.read_bytes(), "utf-8")[0].replace("\r\n", "\n")
+    content = re.sub(r"(?m)^(encryptionsalt|secretsprovider|encryptedkey):.*\n?", "", text)
     Pulumi(root).select(stack)  # first: given a file to add its salt to, Pulumi would also rewrite the values in it
     target.write_text(content.rstrip("\n") + "\n" + (target.read_text() if target.exists() else ""))
     written = [target.name, *_copy_files(source, root)]

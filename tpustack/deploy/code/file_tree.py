@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import webencodings
+
 from tpustack.workspace import folders
 from tpustack.workspace.progress import Progress, Say
 
@@ -38,8 +40,7 @@ class File:
 
 def read_text(path: Path) -> str:
     """A text file in UTF-8, or in the UTF-16 that PowerShell writes."""
-    content = path.read_bytes()
-    return content.decode(json.detect_encoding(content), "replace")
+    return webencodings.decode(path.read_bytes(), "utf-8")[0]
 
 
 def walk(

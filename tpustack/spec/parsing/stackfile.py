@@ -3,13 +3,13 @@
 Pulumi hands a program `2.10` as 2.1 and `012345` as 5349, so the file is read here instead.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import webencodings
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -138,9 +138,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if len(content) > LARGEST:
         raise BadInput(f"{path.name} is over {LARGEST // 1024} kB. Move large content into `workdir` or `data`.")
     try:
-        source = content.decode(json.detect_encoding(content))
+        source, _ = webencodings.decode(content, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path.name}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
     for number, text in enumerate(source.splitlines(), 1):
         if text.lstrip(" ")[:1] in ("\u00a0", "\u3000") or ":\u00a0" in text:
