@@ -48,6 +48,7 @@ LONGER = {
 SST2 = {  # chosen on a tenth of the training rows
     "task": "finetune",
     "max_seq_length": 32,
+    "max_discarded": 0.25,
     "learning_rate": 0.0005,
     "layerwise_lr_decay": 1,
     "num_train_epochs": 3,
@@ -131,7 +132,7 @@ def step(work: Path) -> None:
     sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
     import numpy as np
 
-    from benchmarks.electra_torch import torch_step
+    from benchmarks.electra_torch import TorchElectra
     from workloads.electra import pretrain, records
     from workloads.electra.settings import Pretrain
     from workloads.files import listing
@@ -146,9 +147,10 @@ def step(work: Path) -> None:
     task = pretrain.make_task(params, data, job.hardware)
     stepper, batch = started.stepper(task, initial_state(task)), next(task.batches(0, 0, 1))
     stacked, rate = {name: rows[None] for name, rows in batch.items()}, np.float32([1e-5])
+    theirs = TorchElectra(params, data)
     contenders = {
         "ours": lambda: float(stepper.train(stacked, rate, 0, 1, False)["loss"]),
-        "PyTorch": torch_step(params, data, batch),
+        "PyTorch": lambda: theirs.step(batch, 1e-5),
     }
     seconds = in_turns(contenders, 5)
     rates = ", ".join(f"{name} {params.train_batch_size / time:.2f}" for name, time in seconds.items())

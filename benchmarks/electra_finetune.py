@@ -140,7 +140,7 @@ def speed(work: Path, rows: int, seeds: Sequence[int]) -> None:
 
     seconds = cpu_seconds_in_turns({"ours": ours, "Trainer": baseline(data, seeds[0])[0].train}, 2)
     rates = ", ".join(f"{name} {SPEED_ROWS / each:.1f}" for name, each in seconds.items())
-    report(f"fine-tuning, examples/s: {rates}; ratio", seconds["Trainer"] / seconds["ours"], least=1.2)
+    report(f"fine-tuning, examples/s: {rates}; ratio", seconds["Trainer"] / seconds["ours"], least=1.5)
 
 
 if __name__ == "__main__":

@@ -5,20 +5,33 @@ This also runs at preview, where no framework is installed.
 
 import dataclasses
 import difflib
+import functools
 import json
 import math
-import re
 import types
 import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, TypeAdapter, ValidationError
 
 T = TypeVar("T")
 
+WARNING_PREFIX = "tpustack warning: "  # the job contract: such a line of the log is also shown in the run's status
+
 _DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
-_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOUNDS = {"min": "ge", "above": "gt", "max": "le", "below": "lt"}
+_MESSAGES = {  # by pydantic's type of error
+    "value_error": "{error}",
+    "greater_than_equal": "is too small. Use {ge:.16g} or more.",
+    "greater_than": "is too small. Use more than {gt:.16g}.",
+    "less_than_equal": "is too large. Use {le:.16g} or less.",
+    "less_than": "is too large. Use less than {lt:.16g}.",
+    "string_unicode": "is not valid text. Type it again.",
+    "bool_parsing": "is neither true nor false. Use one of the two.",
+    **dict.fromkeys(("float_parsing", "finite_number"), "is not a number. Write it like 1000, 0.001 or 1e-3."),
+}
 
 
 @dataclass(frozen=True)
@@ -72,22 +85,28 @@ def invalid(key: str, value: object, message: str) -> Invalid:
     return Invalid([Problem(key, value, message)])
 
 
+def warn(sentence: str) -> None:
+    print(WARNING_PREFIX + sentence)
+
+
 def read(cls: type[T], raw: Mapping[str, object]) -> tuple[T, list[Problem]]:
     """Build dataclass `cls`, all of whose fields have defaults, from what a user typed.
 
     Fields may be bool, int, float, str, a Literal, `tuple[X, ...]` or `X | None`. Field metadata may give the
-    bounds `min`, `max`, `above` and `below`. A refused value leaves its field at the default, so that the caller can
-    go on to its own checks and raise every problem together.
+    bounds `min`, `max`, `above` and `below`. A field that it marks as `internal` is no parameter. A refused value
+    leaves its field at the default, so that the caller can go on to its own checks and raise every problem together.
     """
     hints = typing.get_type_hints(cls)
-    fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    declared = dataclasses.fields(cls)  # type: ignore[arg-type]
+    fields = {field.name: field for field in declared if "internal" not in field.metadata}
     values, problems = {}, []
     for key, value in raw.items():
         if key not in fields:
             problems.append(Problem(key, None, f"is not a parameter. {suggest(key, fields)}"))
             continue
+        bounds = {_BOUNDS[name]: bound for name, bound in fields[key].metadata.items() if name in _BOUNDS}
         try:
-            values[key] = _within(coerce(value, hints[key]), fields[key].metadata)
+            values[key] = coerce(value, hints[key], **bounds)
         except ValueError as error:
             problems.append(Problem(key, value, str(error)))
     return cls(**values), problems
@@ -117,48 +136,66 @@ def warmup_warnings(key: str, steps: int, warmup_key: str, warmup: int) -> list[
     return [Problem(key, steps, message)]
 
 
-def coerce(value: object, kind: Any) -> Any:
+def coerce(value: object, kind: Any, **bounds: float) -> Any:
     """`value` as type `kind`, or a ValueError that says what to write instead."""
-    origin = typing.get_origin(kind)
-    arguments = typing.get_args(kind)
+    try:
+        return _validator(kind, **bounds).validate_python(value)
+    except ValidationError as refused:
+        error = refused.errors()[0]
+        raise ValueError(_MESSAGES[error["type"]].format(**error.get("ctx", {}))) from None
+
+
+@functools.cache
+def _validator(kind: Any, **bounds: float) -> TypeAdapter[Any]:
+    return TypeAdapter(_as_typed(kind, Field(**bounds)))  # type: ignore[call-overload]
+
+
+def _as_typed(kind: Any, bounds: Any) -> Any:
+    """`kind` as a type for pydantic, which also accepts the ways in which people type its values."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
-        (inner,) = (argument for argument in arguments if argument is not type(None))
-        return None if value is None or value in ("", "null", "None", "~") else coerce(value, inner)
+        return Annotated[_as_typed(arguments[0], bounds) | None, BeforeValidator(_none_if_unset)]
     if origin is tuple:
-        return tuple(coerce(item, arguments[0]) for item in (value if isinstance(value, list | tuple) else [value]))
+        return Annotated[tuple[_as_typed(arguments[0], bounds), ...], BeforeValidator(_as_list)]  # type: ignore[misc]
+    if origin is Literal:
+        return Annotated[kind, BeforeValidator(functools.partial(_choice, arguments))]
+    number = Annotated[FiniteFloat, bounds, BeforeValidator(_number)]
+    return {
+        bool: Annotated[bool, BeforeValidator(_word)],
+        int: Annotated[number, AfterValidator(_whole)],
+        float: number,
+        str: Annotated[str, BeforeValidator(_text)],
+    }[kind]
+
+
+def _none_if_unset(value: object) -> object:
+    return None if value in ("", "null", "None", "~") else value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _word(value: object) -> str:
     if value is None or isinstance(value, list | tuple | Mapping):
         raise ValueError("needs a single value. Give one, or remove the line to use the default.")
-    if origin is Literal:
-        return _choice(value, arguments)
-    return {bool: _boolean, int: _integer, float: _real, str: _text}[kind](value)
+    return str(value).strip().lower().translate(_DASHES)
 
 
-def _choice(value: object, choices: tuple[Any, ...]) -> Any:
+def _choice(choices: tuple[Any, ...], value: object) -> Any:
     by_name = {str(choice).lower(): choice for choice in choices}
-    word = str(value).strip().lower().translate(_DASHES)
-    if word not in by_name:
+    if _word(value) not in by_name:
         raise ValueError(f"is not one of the choices. Use one of: {', '.join(map(str, choices))}.")
-    return by_name[word]
+    return by_name[_word(value)]
 
 
-def _boolean(value: object) -> bool:
-    word = str(value).strip().lower()
-    if word not in _BOOLEANS:
-        raise ValueError("is neither true nor false. Use one of the two.")
-    return _BOOLEANS[word]
-
-
-def _real(value: object) -> float:
-    text = str(value).strip().translate(_DASHES)
-    if "," in text:
+def _number(value: object) -> str:
+    if "," in _word(value):
         raise ValueError("has a comma, which could mark decimals or thousands. Write it like 1000 or 0.001.")
-    if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
-        raise ValueError("is not a number. Write it like 1000, 0.001 or 1e-3.")
-    return float(text)
+    return _word(value)
 
 
-def _integer(value: object) -> int:
-    number = _real(value)
+def _whole(number: float) -> int:
     if not number.is_integer():
         raise ValueError(f"is not a whole number. Use {math.floor(number)} or {math.ceil(number)}.")
     if abs(number) >= 2**53:
@@ -169,19 +206,5 @@ def _integer(value: object) -> int:
 def _text(value: object) -> str:
     if isinstance(value, bool):
         raise ValueError("should be text. Put it in quotes.")
+    _word(value)  # refuses a list or a map
     return str(value)
-
-
-def _within(value: Any, bounds: Mapping[str, Any]) -> Any:
-    for number in value if isinstance(value, tuple) else [value]:
-        if number is None:
-            continue
-        if "min" in bounds and number < bounds["min"]:
-            raise ValueError(f"is too small. Use {bounds['min']} or more.")
-        if "above" in bounds and number <= bounds["above"]:
-            raise ValueError(f"is too small. Use more than {bounds['above']}.")
-        if "max" in bounds and number > bounds["max"]:
-            raise ValueError(f"is too large. Use {bounds['max']} or less.")
-        if "below" in bounds and number >= bounds["below"]:
-            raise ValueError(f"is too large. Use less than {bounds['below']}.")
-    return value

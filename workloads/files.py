@@ -13,7 +13,6 @@ from .checks import Invalid, invalid
 Location = str | Path
 
 _DOWNLOAD_BYTES = 8 << 20
-_SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("dev", "val", "valid", "validation", "eval"), "dev")
 
 
 @dataclass(frozen=True, order=True)
@@ -23,6 +22,7 @@ class File:
     path: str
     location: str
     size: int
+    split: str = ""  # set only to overrule the split that the path names
 
     @property
     def name(self) -> str:
@@ -62,12 +62,6 @@ def job_inputs(data_dir: Path) -> list[File]:
 def local_inputs(folders: Mapping[str, Path]) -> list[File]:
     """The same tree at preview, from the inputs that are on this computer. The name "." is the stack's code."""
     return [file.under(name) for name, folder in folders.items() if name != "." for file in listing(folder)]
-
-
-def split_of(file: File) -> str:
-    """`train`, `dev` or `test`: the last such word in a file's path decides."""
-    words = re.findall(r"[a-z]+", file.path.lower())
-    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), "train")
 
 
 def some_names(files: Sequence[File]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from workloads.checks import Hardware, Invalid
-from workloads.electra import data_check, labelled, params, records
+from workloads.electra import data_check, labelled, params, records, tables
 from workloads.files import listing
 
 V3_8 = Hardware("tpu", 8)
@@ -84,7 +84,16 @@ def test_the_originals_folder_is_read(original, tmp_path):
     assert params.check_data(parsed, {"": original}) == []
     corpus = records.load(parsed, listing(original), tmp_path / "model")
     assert (corpus.train.records, corpus.length, corpus.vocab_size) == (100, 128, 30522)
-    assert next(corpus.train.batches(100, 0))["input_mask"].sum() == 12085
+    train, held_out = next(corpus.train.batches(corpus.train.rows, 0)), corpus.held_out
+    assert train["input_mask"].sum() + held_out["input_mask"].sum() == 12085
+    assert 0 < len(held_out["input_ids"]) == corpus.report["held_out_records"] == 100 - corpus.train.rows
+
+
+def test_records_that_are_also_under_eval_are_left_out(original, tmp_path):
+    (original / "eval").mkdir()
+    shutil.copyfile(original / SHARD, original / "eval/a.tfrecord")
+    corpus = records.load(params.parse({}, Hardware()), listing(original), tmp_path / "model")
+    assert (corpus.train.rows, corpus.report["overlapping_records"], len(corpus.held_out["input_ids"])) == (99, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +106,7 @@ def test_the_originals_folder_is_read(original, tmp_path):
         ("vocab.txt", lambda data: b"more\n" + data, {}, "[CLS] is 102"),
         ("vocab.txt", None, {}, "has no vocab.txt"),
         ("vocab.txt", bytes, {"vocab_size": 8000}, "less than the 30,522 pieces"),
+        (SHARD, None, {}, "has only 999 of its 1,000 shards"),
         (SHARD, bytes, {"max_seq_length": 64}, "records of length 128, not 64"),
         (SHARD, lambda data: data[:-9], {}, "truncated"),
         (SHARD, lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:], {}, "corrupt"),
@@ -128,8 +138,10 @@ def test_a_part_that_may_be_in_a_remote_input_is_not_missed_at_preview(samples):
 def test_sentence_pairs_get_two_segments_and_the_longer_is_cut(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n")
     (tmp_path / "train.csv").write_text("sentence1,sentence2,label\na,b,yes\nb,a,no\n")
-    (tmp_path / "dev.csv").write_text("sentence1,sentence2,label\na a a a a a a,b b,Yes\n")
-    parsed = params.parse({"task": "finetune", "from_scratch": True, "max_seq_length": 8}, Hardware())
+    (tmp_path / "dev.csv").write_text("sentence1,sentence2,label\na a a a a a a,b b,yes\n")
+    parsed = params.parse(
+        {"task": "finetune", "from_scratch": True, "max_seq_length": 8, "max_discarded": 1}, Hardware()
+    )
     held_out = {name: rows.tolist() for name, rows in labelled.load(parsed, listing(tmp_path)).held_out.items()}
     assert held_out["input_ids"] == [[2, 5, 5, 5, 3, 6, 6, 3]]
     assert (held_out["segment_ids"], held_out["label"]) == ([[0, 0, 0, 0, 0, 1, 1, 1]], [1])
@@ -146,9 +158,9 @@ SCRATCH = {"task": "finetune", "from_scratch": True}
 
 
 def test_check_reads_a_table_to_its_end_and_a_preview_only_its_start(tmp_path):
-    (tmp_path / "train.tsv").write_text("1\ta b\n0\tc d\n" * 10_001 + "NaN\te f\n")
+    (tmp_path / "train.tsv").write_text("label\ttext\n" + "1\ta b\n0\tc d\n" * 10_001 + "NaN\te f\n")
     assert params.check_data(params.parse(SCRATCH, Hardware()), {"": tmp_path}) == []
-    assert "line 20,003 has 'NaN'" in str(described(tmp_path, **SCRATCH).problems[0])
+    assert "line 20,004 has the label 'NaN'" in str(described(tmp_path, **SCRATCH).problems[0])
 
 
 def test_check_says_how_far_it_read_data_that_is_too_large(samples, monkeypatch):
@@ -158,14 +170,54 @@ def test_check_says_how_far_it_read_data_that_is_too_large(samples, monkeypatch)
 
 
 def test_the_shards_of_a_table_are_joined_but_other_files_are_asked_about(save_rows, tmp_path):
-    rows = [{"sentence": "a b", "label": 0}, {"sentence": "c d", "label": 1}]
     for name in ("train-00000-of-00002-1a", "train-00001-of-00002-2b", "validation-00000-of-00001", "test-0"):
+        rows = [{"sentence": f"{name} {label}", "label": label} for label in (0, 1)]
         save_rows(f"sst2/{name}.parquet", rows)
     examples = labelled.load(params.parse(SCRATCH, Hardware()), listing(tmp_path))
     assert (len(examples.train["label"]), len(examples.held_out["label"])) == (4, 2)
     save_rows("cola/train-00000-of-00001.parquet", rows)
     assert "train_file: could be any of" in str(described(tmp_path, **SCRATCH).problems[0])
     assert ": 6 rows" in described(tmp_path, **SCRATCH, train_file="*/train*").notes[0]
+    (tmp_path / "sst2/train-00001-of-00002-2b.parquet").unlink()
+    assert "has only 1 of its 2 shards" in str(described(tmp_path, **SCRATCH, train_file="sst2/*").problems[0])
+    assert not described(tmp_path, **SCRATCH, train_file="sst2/*", allow_missing_shards=True).problems
+
+
+def table(path, numbers, words=3):
+    path.write_text("label\ttext\n" + "".join(f"{n % 2}\tw{n}{' a' * (words - 1)}\n" for n in numbers))
+
+
+def loaded(folder, **raw):
+    return labelled.load(params.parse(SCRATCH | raw, Hardware()), listing(folder))
+
+
+def test_fine_tuning_never_trains_on_a_test_file_or_on_the_evaluations_rows(tmp_path):
+    table(tmp_path / "test.tsv", range(300, 400))
+    table(tmp_path / "dev.tsv", range(50))
+    assert "has no TSV, CSV, JSONL, Parquet or CoNLL file to train on" in str(described(tmp_path, **SCRATCH).problems)
+    table(tmp_path / "rows.tsv", range(200))
+    report = loaded(tmp_path).report
+    assert (report["train_examples"], report["eval_examples"], report["overlapping_examples"]) == (150, 50, 50)
+    assert described(tmp_path, **SCRATCH).warnings[0].startswith("50 of 200 training rows are also in the evaluation")
+
+
+def test_copies_of_a_row_are_held_out_together(tmp_path):
+    table(tmp_path / "train.tsv", [*range(100)] * 3)
+    rows = tables.read(params.parse(SCRATCH, Hardware()), listing(tmp_path), [])
+    assert (len(rows.train), len(rows.held_out)) == (270, 30)
+    assert not {row.texts for row in rows.train} & {row.texts for row in rows.held_out}
+
+
+def test_the_length_fits_the_rows_and_cutting_much_is_refused_before_the_job(tmp_path):
+    table(tmp_path / "train.tsv", range(20), words=400)
+    examples = loaded(tmp_path)
+    assert (examples.train["input_ids"].shape[1], examples.report["truncated_share"]) == (408, 0)
+    short = params.parse(SCRATCH | {"max_seq_length": 128}, Hardware())
+    assert "Raise max_seq_length, up to 512" in str(params.check_data(short, {"": tmp_path}))
+    assert "`max_discarded: 0.69`" in str(described(tmp_path, **SCRATCH, max_seq_length=128).problems[0])
+    assert loaded(tmp_path, max_seq_length=128, max_discarded=0.69).report["truncated_share"] == pytest.approx(
+        0.69, 0.01
+    )
 
 
 @pytest.mark.parametrize("name", ["news.txt", "train.parquet", "pretrain_data.tfrecord-0-of-1"])
@@ -184,6 +236,6 @@ def test_the_settings_that_the_stack_replaces_give_a_warning_and_the_same_run():
 
 
 def test_the_manual_names_every_parameter():
-    manual = (Path(__file__).parents[2] / "docs/electra.md").read_text()
+    manual = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in ("electra", "data-files"))
     names = {field.name for cls in (params.Pretrain, params.Finetune) for field in dataclasses.fields(cls)}
-    assert [name for name in names - {"ignored"} if f"`{name}`" not in manual] == []
+    assert [name for name in names - {"ignored", "earlier_rules"} if f"`{name}`" not in manual] == []

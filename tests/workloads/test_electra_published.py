@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import seqeval.metrics
+import sklearn.metrics
 import torch
 import transformers
 from huggingface_hub import snapshot_download
@@ -22,7 +23,7 @@ from workloads.checks import Hardware, Invalid
 from workloads.electra import batching, finetune, huggingface, labelled, params, pretrained, task_metrics, weights
 from workloads.files import listing, local_inputs
 from workloads.text import conll
-from workloads.text.layout import TableOptions
+from workloads.text.options import TableOptions
 
 WORDS = ["Anna", "Ben", "Paris", "Rome", "saw", "in", "good", "bad", "##s", "é", "."]
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
@@ -52,7 +53,7 @@ def problems(folders, **raw):
 
 def assert_same_outputs(source, tmp_path):
     (tmp_path / "train.csv").write_text("text,label\nAnna saw Bens é.,yes\nbad anna,no\n")
-    (tmp_path / "dev.csv").write_text((tmp_path / "train.csv").read_text())
+    (tmp_path / "dev.csv").write_text("text,label\ngood,yes\n")
     files = local_inputs({"pretrained": source}) + listing(tmp_path / "train.csv") + listing(tmp_path / "dev.csv")
     parsed = finetuning(max_seq_length=16)
     examples = labelled.load(parsed, files)
@@ -165,8 +166,8 @@ def test_scores_are_learned_by_regression(launch, save_rows, tmp_path):
     publish(tmp_path / "data/pretrained", num_hidden_layers=1, initializer_range=0.1, hidden_dropout_prob=0.0)
     random = Random(0)
     for name, count in (("train", 400), ("dev", 40)):
-        texts = [" ".join(random.choices(["good", "bad"], k=5)) for _ in range(count)]
-        scores = [text.count("good") / 5 + random.random() / 20 for text in texts]
+        texts = [" ".join(random.choices(["good", "bad"], k=10)) for _ in range(count)]
+        scores = [text.count("good") / 10 + random.random() / 20 for text in texts]
         save_rows(
             f"data/{name}.parquet", [{"text": text, "score": each} for text, each in zip(texts, scores, strict=True)]
         )
@@ -177,6 +178,22 @@ def test_scores_are_learned_by_regression(launch, save_rows, tmp_path):
     assert run.result["eval_loss"] == pytest.approx(np.mean(np.subtract(predicted, scores) ** 2), abs=1e-4)
     assert run.result["eval_pearson"] == pytest.approx(scipy.stats.pearsonr(predicted, scores)[0], abs=1e-4)
     assert min(run.result["eval_pearson"], run.result["eval_spearman"]) > 0.8
+
+
+def test_several_labels_are_learned_and_scored_as_scikit_learn_does(launch, save_rows, tmp_path):
+    publish(tmp_path / "data/pretrained", num_hidden_layers=1, initializer_range=0.1, hidden_dropout_prob=0.0)
+    names, random = ["Anna", "Paris", "good"], Random(0)
+    for name, count in (("train", 400), ("dev", 40)):
+        texts = [random.choices(WORDS[:8], k=5) for _ in range(count)]
+        rows = [{"text": " ".join(text), "labels": [each for each in names if each in text]} for text in texts]
+        save_rows(f"data/{name}.jsonl", rows)
+    chosen = {**FAST, "length_buckets": 1, "learning_rate": 0.005}
+    run = launch("workloads.electra", chosen, tmp_path / "data", tmp_path / "model").finish()
+    answers = transformers.pipeline("text-classification", str(run.model / "hf"), top_k=None)([r["text"] for r in rows])
+    found = [{each["label"] for each in answer if each["score"] > 0.5} for answer in answers]
+    predicted, true = ([[name in row for name in names] for row in side] for side in (found, texts))
+    for key, average in (("eval_f1", "micro"), ("eval_macro_f1", "macro")):
+        assert 0.8 < run.result[key] == pytest.approx(sklearn.metrics.f1_score(true, predicted, average=average))
 
 
 def test_entities_are_learned_from_conll_files(launch, tmp_path):
@@ -200,7 +217,7 @@ def test_conll_files_may_have_comments_tabs_and_other_columns(tmp_path):
     path = tmp_path / "a.conll"
     path.write_text("# id = 1\r\n1\tNew York\tB-LOC\t_\r\n2\t#\tO\t_\r\n\r\n\r\n1\tOK\tO\t_")
     options = TableOptions(label_column="3", text_columns=("2",))
-    assert list(conll.read_sentences(path, options)) == [(("New York", "#"), ("B-LOC", "O"), 2), (("OK",), ("O",), 6)]
+    assert list(conll.read_sentences(path, options)) == [(("B-LOC", "O"), ("New York", "#"), 2), (("O",), ("OK",), 6)]
     path.write_text("a O\nb\n")
     with pytest.raises(Invalid, match="line 2 has 1 column"):
         list(conll.read_sentences(path, TableOptions()))

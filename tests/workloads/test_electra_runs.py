@@ -15,7 +15,7 @@ from workloads.electra.model import Classifier, Electra
 from workloads.files import listing
 from workloads.text.labelled import Labelled, Table
 from workloads.text.labels import Summary
-from workloads.text.layout import TableOptions
+from workloads.text.options import TableOptions
 from workloads.trainer import checkpoint
 
 PRETRAIN = {
@@ -50,6 +50,7 @@ def test_plain_text_is_prepared_trained_on_and_evaluated(pretrained):
     assert {"disc_loss", "disc_accuracy", "disc_auc", "disc_precision", "disc_recall"} < set(result)
     assert result["parameters"] == sum(value.size for name, value in pretrained.state.items() if ":" not in name)
     assert result["train_records"] > 500
+    assert (result["evaluated_on"], result["eval_records"]) == ("eval", 24)
     assert lines[-1]["masked_lm_loss"] < lines[0]["masked_lm_loss"]
     assert lines[-1]["loss"] == pytest.approx(lines[-1]["masked_lm_loss"] + 50 * lines[-1]["disc_loss"], rel=1e-4)
 
@@ -62,7 +63,8 @@ def test_transformers_loads_the_export_and_agrees(pretrained):
     pairs = [("Alice was tired; Émile wasn't.", "Call me Ishmael."), ("Emma!", "She was handsome, clever, and rich.")]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     theirs = tokenizer(*map(list, zip(*pairs, strict=True)), padding="max_length", max_length=40, return_tensors="pt")
-    batch = labelled.encode([Labelled("", pair, 1) for pair in pairs], Summary(names=[""]), vocabulary, 40)
+    rows = [Labelled(("a",), pair, 1) for pair in pairs]
+    batch = labelled.encode(rows, labelled.tokenized(rows, vocabulary), Summary(names=["a"]), vocabulary, 40)
     np.testing.assert_array_equal(theirs["input_ids"], batch["input_ids"])
     np.testing.assert_array_equal(theirs["token_type_ids"], batch["segment_ids"])
 
@@ -95,11 +97,11 @@ def test_fine_tuning_starts_from_the_pretrained_weights_and_exports_a_classifier
     topics = {"sea": ["whale", "ship", "water"], "Land": ["garden", "house", "road"]}
     for name, count in (("train.csv", 400), ("dev.csv", 25)):
         random = Random(name)
-        lines = [f"{' '.join(random.choices(topics[topic], k=4))};{topic}\n" for topic in topics for _ in range(count)]
+        lines = [f"{' '.join(random.choices(topics[topic], k=7))};{topic}\n" for topic in topics for _ in range(count)]
         (data / name).write_text("text;label\n" + "".join(lines))
     chosen = {"task": "finetune", "learning_rate": 0.002, "num_train_epochs": 3, "max_seq_length": 24}
     run = launch("workloads.electra", chosen, data, tmp_path / "model").finish()
-    assert run.result["labels"] == ["land", "sea"]
+    assert run.result["labels"] == ["Land", "sea"]
     assert run.result["eval_accuracy"] > 0.9
     unused = "electra.embeddings/positions"  # past the longest example, only weight decay moves them
     np.testing.assert_allclose(run.state[unused][64:], pretrained.state[unused][64:], rtol=0.01)
@@ -109,7 +111,7 @@ def test_fine_tuning_starts_from_the_pretrained_weights_and_exports_a_classifier
     model = transformers.AutoModelForSequenceClassification.from_pretrained(run.model / "hf")
     batch = tokenizer([row.texts[0] for row in rows], padding=True, truncation=True, max_length=24, return_tensors="pt")
     with torch.no_grad():
-        loss = model(**batch, labels=torch.tensor([model.config.label2id[row.label] for row in rows])).loss
+        loss = model(**batch, labels=torch.tensor([model.config.label2id[row.labels[0]] for row in rows])).loss
     assert loss.item() == pytest.approx(run.result["eval_loss"], abs=1e-4)
 
 

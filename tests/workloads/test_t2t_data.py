@@ -31,7 +31,7 @@ def load(tmp_path_factory):
         job = Job(data_dir=data, model_dir=tmp_path_factory.mktemp("model"))
         parsed = params.parse(raw, Hardware())
         h, shards = prepare(job, parsed, tmp_path_factory.mktemp("scratch"))
-        return dataset.load(shards, h, 2, parsed.eval_steps, job.model_dir / "index.json")
+        return dataset.load(shards, h, 2, parsed, job.model_dir / "index.json")
 
     return load
 
@@ -191,7 +191,8 @@ EN, DE = "A dog.\n\nUntranslated\nTwo cats.\n", "Ein Hund.\n\n\nZwei\tKatzen.\n\
     ],
 )
 def test_parallel_text_under_the_usual_names(folder, load, files, raw):
-    data = load(folder(**files), **raw, eval_steps=0)
+    assert "1 of 3 training examples have an empty side" in refusal(folder(**files), **raw, eval_steps=0)
+    data = load(folder(), **raw, eval_steps=0, max_discarded=0.34)
     assert texts(data) == [("A dog.", "Ein Hund."), ("Two cats.", "Zwei\tKatzen.")]
     assert data.train.tally["dropped"] == 1
 
@@ -207,8 +208,16 @@ def test_parallel_text_under_the_usual_names(folder, load, files, raw):
             "has no matching file dev.de",
         ),
         ({"train.en": EN, "train.de": DE}, {"source": "ja", "target": "ko"}, "is in none of the names"),
-        ({"train.tsv": "a\tb\nc\n"}, {"task": "translate"}, "line 2 has 0 tabs"),
-        ({"train.tsv": "0\ta b\n1\tc d\n", "dev.tsv": "1\ta b\n2\te f\n"}, {}, "dev.tsv: line 2 has the label '2'"),
+        ({"train.tsv": "a\tb\nc\n"}, {"task": "translate"}, "line 2 has 1 column"),
+        ({"xyz.txt": "A dog.\tEin Hund.\nYes.\tJa.\n"}, {"model": "transformer"}, "task: is required for xyz.txt"),
+        ({"xyz.tsv": "A dog.\tEin Hund.\nSay yes.\tSag ja.\n"}, {}, "task: is required for xyz.tsv"),
+        ({"a.txt": "A dog.\tEin Hund.\tby me\n"}, {"task": "translate"}, "and set them: `text_columns: "),
+        ({"a.src": EN, "a.tgt": EN, "more.txt": EN}, {}, "has more.txt, which would not be read"),
+        ({"a.txt": EN, "b.jsonl": '{"text": "c"}'}, {}, "has b.jsonl, which would not be read"),
+        ({"a-00000-of-00002.txt": EN}, {}, "has only 1 of its 2 shards"),
+        ({"train.txt": EN, "valid.txt": EN}, {}, "has nothing to train on"),
+        ({"a.jsonl": '{"text": "c", "labels": [1, 2]}'}, {}, "has several labels for a row"),
+        ({"train.csv": "y,text\n0,a\n1,b\n", "dev.csv": "y,text\n1,c\n2,d\n"}, {}, "dev.csv: line 3 has the label '2'"),
         ({"dev.txt": EN}, {}, "has no training text"),
         ({"train.txt": "\n"}, {}, "has 0 examples"),
     ],
@@ -227,9 +236,9 @@ TABBED = 'A dog.\tEin Hund.\n"Say ""no""."\t"Sag ""nein""."\n'
 @pytest.mark.parametrize("name", ["data/train-00000-of-00001.parquet", "train.jsonl.gz"])
 def test_each_task_reads_parquet_and_jsonl(save_rows, tmp_path, load, name):
     save_rows(f"pairs/{name}", ROWS)
-    save_rows(f"pairs/{name.replace('train', 'validation')}", ROWS[:1])
+    save_rows(f"pairs/{name.replace('train', 'validation')}", [{"translation": {"en": "Yes.", "de": "Ja."}}])
     save_rows(f"pairs/{name.replace('train', 'test')}", ROWS)
-    assert "has the columns en, de. Set `source`" in refusal(tmp_path / "pairs")
+    assert "Its columns are translation.en, translation.de" in refusal(tmp_path / "pairs")
     data = load(tmp_path / "pairs", source="en", target="de")
     assert (texts(data), len(data.dev["inputs"])) == (PAIRS, 1)
     assert texts(load(tmp_path / "pairs", problem="translate_deen_x")) == [pair[::-1] for pair in PAIRS]
@@ -255,6 +264,38 @@ def test_the_header_of_tabbed_pairs_is_not_trained_on(folder, load, header, raw)
     assert texts(load(folder(**{"train.tsv": header + TABBED}), **raw, eval_steps=0)) == PAIRS
 
 
+def test_pairs_may_have_a_third_column_and_a_quoted_line_break(folder, load):
+    files = folder(**{"pairs.txt": 'A dog.\tEin Hund.\tby me\n"Say\n""no""."\t"Sag ""nein""."\tby you\n'})
+    assert texts(load(files, task="translate", text_columns=[1, 2], eval_steps=0)) == PAIRS
+
+
+def lines(lengths, word):
+    return "".join(f"{word}{number}{' x,' * length}\n" for number, length in enumerate(lengths))
+
+
+def test_dropping_many_pairs_is_refused_at_check_and_the_counts_are_true_once_it_is_allowed(folder, load):
+    sizes = {"train": [4, 200] * 10, "dev": [4, 200] * 2}  # too long in tokens, but not in words
+    files = folder(**{f"{name}.{side}": lines(sizes[name], name) for name in sizes for side in ("src", "tgt")})
+    (problem,) = params.describe_data(params.parse({}, Hardware()), {"": files}, Hardware(), True).problems
+    with pytest.raises(Invalid, match=r"10 of 20 training examples.*`max_discarded: 0.5`") as in_the_job:
+        load(files)
+    assert in_the_job.value.problems == [problem]
+    data = load(files, max_discarded=0.5)
+    assert (data.train.tally["dropped"], data.dev_counts["dropped"]) == (10, 2)
+    assert load(files, hparams="max_length=512").train.tally["dropped"] == 0
+
+
+def test_a_sentence_of_the_dev_set_is_not_trained_on_from_text_or_from_shards(folder, load, original):
+    data = load(folder(**{"train.src": "a\nB\nc\n", "train.tgt": "x\ny\nz\n", "dev.src": "b\n", "dev.tgt": "w\n"}))
+    assert (texts(data), data.shards.overlapping) == ([("a", "x"), ("c", "z")], 1)
+    name = "translate_ende_small"
+    shutil.copyfile(original / f"{name}-train-00001-of-00004", original / f"{name}-dev-00000-of-00001")
+    data = load(original, problem=name)
+    assert (len(texts(data)), data.train.tally["overlapping"]) == (750, 250)
+    (original / f"{name}-train-00002-of-00004").unlink()
+    assert "has only 3 of its 4 shards" in refusal(original, problem=name)
+
+
 def test_a_first_pair_that_may_be_a_header_is_asked_about(folder):
     files = folder(**{"train.tsv": "en\tde\n" + TABBED})
     assert "Set header: true or header: false" in refusal(files, task="translate")
@@ -262,7 +303,7 @@ def test_a_first_pair_that_may_be_a_header_is_asked_about(folder):
 
 
 def test_scores_are_not_taken_for_classes(folder):
-    files = folder(**{"train.csv": "text,score\n" + "".join(f"a b,{number / 7}\n" for number in range(30))})
+    files = folder(**{"train.csv": "text,score\n" + "".join(f"a {number},{number / 7}\n" for number in range(30))})
     assert "t2t only classifies" in refusal(files)
     assert not refusal(files, label_type="classes")
 
@@ -285,8 +326,9 @@ def test_one_file_gets_a_dev_set_from_all_over_it(folder, load):
     table = "".join(f"{'bad' if number < 100 else 'good'},film {number}\n" for number in range(200))
     data = load(folder(**{"reviews.csv": table}) / "reviews.csv")
     assert (data.classes, data.train.records) == (["bad", "good"], 190)
-    assert data.dev["targets"] == [[0]] * 5 + [[1]] * 5
-    assert ("film 19",) not in texts(data)
+    assert len(data.dev["targets"]) == 10 and [0] in data.dev["targets"] and [1] in data.dev["targets"]
+    held_out = [(data.shards.vocabulary.decode(ids[:-1]),) for ids in data.dev["inputs"]]
+    assert sorted(held_out + texts(data)) == sorted((f"film {number}",) for number in range(200))
 
 
 HEAD = """\
@@ -396,7 +438,7 @@ def test_a_users_word_list_is_the_vocabulary(usr, folder, load):
             return text_problems.text2self_txt_iterator(os.path.join(data_dir, "text"))
     """)
     files = folder(**{"text": "a rare word\n", "vocab.words.tokens": "<pad>\n<EOS>\nUNK\na\nword\n"})
-    assert texts(load(files, **raw)) == [("a UNK word",)]
+    assert texts(load(files, **raw, eval_steps=0)) == [("a UNK word",)]
 
 
 def test_a_translate_problem_reads_local_files_and_archives(usr, folder, load, tmp_path):

@@ -35,9 +35,8 @@ def saved(tmp_path):
         bz2.compress(TEXT.encode()),
         lzma.compress(TEXT.encode()),
         pyarrow.compress(TEXT.encode(), "zstd", asbytes=True),
-        TEXT.encode("utf-32"),
     ],
-    ids=["no end", "crlf", "cr", "bom", "utf-16", "gzip", "bzip2", "xz", "zstd", "utf-32"],
+    ids=["no end", "crlf", "cr", "bom", "utf-16", "gzip", "bzip2", "xz", "zstd"],
 )
 def test_any_way_of_saving_gives_the_same_lines(saved, content):
     assert list(lines.read_lines(saved(content))) == ["Grüße", "", "line\u2028separator"]

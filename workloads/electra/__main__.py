@@ -5,8 +5,10 @@ DATA_DIR=examples/samples/prose MODEL_DIR=/tmp/electra PARAMS='{"debug": true}' 
 
 from typing import Any
 
+from .. import earlier_rules
 from ..files import job_inputs
-from ..trainer import devices
+from ..splits import without_ignored
+from ..trainer import checkpoint, devices
 from ..trainer.job import Job, main
 from . import labelled, prepare, records
 from .params import parse
@@ -15,7 +17,11 @@ from .settings import Finetune, Pretrain
 
 def run(job: Job) -> dict[str, Any]:
     params = parse(job.params, job.hardware)
-    files = job_inputs(job.data_dir)
+    files = without_ignored(job_inputs(job.data_dir), params)
+    if isinstance(params, Pretrain | Finetune) and checkpoint.has_earlier_rules(job.model_dir):
+        files = earlier_rules.files(files, is_corpus=isinstance(params, Pretrain))
+        changes = {"split_long_lines": False, "held_out_share": 0} if isinstance(params, Pretrain) else {}
+        params = earlier_rules.applied(params, **changes)
     # Keras is loaded only once the data has passed and the back end is chosen.
     if isinstance(params, Pretrain):
         corpus = records.load(params, files, job.model_dir)

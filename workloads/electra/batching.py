@@ -27,7 +27,8 @@ def padded_lengths(examples: Arrays, most: int) -> np.ndarray:
 
 
 def trimmed(examples: Arrays, length: int) -> Arrays:
-    return {name: rows[:, :length] if rows.ndim == 2 else rows for name, rows in examples.items()}
+    by_token = [name for name, rows in examples.items() if rows.ndim == 2 and name != "label_set"]
+    return examples | {name: examples[name][:, :length] for name in by_token}
 
 
 def batches(

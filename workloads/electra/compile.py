@@ -11,15 +11,17 @@ from jax import ShapeDtypeStruct
 
 from ..checks import Hardware
 from ..files import File, listing
+from ..splits import without_ignored
 from ..text.labels import Summary
 from ..trainer import compile_hook
 from ..trainer.devices import use_precision
 from ..trainer.task import Task, Tensors
-from . import finetune, inputs, labelled, pretrain, pretrained, tables
+from . import finetune, inputs, pretrain, pretrained, tables
 from .model import Classifier
 from .params import parse
 from .records import Corpus
-from .settings import DEFAULT_VOCAB_SIZE, Finetune, Pretrain
+from .settings import DEFAULT_VOCAB_SIZE, Finetune, Pretrain, Shape
+from .tokenizer import Tokenizer
 from .vocabulary import SPECIAL, Vocabulary
 
 DEFAULT_LENGTH = 128
@@ -31,7 +33,7 @@ def compile_step(devices: Sequence[Any], batch_size: int | None) -> dict[str, An
         if not isinstance(params, Pretrain | Finetune) or (isinstance(params, Pretrain) and not params.do_train):
             return None
         size = batch_size or params.train_batch_size
-        files = listing(job.data_dir)
+        files = without_ignored(listing(job.data_dir), params)
         assumed = list[str]()
         use_precision(job, params.precision)
         if isinstance(params, Pretrain):
@@ -78,33 +80,38 @@ def _finetuning(
         found = None
         assumed.append(f"a pretrained model of size {params.model_size} (model_size)")
     shape = found.shape if found else params.shape(_vocabulary(params, files, assumed)[1])
-    count, labels = _labelled(params, files, assumed)
+    count, labels, length = _labelled(params, files, shape, found.vocabulary if found else None, assumed)
     per_token = labels.label_type == "tags"
     model = Classifier(shape, len(labels.names), params.seed, found.architecture if found else "electra", per_token)
     resized = dataclasses.replace(params, train_batch_size=size)
     task = finetune.make_task(resized, model, count, compile_hook.UNUSED, hardware)
-    length = params.max_seq_length or min(DEFAULT_LENGTH, shape.max_position_embeddings)
     if params.length_buckets > 1:
         assumed.append(f"batches of the full {length} tokens (max_seq_length)")
     label_dtype = np.float32 if labels.label_type == "scores" else np.int32
+    label = {"label": ShapeDtypeStruct((size, length) if per_token else (size,), label_dtype)}
+    if labels.label_type == "multilabel":
+        label = {"label_set": ShapeDtypeStruct((size, len(labels.names)), np.int8)}
     return task, {
         **{name: ShapeDtypeStruct((size, length), np.int8) for name in inputs.FEATURES},
         "input_ids": ShapeDtypeStruct((size, length), np.int32),
-        "label": ShapeDtypeStruct((size, length) if per_token else (size,), label_dtype),
+        **label,
         "weight": ShapeDtypeStruct((size,), np.float32),
     }
 
 
-def _labelled(params: Finetune, files: Sequence[File], assumed: list[str]) -> tuple[int, Summary]:
-    """The number of training rows, 0 if unknown, and the labels."""
+def _labelled(
+    params: Finetune, files: Sequence[File], shape: Shape, vocabulary: Vocabulary | None, assumed: list[str]
+) -> tuple[int, Summary, int]:
+    """The number of training rows, 0 if unknown; the labels; and the length of a row."""
     try:
-        train, held_out = tables.find(params, files)
+        rows = tables.read(params, *tables.find(params, files))
     except inputs.Missing:
         assumed.append("2 classes")
-        return 0, Summary(names=["0", "1"])
-    labels = tables.summarise(params, train, held_out)
-    count = labels.train_rows - (0 if held_out else labelled.held_out_count(labels.train_rows))
-    return min(count, params.max_examples or count), labels
+        return 0, Summary(names=["0", "1"]), params.max_seq_length or min(DEFAULT_LENGTH, shape.max_position_embeddings)
+    encode = Tokenizer(vocabulary or tables.new_vocabulary(params, rows.train)).encode
+    sizes = [[len(encode(text)) for text in row.texts] for row in rows.train]
+    lenient = dataclasses.replace(params, max_discarded=1)  # the vocabulary may not be the run's
+    return len(rows.train), rows.summary, tables.fitted_length(lenient, shape, rows.summary, sizes)[0]
 
 
 def _vocabulary(params: Pretrain | Finetune, files: Sequence[File], assumed: list[str]) -> tuple[Vocabulary, int]:
@@ -113,4 +120,4 @@ def _vocabulary(params: Pretrain | Finetune, files: Sequence[File], assumed: lis
             return found, params.vocab_size or len(found.pieces)
     if not params.vocab_size:
         assumed.append(f"a vocabulary of {DEFAULT_VOCAB_SIZE:,} (vocab_size)")
-    return Vocabulary(SPECIAL, inputs.casing(params)), params.vocab_size or DEFAULT_VOCAB_SIZE
+    return Vocabulary(SPECIAL, inputs.new_casing(params)), params.vocab_size or DEFAULT_VOCAB_SIZE

@@ -1,5 +1,6 @@
 """Checks the inputs that are on this computer, before a machine is rented."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,13 +9,16 @@ from ..checks import DataReport, Invalid
 from ..files import File, some_names
 from ..progress import Progress
 from ..records import example, tfrecord
-from ..text import structured
+from ..splits import is_data, not_read_notes, split_of
+from ..text import labels, sheet, structured
 from ..text.lines import CHECK_BYTES, files_to_peek_at, text_bytes
 from . import inputs, pretrained, tables
 from .settings import Common, Finetune, Pretrain
+from .tokenizer import Tokenizer
 from .vocabulary import Vocabulary
 
 _FIRST_ROWS = 20_000
+_KEPT_BYTES = 50 << 20
 _FIRST_LINES = 100
 _VERIFIED_BYTES = 2 << 20
 _WALKED_BYTES = 64 << 20
@@ -35,13 +39,14 @@ def inspect(params: Common, files: Sequence[File], complete: bool, thorough: boo
     if isinstance(params, Finetune):
         if model := attempt(pretrained.for_finetuning, params, files):
             report.notes.append(_describe(model))
-        elif not report.problems:
-            attempt(inputs.vocabulary, params, files)
-        if splits := attempt(tables.find, params, files):
-            is_read_whole = thorough and text_bytes([*splits[0], *splits[1]]) <= CHECK_BYTES
-            if summary := attempt(tables.summarise, params, *splits, None if is_read_whole else _FIRST_ROWS):
-                report.notes += summary.notes
-                report.warnings += summary.warnings
+        given = model.vocabulary if model else None if report.problems else attempt(inputs.vocabulary, params, files)
+        splits = attempt(tables.find, params, files)
+        if splits and (rows := attempt(_read_rows, params, *splits, thorough)):
+            report.notes += rows.summary.notes
+            report.warnings += rows.summary.warnings
+            report.notes += not_read_notes(sorted({*inputs.without_models(files)} - {*splits[0], *splits[1]}))
+            builds = params.from_scratch and complete and not report.problems
+            report.notes += attempt(_measure, params, rows, model, given, thorough and (given or builds)) or []
         return report
 
     models = attempt(pretrained.for_pretraining, params, files) if isinstance(params, Pretrain) else None
@@ -51,10 +56,34 @@ def inspect(params: Common, files: Sequence[File], complete: bool, thorough: boo
         known = attempt(inputs.corpus_vocabulary, params, files, bool(shards))
         if text:
             report.notes += attempt(_read_text, params, text, thorough) or []
+            report.warnings += attempt(inputs.pair_warnings, text) or []
         if any(file.size for file in shards) or (shards and not held_out):
             report.notes += attempt(_read_shards, params, shards, known, thorough) or []
-    report.warnings += attempt(inputs.left_out, params, files) or []
+    data = inputs.without_models(files)
+    report.notes += not_read_notes([file for file in data if split_of(file) == "test" or not is_data(file)])
     return report
+
+
+def _read_rows(params: Finetune, train: Sequence[File], held_out: Sequence[File], thorough: bool) -> tables.Rows:
+    """Of tables that are too large to keep in memory, only the labels are checked to the end."""
+    size = text_bytes([*train, *held_out])
+    rows = tables.read(params, train, held_out, None if thorough and size <= _KEPT_BYTES else _FIRST_ROWS)
+    if thorough and _KEPT_BYTES < size <= CHECK_BYTES:
+        return dataclasses.replace(rows, summary=labels.summarise(train, held_out, params))
+    return rows
+
+
+def _measure(
+    params: Finetune, rows: tables.Rows, model: pretrained.Pretrained | None, given: Vocabulary | None, tokenizes: bool
+) -> list[str]:
+    """Refuse rows that the model would cut. Without a tokenizer, a text has at least as many tokens as words."""
+    step = 1 + len(rows.train) // _FIRST_ROWS
+    train, sample = rows.train[::step], [*rows.train[::step], *rows.held_out[::step]]
+    split = Tokenizer(given or tables.new_vocabulary(params, train)).encode if tokenizes else str.split
+    sizes = [[len(split(text)) for text in row.texts] for row in sample]
+    shape = model.shape if model else params.shape(0)
+    length, cut = tables.fitted_length(params, shape, rows.summary, sizes)
+    return [f"rows of up to {length:,} tokens; {cut:.1%} of the tokens are cut"] if tokenizes else []
 
 
 def _describe(model: pretrained.Pretrained) -> str:
@@ -68,7 +97,7 @@ def _read_text(params: Common, files: Sequence[File], thorough: bool) -> list[st
     chosen = files if is_read_whole else files_to_peek_at(files)
     count, progress = 0, Progress()
     for file in chosen:
-        lines = structured.read_text(file.location, params.text_columns)
+        lines = sheet.read_text(file.location, params.text_columns)
         count += sum(map(bool, map(str.strip, itertools.islice(lines, None if is_read_whole else _FIRST_LINES))))
         progress.report(f"Read {count:,} lines")
     if is_read_whole and not count:
@@ -76,7 +105,8 @@ def _read_text(params: Common, files: Sequence[File], thorough: bool) -> list[st
     extent = f"only the first {_FIRST_LINES} lines of {len(chosen):,} file(s) were read"
     parts = [f"{count:,} lines of text" if is_read_whole else extent]
     if structured.is_structured(files[0].name):
-        parts.append(f"text in {structured.text_column(files[0].location, params.text_columns)}")
+        first = sheet.Sheet(files[0].location)
+        parts.append(f"text in {first.name(sheet.corpus_column(first, params.text_columns))}")
     return [f"{some_names(files)}: {'; '.join(parts)}"]
 
 
@@ -88,7 +118,7 @@ def _read_shards(params: Pretrain, shards: Sequence[File], known: Vocabulary | N
     if thorough and known and sum(file.size for file in filled) <= CHECK_BYTES:
         from . import records  # NumPy would slow down a preview
 
-        count = records.verified(filled, length, vocab_size, known).records
+        count = records.Checker(length, vocab_size, known).verified(filled).records
         return [f"{len(shards):,} shard(s): {count:,} records of length {length}"]
     for file in files_to_peek_at(filled):
         for record in example.peek(file.location):

@@ -24,6 +24,9 @@ from .settings import Finetune, scheduled
 def score(model: Classifier, batch: Tensors, training: bool = False) -> Tensors:
     """The loss and the prediction for each example or token. A model with one output predicts a score."""
     logits = model({name: ops.cast(batch[name], "int32") for name in FEATURES}, training=training)
+    if "label_set" in batch:
+        errors = ops.binary_crossentropy(ops.cast(batch["label_set"], "float32"), logits, from_logits=True)
+        return {"loss": ops.mean(errors, axis=-1), "predicted": ops.cast(logits > 0, "int32")}
     if logits.shape[-1] == 1:
         return {"loss": ops.square(logits[:, 0] - batch["label"]), "predicted": logits[:, 0]}
     errors = ops.sparse_categorical_crossentropy(ops.maximum(batch["label"], 0), logits, from_logits=True)
@@ -40,7 +43,7 @@ def make_task(
         if model.per_token:
             weights = weights[:, None] * ops.cast(batch["label"] > NO_TAG, "float32")
         metrics = {"loss": mean(scores["loss"], weights)}
-        if model.out.units > 1:
+        if model.out.units > 1 and "label" in batch:
             metrics["accuracy"] = mean(ops.equal(scores["predicted"], batch["label"]), weights)
         return metrics
 
@@ -70,12 +73,12 @@ def task_for(params: Finetune, examples: Examples, hardware: Hardware) -> Task:
         lengths = batching.padded_lengths(examples.train, params.length_buckets)
         print(f"Batches have the lengths {', '.join(map(str, np.unique(lengths)))}")
         batches = functools.partial(batching.batches, examples.train, lengths, params.train_batch_size, params.seed)
-    fixed = {"vocabulary": examples.vocabulary.checksum, "labels": labels.names}
-    return make_task(params, model, len(examples.train["label"]), batches, hardware, **fixed)
+    fixed = {"vocabulary": examples.vocabulary.checksum, "labels": labels.names, "earlier_rules": params.earlier_rules}
+    return make_task(params, model, len(examples.train["input_ids"]), batches, hardware, **fixed)
 
 
 def finetune(devices: Devices, params: Finetune, examples: Examples) -> dict[str, Any]:
-    job, count = devices.job, len(examples.train["label"])
+    job, count = devices.job, len(examples.train["input_ids"])
     task = task_for(params, examples, job.hardware)
     trainer = Trainer(devices, task)
     scorer = functools.partial(score, task.model)
@@ -84,20 +87,19 @@ def finetune(devices: Devices, params: Finetune, examples: Examples) -> dict[str
     @functools.lru_cache(1)
     def evaluate_at(step: int) -> dict[str, float]:
         scores = trainer.predict(scorer, held_out, params.eval_batch_size)
-        return {f"eval_{name}": value for name, value in _metrics(scores, held_out["label"], examples).items()}
+        return {f"eval_{name}": value for name, value in _metrics(scores, held_out, examples).items()}
 
     steps_per_epoch = math.ceil(count / params.train_batch_size)
     trainer.fit(training.cadence(params, task.total_steps, steps_per_epoch), lambda: evaluate_at(trainer.step))
     result = evaluate_at(trainer.step)
-    print(f"Evaluation on {examples.evaluated_on}:", ", ".join(f"{name} {value:.4f}" for name, value in result.items()))
+    shown = ", ".join(f"{name} {value:.4f}" for name, value in result.items())
+    print(f"Evaluation on {examples.report['evaluated_on']}: {shown}")
     if job.is_chief:
         folder = job.model_dir / "hf"
         huggingface.export_classifier(task.model, examples.vocabulary, examples.labels, folder, params.model_name)
     return {
         **result,
-        "eval_examples": len(examples.held_out_tags or held_out["label"]),
-        "evaluated_on": examples.evaluated_on,
-        "train_examples": count,
+        **examples.report,
         "labels": examples.labels.names,
         "parameters": sum(math.prod(variable.shape) for variable in task.model.trainable_variables),
         "global_step": task.total_steps,
@@ -105,8 +107,12 @@ def finetune(devices: Devices, params: Finetune, examples: Examples) -> dict[str
     }
 
 
-def _metrics(scores: Arrays, true: np.ndarray, examples: Examples) -> dict[str, float]:
+def _metrics(scores: Arrays, held_out: Arrays, examples: Examples) -> dict[str, float]:
     labels = examples.labels
+    if labels.label_type == "multilabel":
+        found = task_metrics.label_set_scores(scores["predicted"] > 0, held_out["label_set"] > 0)
+        return {"loss": float(scores["loss"].mean()), **found}
+    true = held_out["label"]
     if labels.label_type == "scores":
         return {"loss": float(scores["loss"].mean()), **task_metrics.correlations(scores["predicted"], true)}
     scored = true > NO_TAG

@@ -8,6 +8,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+from ..checks import warn
 from ..files import File
 from ..text.labels import Summary
 from ..trainer.job import atomic_write, write_json
@@ -32,6 +33,8 @@ def export_classifier(
     config: dict[str, object] = {"id2label": dict(enumerate(labels.names)), "label2id": ids}
     if labels.label_type == "scores":
         config["problem_type"] = "regression"
+    if labels.label_type == "multilabel":
+        config["problem_type"] = "multi_label_classification"
     with atomic_write(folder) as temporary:
         _write(model, vocabulary, temporary, name, **config)
 
@@ -56,7 +59,7 @@ def load_pair(model: Electra, discriminator: File, generator: File) -> None:
         words.append(saved["embeddings.word_embeddings.weight"])
     are_shared = model.generator and model.generator.encoder.embeddings is model.encoder.embeddings
     if are_shared and not np.array_equal(words[0], words[1]):
-        print("Warning: the generator's own embeddings are replaced. Set untied_generator_embeddings to keep them.")
+        warn("The generator's own embeddings are replaced. Set untied_generator_embeddings to keep them.")
 
 
 def _assign(variables: dict[str, Any], saved: dict[str, np.ndarray], file: File) -> None:

@@ -11,20 +11,19 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ..checks import Invalid, Problem, invalid
-from ..files import File, bad_data, some_names, split_of
+from ..files import File, bad_data, some_names
 from ..records import example
-from ..text import conll, structured
+from ..splits import is_data, refuse_missing_shards, refuse_passed_over, split_of
+from ..text import sheet, structured
 from ..text.lines import plain_name, read_lines
 from .settings import Common, Pretrain, Shape
-from .vocabulary import SETTINGS_FILE, Casing, Vocabulary, from_tokenizer_json, looks_cased, read_pieces
+from .vocabulary import SETTINGS_FILE, Casing, Vocabulary, from_tokenizer_json, has_marks, looks_cased, read_pieces
 
 MODEL_INPUTS = ("pretrained/", "generator/")
 FEATURES = ("input_ids", "input_mask", "segment_ids")
 
-_NOT_TEXT = re.compile(
-    r"(readme|licen[cs]e|sha\d+sums|vocab\.).*|.*\.(jsonl?|md|[ct]sv|parquet|arrow|safetensors|model|vocab|py|ya?ml)"
-)
-_TABLE_SUFFIXES = (".tsv", ".csv", ".tab", ".txt", *conll.SUFFIXES)
+_OTHER_DATA = "finetuning_data/"  # in the original's data folder
+_TABLES = (".csv", ".tsv", ".arrow")
 _WORDPIECE_CLASS = re.compile(r"((Distil|Mobile|Conv)?Bert|Electra|PreTrained)Tokenizer(Fast)?|TokenizersBackend")
 
 
@@ -33,76 +32,58 @@ class Missing(Invalid):
 
 
 def corpus(params: Common, files: Sequence[File], held_out: bool = False) -> tuple[list[File], list[File]]:
-    """(shards, text files), of which at most one is not empty."""
-    pattern = params.pretrain_tfrecords if isinstance(params, Pretrain) and not held_out else None
-    if pattern:
-        return matching("pretrain_tfrecords", pattern, files), []
-    data = _without_models(files)
-    split = [file for file in data if _is_under_eval(file) == held_out]
-    shards = [file for file in split if "tfrecord" in file.name.lower()]
+    """(shards, text files) to train on or to evaluate on, of which at most one is not empty."""
+    data = [file for file in without_models(files) if not file.path.startswith(_OTHER_DATA)]
+    wanted = "dev" if held_out else "train"
+    shards = [file for file in data if _is_shard(file) and split_of(file) == wanted]
+    shards = [file for file in shards if PurePosixPath(file.path).parent.name == "pretrain_tfrecords"] or shards
+    if isinstance(params, Pretrain) and params.pretrain_tfrecords and not held_out:
+        shards = matching("pretrain_tfrecords", params.pretrain_tfrecords, files)
     if shards and isinstance(params, Pretrain):
-        usual = [file for file in shards if PurePosixPath(file.path).parent.name == "pretrain_tfrecords"]
-        return usual or shards, []
+        refuse_missing_shards(shards, files, params)
+        return shards, []
+
     vocabulary_file = params.vocab_file and _vocabulary_file(params, files)
-    plain = [file for file in data if file != vocabulary_file and _is_plain_text(file)]
-    text = [file for file in plain if _is_under_eval(file) == held_out]
-    if log := next((file for file in text if ".tfevents." in file.name), None):
+    candidates = [file for file in data if is_data(file) and file != vocabulary_file and not _is_shard(file)]
+    candidates = [file for file in candidates if split_of(file) == wanted]
+    if log := next((file for file in candidates if ".tfevents." in file.name), None):
         raise bad_data(log.location, "is a training run's log, not text. To use that run's model, set task: finetune.")
-    if not plain and not any("tfrecord" in file.name.lower() for file in data):
-        wanted = "dev" if held_out else "train"
-        text = [file for file in data if structured.is_structured(file.name) and _corpus_split(file) == wanted]
+    readable = [file for file in candidates if not plain_name(file.name).endswith(_TABLES)]
+    text = [file for file in readable if not structured.is_structured(file.name)] or readable
     if not held_out and not any(file.size for file in text):
-        wanted = "pretrain_tfrecords/ and no text" if isinstance(params, Pretrain) else "text"
-        raise missing(f"has no {wanted}. Give .txt files with a sentence on each line, or JSONL or Parquet", files)
-    if params.text_columns and text and not structured.is_structured(text[0].name):
+        what = "pretrain_tfrecords/ and no training text" if isinstance(params, Pretrain) else "training text"
+        raise missing(f"has no {what}. Give .txt files with a sentence on each line, or JSONL or Parquet", files)
+    unused = sorted(set(candidates) - set(text))
+    refuse_passed_over(unused, "a corpus is either plain text files, or JSONL and Parquet files", params)
+    refuse_missing_shards(text, files, params)
+    if params.text_columns and text and not held_out and not structured.is_structured(text[0].name):
         raise invalid("text_columns", params.text_columns, "does not apply to plain text files. Remove it.")
     return [], text
 
 
-def left_out(params: Common, files: Sequence[File]) -> list[str]:
-    """A warning about the files that may have text, but are not read."""
-    used = {file for held_out in (False, True) for file in corpus(params, files, held_out)[1]}
-    tables = [file for file in _without_models(files) if is_table(file) and not _is_txt(file)]
-    unused = [file.path for file in tables if file not in used and split_of(file) != "test"]
-    if not used or not unused:
-        return []
-    rule = "A corpus is either plain text files, or JSONL and Parquet files."
-    return [f"{len(unused):,} file(s) such as {unused[0]} were left out. {rule}"]
+def pair_warnings(text: Sequence[File]) -> list[str]:
+    plain = [file for file in text[:20] if not structured.is_structured(file.name)]
+    if pairs := [file for file in plain if sheet.has_pairs(file.location)]:
+        return [f"{some_names(pairs)} has columns with tabs between them, and all of them are read as running text."]
+    return []
 
 
 def no_words(text: Sequence[File]) -> Invalid:
-    return bad_data(text[0].location, "has no words, and neither do the other files. Add text.")
+    return bad_data(text[0].location, "has no words to train on, and neither do the other files. Add text.")
 
 
-def _is_under_eval(file: File) -> bool:
-    return file.path.lower().startswith("eval/")
+def _is_shard(file: File) -> bool:
+    return "tfrecord" in file.name.lower()
 
 
-def _corpus_split(file: File) -> str:
-    return "dev" if _is_under_eval(file) else split_of(file)
-
-
-def _is_plain_text(file: File) -> bool:
-    name = plain_name(file.name)
-    return not (_NOT_TEXT.fullmatch(name) or "tfrecord" in name or structured.is_structured(file.name))
-
-
-def _is_txt(file: File) -> bool:
-    return plain_name(file.name).endswith(".txt")
-
-
-def is_table(file: File) -> bool:
-    return plain_name(file.name).endswith(_TABLE_SUFFIXES) or structured.is_structured(file.name)
-
-
-def _without_models(files: Sequence[File]) -> list[File]:
+def without_models(files: Sequence[File]) -> list[File]:
     has_model = any(file.path.startswith(MODEL_INPUTS) and file.name == "config.json" for file in files)
     return [file for file in files if not (has_model and file.path.startswith(MODEL_INPUTS))]
 
 
 def corpus_vocabulary(params: Common, files: Sequence[File], required: bool = False) -> Vocabulary | None:
     """The vocabulary of the model in `pretrained`, if there is one. The corpus must not come with another."""
-    data = _without_models(files)
+    data = without_models(files)
     if len(data) == len(files):
         return vocabulary(params, files, required)
     found = vocabulary(params, [file for file in files if file.path.startswith("pretrained/")], required=True)
@@ -136,7 +117,7 @@ def vocabulary(params: Common, files: Sequence[File], required: bool = False) ->
         message = f"is less than the {len(pieces):,} pieces in {found.location}. Use {len(pieces)}, or remove it."
         raise invalid("vocab_size", params.vocab_size, message)
     if "do_lower_case" not in settings:
-        return Vocabulary(pieces, casing(params, lower=not looks_cased(pieces)))
+        return Vocabulary(pieces, _casing(params, lower=not looks_cased(pieces), has_no_marks=not has_marks(pieces)))
     lower, strip = bool(settings["do_lower_case"]), settings.get("strip_accents")
     own = Casing(lower, lower if strip is None else bool(strip), bool(settings.get("tokenize_chinese_chars", True)))
     if problems := [
@@ -148,15 +129,22 @@ def vocabulary(params: Common, files: Sequence[File], required: bool = False) ->
     return Vocabulary(pieces, own)
 
 
-def casing(params: Common, lower: bool = True) -> Casing:
-    """Accents go with the capitals unless `strip_accents` says otherwise."""
+def new_casing(params: Common, sample: str = "") -> Casing:
+    """For a vocabulary to build. Turkish keeps its capitals, because lower-casing would turn KIR into another word."""
+    is_turkish = sample.count("\u0131") > len(sample) / 1000 and not params.earlier_rules
+    return _casing(params, lower=not is_turkish, has_no_marks=False)
+
+
+def _casing(params: Common, lower: bool, has_no_marks: bool) -> Casing:
+    """Unless the parameters say otherwise, accents are stripped only for an uncased vocabulary that has none."""
     lower = lower if params.do_lower_case is None else params.do_lower_case
-    return Casing(lower, lower if params.strip_accents is None else params.strip_accents)
+    strip = lower and (has_no_marks or params.earlier_rules)
+    return Casing(lower, strip if params.strip_accents is None else params.strip_accents)
 
 
 def refuse_text_parameters(params: Pretrain) -> None:
-    for key in ("blanks_separate_docs", "num_out_files", "num_processes", "text_columns"):
-        if getattr(params, key) != getattr(Pretrain, key):
+    for key in ("blanks_separate_docs", "num_out_files", "num_processes", "text_columns", "split_long_lines"):
+        if getattr(params, key) != getattr(Pretrain, key) and not params.earlier_rules:
             raise invalid(key, None, "applies to text, but the data is records. Remove it.")
 
 

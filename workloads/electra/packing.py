@@ -1,5 +1,6 @@
-"""Packs tokenized lines into examples of one or two segments, making the same random draws as the original."""
+"""Packs tokenized lines into examples of one or two segments. None stands for a blank line, which ends a document."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from random import Random
 
@@ -7,7 +8,27 @@ Segments = tuple[list[int], list[int]]
 
 
 def pack(lines: Iterable[list[int] | None], length: int, random: Random) -> Iterator[Segments]:
-    """None stands for a blank line, which ends a document."""
+    """Every token is kept: what does not fit in one example begins the next."""
+    room = length - 3  # [CLS] and two of [SEP]
+    target, waiting, size = room, [], 0
+    for ids in itertools.chain(lines, [None]):
+        start = 0
+        while ids and start < len(ids):
+            piece = ids[start : start + room - size]
+            waiting.append(piece)
+            start += len(piece)
+            size += len(piece)
+            if size >= target:
+                yield _segments(waiting, target + 3, length, random)
+                target = random.randint(5, room) if random.random() < 0.05 else room
+                waiting, size = [], 0
+        if ids is None and size:
+            yield _segments(waiting, target + 3, length, random)
+            waiting, size = [], 0
+
+
+def pack_and_cut(lines: Iterable[list[int] | None], length: int, random: Random) -> Iterator[Segments]:
+    """As in the original, and with its random draws: what does not fit in an example is lost."""
     target, waiting, size = length, [], 0
     for ids in lines:
         if ids is not None or not size:

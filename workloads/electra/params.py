@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..checks import DataReport, Hardware, Invalid, Problem, batch_problems, coerce, read, warmup_warnings
 from ..files import local_inputs
+from ..splits import without_ignored
 from . import data_check, inputs, pretrained
 from .settings import DEFAULT_VOCAB_SIZE, Common, Finetune, Prepare, Pretrain, Shape, Training
 
@@ -91,6 +92,7 @@ def for_rehearsal(
         values["num_eval_steps"] = min(params.num_eval_steps, 2)
     if isinstance(params, Finetune):
         values["max_examples"] = min(params.max_examples or 320, 320)
+        values["max_discarded"] = 1  # the rows may be a sample's, and `check` judges the real ones
         values["length_buckets"] = min(params.length_buckets, 2)
         values["num_train_epochs"] = min(params.num_train_epochs, 1)
     return values
@@ -99,13 +101,14 @@ def for_rehearsal(
 def check_data(params: Common, folders: Mapping[str, Path]) -> list[Problem]:
     if folders.keys() <= {"."}:
         return []
-    return data_check.inspect(params, local_inputs(folders), complete="" in folders, thorough=False).problems
+    files = without_ignored(local_inputs(folders), params)
+    return data_check.inspect(params, files, complete="" in folders, thorough=False).problems
 
 
 def describe_data(params: Common, folders: Mapping[str, Path], hardware: Hardware, complete: bool) -> DataReport:
     if folders.keys() <= {"."}:
         return DataReport()
-    return data_check.inspect(params, local_inputs(folders), complete, thorough=True)
+    return data_check.inspect(params, without_ignored(local_inputs(folders), params), complete, thorough=True)
 
 
 def check_model(params: Common, name: str, folder: Path, file_names: Collection[str]) -> list[Problem]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..checks import Hardware, invalid
 from ..progress import Progress
+from ..records import stream
 from ..trainer import checkpoint
 from ..trainer.devices import Devices
 from ..trainer.loop import Trainer
@@ -30,7 +31,12 @@ def make_task(params: Pretrain, corpus: Corpus, hardware: Hardware) -> Task:
         params.seed,
         training.CLIP_NORM,
         training.steps_per_dispatch(params, hardware),
-        {"task": "pretrain", "vocabulary": corpus.vocabulary.checksum, "heads": model.shape.num_attention_heads},
+        {
+            "task": "pretrain",
+            "vocabulary": corpus.vocabulary.checksum,
+            "heads": model.shape.num_attention_heads,
+            "earlier_rules": params.earlier_rules,
+        },
     )
 
 
@@ -54,7 +60,7 @@ def pretrain(devices: Devices, params: Pretrain, corpus: Corpus) -> dict[str, An
         huggingface.export_pretrained(task.model, corpus.vocabulary, job.model_dir / "hf", params.model_name)
     return {
         "parameters": parameters,
-        "train_records": corpus.train.records,
+        "train_records": corpus.train.rows,
         "global_step": trainer.step,
         "train_seconds": round(trainer.train_seconds, 2),
         **metrics,
@@ -66,7 +72,9 @@ def _evaluate(trainer: Trainer, params: Pretrain, corpus: Corpus) -> dict[str, A
     """Like the original, go round the records as often as it takes, with fresh masks."""
     forward = functools.partial(objective.forward, trainer.task.model, params, corpus.vocabulary, training=False)
     tally = evaluation.Tally(params.gen_weight, params.disc_weight)
-    batches = (corpus.held_out or corpus.train).batches(params.eval_batch_size, params.seed + 1 & 0xFFFFFFFF)
+    batches = corpus.train.batches(params.eval_batch_size, params.seed + 1 & 0xFFFFFFFF)
+    if corpus.held_out:
+        batches = stream.rebatch(itertools.repeat(corpus.held_out), params.eval_batch_size)
     progress = Progress()
     for number, batch in enumerate(itertools.islice(batches, params.num_eval_steps)):
         progress.report(f"Evaluating batch {number + 1:,} of {params.num_eval_steps:,}")
@@ -74,4 +82,6 @@ def _evaluate(trainer: Trainer, params: Pretrain, corpus: Corpus) -> dict[str, A
         tally.add(scores, batch["input_mask"])
     metrics = tally.metrics()
     print("Evaluation:", ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
-    return {**metrics, "evaluated_on": "eval" if corpus.held_out else "train"}
+    if not corpus.held_out:
+        return {**metrics, "evaluated_on": "train"}
+    return {**metrics, "evaluated_on": "eval", "eval_records": len(corpus.held_out["input_ids"])}

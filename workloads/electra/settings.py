@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..text.layout import TableOptions
+from ..text.options import DataOptions, TableOptions
 
 DEFAULT_VOCAB_SIZE = 30522
 
@@ -44,7 +44,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Common:
+class Common(DataOptions):
     """None means: as the data says."""
 
     task: Literal["prepare", "pretrain", "finetune"] = "pretrain"
@@ -53,7 +53,6 @@ class Common:
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
     max_seq_length: int | None = _bounded(None, min=8, max=65_536)
-    text_columns: tuple[str, ...] = ()
     seed: int = _bounded(0, min=0, below=2**32)
     ignored: tuple[str, ...] = _bounded((), identity=False)  # the original's settings that the stack replaces
 
@@ -61,6 +60,8 @@ class Common:
 @dataclass(frozen=True)
 class Prepare(Common):
     blanks_separate_docs: bool = True
+    split_long_lines: bool = True
+    held_out_share: float | None = _bounded(None, min=0, max=0.5)
     num_out_files: int | None = _bounded(None, min=1, max=10_000)
     num_processes: int | None = _bounded(None, min=1, max=1024, identity=False)
     max_text_mb: float | None = _bounded(None, above=0)

@@ -1,4 +1,4 @@
-"""The metrics of regression and of tagging."""
+"""The metrics of regression, of tagging, and of several labels for a row."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +9,18 @@ Tags = Sequence[str]
 
 def correlations(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
     return {"pearson": _pearson(predicted, true), "spearman": _pearson(_ranks(predicted), _ranks(true))}
+
+
+def label_set_scores(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    """From booleans [rows, labels]. A row is accurate if all its labels are. `f1` is the micro average."""
+    correct, found, wanted = (predicted & true).sum(0), predicted.sum(0), true.sum(0)
+    return {
+        "accuracy": float((predicted == true).all(1).mean()),
+        "precision": float(correct.sum() / max(1, found.sum())),
+        "recall": float(correct.sum() / max(1, wanted.sum())),
+        "f1": float(2 * correct.sum() / max(1, found.sum() + wanted.sum())),
+        "macro_f1": float(np.mean(2 * correct / np.maximum(1, found + wanted))),
+    }
 
 
 def entity_scores(predicted: Sequence[Tags], true: Sequence[Tags]) -> dict[str, float]:

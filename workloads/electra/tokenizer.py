@@ -60,12 +60,16 @@ _UNACCENT = _Table(lambda character: "" if unicodedata.category(character) == "M
 
 
 def words(text: str, casing: Casing) -> list[str]:
+    return _normalised(text, casing).translate(_ISOLATE).split()
+
+
+def _normalised(text: str, casing: Casing) -> str:
     text = text.translate(_CLEAN_AND_ISOLATE_HAN if casing.tokenize_chinese_chars else _CLEAN)
     if casing.do_lower_case:
         text = text.lower()
     if casing.strip_accents and not text.isascii():
         text = unicodedata.normalize("NFD", text).translate(_UNACCENT)
-    return text.translate(_ISOLATE).split()
+    return text
 
 
 class Tokenizer:
@@ -74,10 +78,14 @@ class Tokenizer:
         self.unknown = self.ids["[UNK]"]
         self._continuations = {piece[2:]: number for piece, number in self.ids.items() if piece.startswith("##")}
         self._longest = max(map(len, self.ids))
-        self._pieces = functools.lru_cache(_CACHED_WORDS)(self._split)
+        self._pieces = functools.lru_cache(_CACHED_WORDS)(self._split_at_punctuation)
 
     def encode(self, text: str) -> list[int]:
-        return list(chain.from_iterable(map(self._pieces, words(text, self.casing))))
+        return list(chain.from_iterable(map(self._pieces, _normalised(text, self.casing).split())))
+
+    def _split_at_punctuation(self, unspaced: str) -> tuple[int, ...]:
+        parts = unspaced.translate(_ISOLATE).split()
+        return self._split(unspaced) if len(parts) == 1 else tuple(chain.from_iterable(map(self._pieces, parts)))
 
     def _split(self, word: str) -> tuple[int, ...]:
         """The longest match from the left, again and again. A word with any part unmatched is unknown as a whole."""

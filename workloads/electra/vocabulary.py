@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,12 @@ def from_tokenizer_json(stored: dict[str, Any], location: Location) -> tuple[tup
         "strip_accents": normalizer.get("strip_accents"),
         "tokenize_chinese_chars": normalizer.get("handle_chinese_chars", True),
     }
+
+
+def has_marks(pieces: tuple[str, ...]) -> bool:
+    """Text without its accents can never use a piece that has one, or a whole Korean syllable."""
+    text = "".join(pieces)
+    return not unicodedata.is_normalized("NFD", text) or "Mn" in map(unicodedata.category, set(text))
 
 
 def looks_cased(pieces: tuple[str, ...]) -> bool:

@@ -11,7 +11,7 @@ MAX_DISTINCT_WORDS = 1_000_000
 
 def train(counts: Iterable[Counter[str]], size: int) -> tuple[str, ...]:
     """At most `size` pieces, of which single characters take at most a half."""
-    from tokenizers import Tokenizer, models, pre_tokenizers, trainers  # `check` imports this module without it
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers  # a preview does not need it
 
     words = _added(counts)
     letters: Counter[str] = Counter()

@@ -13,6 +13,7 @@ from ..files import Location, bad_data
 from . import example
 
 _MESSAGE_1, _MESSAGE_2, _MESSAGE_3 = 0x0A, 0x12, 0x1A  # tags of length-delimited fields
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # of 2**64: the usual multiplier for hashing
 _MAX_VARINT_BYTES = 4  # ids below 2**28
 
 
@@ -27,6 +28,15 @@ class Column:
     def of(cls, lists: Sequence[Sequence[int]]) -> "Column":
         values = np.array([value for values in lists for value in values], np.int32)
         return cls(values, np.array([len(values) for values in lists], np.int64))
+
+    def hashes(self) -> np.ndarray:
+        """64 bits for each record. They depend only on its values, and not on any zeros that pad them."""
+        ends = np.cumsum(self.lengths)
+        positions = np.arange(len(self.values)) - np.repeat(ends - self.lengths, self.lengths)
+        odd = np.cumprod(np.full(self.lengths.max(initial=0), _GOLDEN_RATIO))
+        mixed = self.values.astype(np.uint64) * odd[positions]
+        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed ^ mixed >> np.uint64(29))])
+        return (sums[ends] - sums[ends - self.lengths]) * _GOLDEN_RATIO
 
 
 class _OtherLayout(Exception):

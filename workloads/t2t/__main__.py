@@ -8,8 +8,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from .. import earlier_rules
 from ..files import job_inputs
-from ..trainer import devices
+from ..splits import without_ignored
+from ..trainer import checkpoint, devices
 from ..trainer.job import Job, atomic_write, main
 from . import datagen, dataset, hparams, sources, usr_dir
 from .hparams import HParams
@@ -23,6 +25,8 @@ from .text_files import Texts
 
 def run(job: Job) -> dict[str, Any]:
     params = parse(job.params, job.hardware)
+    if checkpoint.has_earlier_rules(job.model_dir):
+        params = earlier_rules.applied(params)
     # In MODEL_DIR, which is on the large disk; under a fixed name, so that a killed attempt leaves nothing for good.
     scratch = job.model_dir / f"worker-{job.worker_id}.tmp"
     shutil.rmtree(scratch, ignore_errors=True)
@@ -37,7 +41,7 @@ def _run(job: Job, params: Params, scratch: Path) -> dict[str, Any]:
     h, shards = prepare(job, params, scratch)
     if params.datagen_only:
         return _write_data_folder(job, shards)
-    data = dataset.load(shards, h, job.hardware.device_count, params.eval_steps, job.model_dir / "index.json")
+    data = dataset.load(shards, h, job.hardware.device_count, params, job.model_dir / "index.json")
     if job.is_chief:
         vocab = shards.vocabulary
         datagen.save_vocabulary(vocab, job.model_dir / shards.vocab_name)
@@ -53,13 +57,13 @@ def _run(job: Job, params: Params, scratch: Path) -> dict[str, Any]:
 
 
 def prepare(job: Job, params: Params, scratch: Path) -> tuple[HParams, Shards]:
-    files = job_inputs(job.data_dir)
+    files = without_ignored(job_inputs(job.data_dir), params)
     source: Shards | Texts | None = None
     if params.t2t_usr_dir:
         h, source = usr_dir.prepare(params, files, scratch, job.model_dir)
     else:
         h = hparams.resolve(SETS[params.hparams_set], dict(params.hparams))
-    source = source or sources.find(params, files)
+    source = source or sources.find(params, earlier_rules.files(files) if params.earlier_rules else files)
     if isinstance(source, Texts):
         return h, datagen.from_texts(source, files, scratch, job.model_dir)
     return h, source
@@ -78,6 +82,7 @@ def _write_data_folder(job: Job, shards: Shards) -> dict[str, Any]:
         "problem": shards.problem,
         "task": shards.task,
         "vocab_size": len(shards.vocabulary.entries),
+        "overlapping_examples": shards.overlapping,
         "train_shards": len(shards.train),
         "dev_shards": len(shards.dev),
     }

@@ -9,9 +9,10 @@ import numpy as np
 from jax import ShapeDtypeStruct
 
 from ..files import File, listing
+from ..splits import without_ignored
 from ..trainer import compile_hook
 from ..trainer.devices import use_precision
-from . import dataset, hparams, sources, training, usr_dir
+from . import datagen, dataset, hparams, sources, training, usr_dir
 from .hparams import HParams
 from .hparams_sets import SETS
 from .model import Transformer
@@ -20,7 +21,6 @@ from .problem_classes import Text2ClassProblem, Text2TextProblem
 from .settings import SIDES, Params, Task
 from .shards import Shards
 
-DEFAULT_VOCAB_SIZE = 2**15
 DEFAULT_PACKED_LENGTH = 256  # of the original's *_packed problems
 
 
@@ -40,7 +40,7 @@ def compile_step(devices: Sequence[Any], batch_size: int | None) -> dict[str, An
         if params.datagen_only:
             return None
         h, problem = _hparams_and_problem(params)
-        known = _of_problem(problem) if problem else _of_data(params, h, listing(job.data_dir))
+        known = _of_problem(problem) if problem else _of_data(params, h, without_ignored(listing(job.data_dir), params))
         task = known.task or sources.task_by_name(params)
         vocab_size = known.vocab_size or _likely_vocab_size(params)
         length = known.length or _likely_length(params, h)
@@ -90,7 +90,7 @@ def _of_data(params: Params, h: HParams, files: Sequence[File]) -> Sizes:
 def _likely_vocab_size(params: Params) -> int:
     """The original's problems are named for it, like translate_ende_wmt8k."""
     named = re.search(r"(?<!\d)(8|16|32|64)k(?![a-z])", params.problem or "")
-    return int(named[1]) * 1024 if named else DEFAULT_VOCAB_SIZE
+    return int(named[1]) * 1024 if named else datagen.VOCAB_SIZE
 
 
 def _likely_length(params: Params, h: HParams) -> int:

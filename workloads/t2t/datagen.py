@@ -9,45 +9,35 @@ from ..files import File, listing
 from ..records import example, tfrecord
 from ..text.lines import text_bytes
 from ..trainer.job import atomic_write
-from . import shards, sources, vocabulary
+from . import division, shards, vocabulary
 from .bpe import learn
+from .settings import Params, Task
 from .shards import Record, Shards
 from .text_files import Sample, Texts
 from .vocabulary import EOS, Vocabulary
 
 EXAMPLES_PER_SHARD = 100_000
+VOCAB_SIZE = 2**15
 VOCAB_BYTES = 64 << 20  # of larger files, an even sample is used
-MAX_HELD_OUT = 2000
 
 
 def from_texts(texts: Texts, files: Sequence[File], folder: Path, model_dir: Path) -> Shards:
     params, task = texts.params, texts.task
     if texts.unused:
         print("Not using", ", ".join(file.path for file in texts.unused[:20]))
-    summary = sources.summarise(texts)
-    summary.show()
-    count, classes = summary.train_rows, summary.names
-    held_out = 0
-    if params.eval_steps and not texts.dev:
-        held_out = max(min(count, 20), math.ceil(count / MAX_HELD_OUT))
-        print(f"There is no dev file, so every {held_out:,}th example is held out")
-
-    def samples(split: str) -> Iterator[Sample]:
-        if not held_out:
-            return texts.samples(texts.train if split == "train" else texts.dev)
-        numbered = enumerate(texts.samples(texts.train), 1)
-        return (found for number, found in numbered if (number % held_out == 0) == (split == "dev"))
+    divided = division.divide(texts)
+    divided.summary.show()
+    classes, samples = divided.summary.names, divided.samples
 
     def text_for_vocab() -> Iterator[str]:
         stride = math.ceil(sum(map(text_bytes, texts.train)) / VOCAB_BYTES)
         for found in itertools.islice(samples("train"), 0, None, stride):
-            yield from found.inputs if classes else (*found.inputs, found.target)
+            yield from vocabulary_texts(found, task)
 
     problem = params.problem or task
-    size = params.approx_vocab_size or 2**15
-    supplied = [] if params.approx_vocab_size else [file.name for file in shards.vocabularies_in(files)]
-    if name := params.vocab_filename or (supplied[0] if len(supplied) == 1 else None):
-        vocab = shards.named_vocabulary(name, files)
+    size = params.approx_vocab_size or VOCAB_SIZE
+    if given := given_vocabulary(params, files):
+        name, vocab = given
     else:
         name = f"vocab.{problem}.{size}.subwords"
         vocab = load_or_build_vocabulary(model_dir / name, size, text_for_vocab)
@@ -59,7 +49,18 @@ def from_texts(texts: Texts, files: Sequence[File], folder: Path, model_dir: Pat
         return {"inputs": _encoded_with_eos(vocab, found.inputs), **record} if found.inputs else record
 
     train, dev = (write(folder, problem, split, map(encode, samples(split))) for split in ("train", "dev"))
-    return Shards(problem, task, train, dev, vocab, Path(name).name, classes=classes)
+    return Shards(problem, task, train, dev, vocab, Path(name).name, classes=classes, overlapping=divided.overlapping)
+
+
+def given_vocabulary(params: Params, files: Sequence[File]) -> tuple[str, Vocabulary] | None:
+    """The one that is named, or else the only one in the data, with its name."""
+    supplied = [] if params.approx_vocab_size else [file.name for file in shards.vocabularies_in(files)]
+    name = params.vocab_filename or (supplied[0] if len(supplied) == 1 else None)
+    return (name, shards.named_vocabulary(name, files)) if name else None
+
+
+def vocabulary_texts(sample: Sample, task: Task) -> tuple[str, ...]:
+    return sample.inputs if task == "classify" else (*sample.inputs, sample.target)
 
 
 def load_or_build_vocabulary(saved: Path, size: int, texts: Callable[[], Iterable[str]]) -> Vocabulary:

@@ -9,20 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from ..checks import invalid
+from ..checks import invalid, warn
 from ..files import File, bad_data
 from ..records import decoders, stream, tfrecord
 from ..records.columns import Column
 from ..records.stream import RecordSet, Rows
+from ..splits import overlap_warnings
 from ..text.labels import MAX_CLASSES
 from .hparams import HParams
-from .packing import Examples, Packer, unpack
-from .settings import SIDES
-from .shards import Shards, missing
+from .losses import check_dropped
+from .packing import Examples, Packer, select, unpack
+from .settings import SIDES, Params
+from .shards import Shards
 
 SHORTEST_ROW = 64
 MEASURED_BYTES = 32 << 20  # larger data nearly always has an example that needs the whole of max_length
-WARN_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,20 @@ class Dataset:
         return tally["padding"] / (tally["padding"] + tally["tokens"])
 
 
-def load(shards: Shards, h: HParams, devices: int, eval_steps: int, cache: Path | None = None) -> Dataset:
-    length = row_length(shards, h)
+def load(shards: Shards, h: HParams, devices: int, params: Params, cache: Path | None = None) -> Dataset:
+    length, eval_steps = row_length(shards, h), params.eval_steps
     batch_rows = max(1, h.batch_size // length) * devices
     packer = Packer(shards.task, length, h.min_length, h.max_input_seq_length, h.max_target_seq_length)
     recipe = [dataclasses.asdict(packer), shards.reverse, len(shards.vocabulary.entries), len(shards.classes)]
-    train = stream.scan(shards.train, functools.partial(_to_rows, shards, packer), cache, recipe)
+    evaluated = _dev_hashes(shards, shards.dev if eval_steps and not params.earlier_rules else [])
+    to_rows = functools.partial(_to_rows, shards, packer, evaluated)
+    train = stream.scan(shards.train, to_rows, cache, [*recipe, int(evaluated.sum())])
+    for warning in overlap_warnings(train.tally["overlapping"], train.tally["examples"]):
+        warn(warning)
     if not train.rows:
         message = "leaves no training example. Raise it, or cut long texts with max_input_seq_length."
         raise invalid("hparams.max_length", length, message)
+    check_dropped(params, "training", train.tally["dropped"], train.tally["examples"], length)
 
     labels = [int(key.removeprefix("class ")) for key in train.tally if key.startswith("class ")]
     class_count = max(*labels, 1) + 1 if labels else 0
@@ -63,6 +69,7 @@ def load(shards: Shards, h: HParams, devices: int, eval_steps: int, cache: Path 
     if eval_steps and not dev_counts["predictions"]:
         message = f"finds no dev example of at most {length:,} tokens. Add some, or set eval_steps: 0."
         raise invalid("eval_steps", eval_steps, message)
+    check_dropped(params, "dev", dev_counts["dropped"], dev_counts["examples"], length)
     data = Dataset(shards, length, batch_rows, train, classes, dev, dev_rows, dev_counts)
     _report(data, devices)
     return data
@@ -105,12 +112,27 @@ def _outside(column: Column, size: int) -> int | None:
     return int(outliers[0]) if len(outliers) else None
 
 
-def _to_rows(shards: Shards, packer: Packer, features: dict[str, Column], file: File) -> tuple[Rows, Counter[str]]:
+def _to_rows(
+    shards: Shards, packer: Packer, evaluated: np.ndarray, features: dict[str, Column], file: File
+) -> tuple[Rows, Counter[str]]:
+    """`evaluated` has the sorted hashes of the examples to leave out."""
     examples = _examples(shards, features, file)
-    rows, counts = packer(examples)
+    hashes = _hashes(shards, examples)
+    is_new = np.searchsorted(evaluated, hashes, "left") == np.searchsorted(evaluated, hashes, "right")
+    rows, counts = packer({name: select(column, is_new) for name, column in examples.items()})
+    counts["overlapping"] = int((~is_new).sum())
     if shards.task == "classify":
         counts.update(f"class {label}" for label in examples["targets"].values.tolist())
     return rows, counts
+
+
+def _hashes(shards: Shards, examples: Examples) -> np.ndarray:
+    return examples[SIDES[shards.task][0]].hashes()
+
+
+def _dev_hashes(shards: Shards, files: Sequence[File]) -> np.ndarray:
+    hashes = [_hashes(shards, examples) for examples in _blocks(shards, files)]
+    return np.unique(np.concatenate([np.zeros(0, np.uint64), *hashes]))
 
 
 def _blocks(shards: Shards, files: Sequence[File]) -> Iterator[Examples]:
@@ -158,11 +180,3 @@ def _report(data: Dataset, devices: int) -> None:
         f"Global batch: {data.batch_rows * data.length:,} tokens, as {data.batch_rows:,} rows of {data.length:,} over "
         f"{devices} device(s); about {per_batch:,.0f} examples, {data.padding:.1%} padding"
     )
-    if tally["dropped"] > WARN_SHARE * tally["examples"]:
-        print(
-            f"Warning: {tally['dropped'] / tally['examples']:.0%} of the examples are dropped, because they are "
-            f"empty or over {data.length:,} tokens. "
-            "Raise max_length, or set max_input_seq_length and max_target_seq_length."
-        )
-    if absent := missing(shards.train):
-        print(f"Warning: {absent:,} of the {absent + len(shards.train):,} training shards are not in the data.")

@@ -1,13 +1,11 @@
-"""Reads sentence pairs to translate from one file: lines with a tab, JSONL or Parquet."""
+"""Reads sentence pairs to translate from the columns of one file: TSV, CSV, JSONL or Parquet."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 from ..files import bad_data
-from ..text import structured
-from ..text.delimited import unquote
-from ..text.labelled import as_cell
-from ..text.lines import read_lines
+from ..text.sheet import Sheet, one_line
 from .settings import Params
 
 Pair = tuple[str, str]
@@ -34,54 +32,34 @@ def named_sides(params: Params, columns: Sequence[str]) -> tuple[int, int] | Non
     return None
 
 
+def open_sheet(location: str, params: Params) -> Sheet:
+    known = [*itertools.chain(*side_names(params)), *itertools.filterfalse(str.isdecimal, params.text_columns)]
+    return Sheet(location, known, params.header, keeps_quotes=True)
+
+
 def read_pairs(location: str, params: Params) -> Iterator[Pair]:
-    return _from_columns(location, params) if structured.is_structured(location) else _from_lines(location, params)
+    sheet = open_sheet(location, params)
+    places = _sides(sheet, params)
+    for line, cells in sheet.rows(places):
+        source, target = (sheet.text_of(cell, line, place) for cell, place in zip(cells, places, strict=True))
+        yield one_line(source), one_line(target)
 
 
-def _from_columns(location: str, params: Params) -> Iterator[Pair]:
-    columns = list(structured.sample(location))
-    if not (places := named_sides(params, columns)):
-        names = ", ".join(column.removeprefix("translation.") for column in columns)
-        raise bad_data(location, f"has the columns {names}. Set `source` and `target` to two of them.")
-    for sources, targets in structured.read_columns(location, [columns[place] for place in places]):
-        yield from zip(map(as_cell, sources), map(as_cell, targets), strict=True)
-
-
-def _from_lines(location: str, params: Params) -> Iterator[Pair]:
-    places, width = None, 2
-    for number, line in enumerate(read_lines(location), 1):
-        cells = [cell.strip() for cell in line.split("\t")]
-        if not any(cells):
-            continue
-        if not places:
-            header = _header(location, cells, params)
-            places = header or (0, 1)
-            if header:
-                width = len(cells)
-                continue
-        if len(cells) <= max(places) or any(cells[width:]):
-            raise bad_data(
-                location,
-                f"line {number:,} has {len(cells) - 1} tabs. To translate, give a source, a tab and a target on each "
-                "line; or two files such as train.en and train.de, with the parameters `source` and `target`.",
-            )
-        yield _unescaped(cells[places[0]]), _unescaped(cells[places[1]])
-
-
-def _header(location: str, first: list[str], params: Params) -> tuple[int, int] | None:
-    """The places of the source and the target, if the first row is a header."""
-    if params.header is not False and (places := named_sides(params, first)):
+def _sides(sheet: Sheet, params: Params) -> Sequence[int]:
+    if len(params.text_columns) == 1:
+        raise bad_data(sheet.location, "is read as pairs. Give text_columns the source and then the target.")
+    places = [*map(sheet.place, params.text_columns)] or named_sides(params, sheet.names)
+    if sheet.names and places:
         return places
-    if params.source:
+    if params.source and not places:
         message = f"has no header with the columns {params.source} and {params.target}."
-        raise bad_data(location, f"{message} Add one, or remove `source` and `target` and set task: translate.")
-    names = [cell.lower() for cell in first if cell]
-    if params.header is None and len(names) > 1 and (all(map(_LANGUAGE_CODE.fullmatch, names)) or "english" in names):
+        raise bad_data(sheet.location, f"{message} Add one, or remove `source` and `target` and set task: translate.")
+    first = [column[0].lower() for column in sheet.sample()]
+    are_languages = all(map(_LANGUAGE_CODE.fullmatch, first)) or "english" in first
+    if not sheet.names and params.header is None and are_languages:
         message = f"begins with {', '.join(first)!r}, which could be a header or an example."
-        raise bad_data(location, f"{message} Set header: true or header: false.")
-    return (0, 1) if params.header else None
-
-
-def _unescaped(cell: str) -> str:
-    """Doubled quotes show that a CSV writer quoted the cell. Other quotes belong to the sentence."""
-    return unquote(cell) if '""' in cell[1:-1] else cell
+        raise bad_data(sheet.location, f"{message} Set header: true or header: false.")
+    if places or (sheet.width == 2 and not sheet.is_structured):
+        return places or (0, 1)
+    doubt = "does not show which columns are the source and the target"
+    raise sheet.question(doubt, text_columns=[sheet.name(place) for place in range(min(2, sheet.width))])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..checks import DataReport, Hardware, Invalid, Problem, read, suggest, warmup_warnings
 from ..files import local_inputs
+from ..splits import without_ignored
 from . import data_check, hparams, usr_check
 from .hparams_sets import SETS
 from .settings import Params
@@ -82,6 +83,7 @@ def for_rehearsal(
         **raw,
         "hparams": {**dict(params.hparams), **_REHEARSAL_SHAPE},
         "train_steps": steps,
+        "max_discarded": 1,  # the examples may be a sample's, and `check` judges the real ones
         "eval_steps": min(params.eval_steps, 1),
         "iterations_per_loop": min(params.iterations_per_loop or 1, 5),
         "log_step_count_steps": min(params.log_step_count_steps, 5),
@@ -104,7 +106,7 @@ def _inspect(params: Params, folders: Mapping[str, Path], devices: int | None) -
         if params.t2t_usr_dir and usr_check.check(params, folders.get(".")):
             return DataReport(["not read, because only the code in t2t_usr_dir can read it. Rehearse to test that."])
         if folders.keys() - {"."}:
-            return data_check.inspect(params, local_inputs(folders), devices)
+            return data_check.inspect(params, without_ignored(local_inputs(folders), params), devices)
     except Invalid as error:
         return DataReport(problems=error.problems)
     return DataReport()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..text.labels import MAX_CLASSES
-from ..text.layout import TableOptions
+from ..text.options import TableOptions
 from .hparams import MAX_LENGTH, HParams
 
 Task = Literal["translate", "language_model", "classify"]

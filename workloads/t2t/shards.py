@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..checks import Invalid, invalid, suggest
 from ..files import File, bad_data
 from ..records import example
+from ..splits import refuse_missing_shards
 from ..text.lines import read_lines
 from . import vocabulary
 from .settings import SIDES, Params, Task
@@ -32,6 +33,7 @@ class Shards:
     packed_length: int | None = None
     classes: Sequence[str] = ()  # empty if only the records can tell
     inputs_prefix: str = ""
+    overlapping: int = 0  # examples that were left out of `train` because `dev` has their text
 
 
 def problems_in(files: Sequence[File]) -> list[str]:
@@ -62,6 +64,7 @@ def find(params: Params, files: Sequence[File], given: Vocabulary | None = None)
         raise invalid("problem", params.problem, f"matches no shard {problem}-train-* in the data. {advice}")
     if not dev and params.eval_steps:
         raise invalid("problem", problem, f"has no shard {problem}-dev-*. Add one, or set eval_steps: 0.")
+    refuse_missing_shards([*train, *dev], files, params)
     filled = (file for file in train if file.size)
     peeked = (record for file in filled for record in example.peek(file.location, _PEEKED_RECORDS))
     records = list(itertools.islice(peeked, _PEEKED_RECORDS))
@@ -106,11 +109,6 @@ def _split(files: Sequence[File], problem: str, split: str) -> list[File]:
         places = " and ".join(f"{folder or '.'}/*-of-{count:05d}" for folder, count in sets)
         raise bad_data(f"{problem}-{split}-*", f"has been generated more than once: {places}. Keep one set.")
     return found
-
-
-def missing(files: Sequence[File]) -> int:
-    """How many shards of a set are not there."""
-    return int(files[0].name[-5:]) - len(files) if files else 0
 
 
 def _task(params: Params, records: list[Record], file: File) -> Task:

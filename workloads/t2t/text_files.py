@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..checks import invalid
-from ..files import File, bad_data, some_names, split_of
-from ..text import structured
+from ..checks import Invalid, invalid
+from ..files import File, bad_data, some_names
+from ..splits import is_data, refuse_missing_shards, refuse_passed_over, split_of
+from ..text import sheet, structured
 from ..text.labelled import Table
-from ..text.layout import is_label_name
 from ..text.lines import plain_name, read_lines
 from . import pair_tables
 from .settings import Params, Task
 
-_NOT_DATA = re.compile(r"(readme|license|licence|notice|copying|vocab|\w*sums)(\..*)?|.*\.(md|json|ya?ml|py|sh|log)")
-_NOT_LANGUAGES = {"txt", "tsv", "csv", "tok", "raw", "bpe", "all", "dev", "val"}
+_NOT_LANGUAGES = {"txt", "tsv", "csv", "tok", "raw", "bpe", "all", "dev", "val", "md"}
 
 
 class Sample(NamedTuple):
@@ -43,16 +42,16 @@ class Texts:
                 pairs = pair_tables.read_pairs(first.location, self.params)
                 yield from (Sample((source,), target) for source, target in pairs)
             elif self.task == "classify":
-                yield from (Sample(row.texts, row.label) for row in Table(first.location, self.params))
+                yield from (Sample(row.texts, "".join(row.labels)) for row in Table(first.location, self.params))
             else:
-                lines = structured.read_text(first.location, self.params.text_columns)
+                lines = sheet.read_text(first.location, self.params.text_columns)
                 yield from (Sample((), line) for line in map(str.strip, lines) if line)
 
 
 def find(params: Params, files: Sequence[File]) -> Texts:
     """A file's name gives its split and its language. Files named as `test` are not used."""
-    usable = [file for file in files if _is_data(file) and params.vocab_filename not in (file.name, file.path)]
-    candidates = structured.plain_first(usable)
+    usable = [file for file in files if is_data(file) and params.vocab_filename not in (file.name, file.path)]
+    candidates = [file for file in usable if not structured.is_structured(file.name)] or usable
     train, dev = ([file for file in candidates if split_of(file) == split] for split in ("train", "dev"))
     if not train:
         found = f"It has only {some_names(files)}." if files else "It is empty."
@@ -60,7 +59,21 @@ def find(params: Params, files: Sequence[File]) -> Texts:
     task = params.requested_task or _infer_task(params, train)
     groups = [_groups(params, task, split) for split in (train, dev)]
     used = {file for group in itertools.chain(*groups) for file in group}
-    return Texts(params, task, groups[0], groups[1], [file for file in usable if file not in used])
+    unused = [file for file in usable if file not in used]
+    passed_over = [file for file in unused if not _is_in_another_language(file, [*groups[0], *groups[1]])]
+    refuse_passed_over(passed_over, f"they are not in the form of {some_names(groups[0][0])}", params)
+    refuse_missing_shards(used, files, params)
+    return Texts(params, task, groups[0], groups[1], unused)
+
+
+def _is_in_another_language(file: File, groups: Sequence[tuple[File, ...]]) -> bool:
+    """Like train.fr beside train.en and train.de: its name differs from theirs only where they differ."""
+    for source, target in (map(_words, group) for group in groups if len(group) == 2):
+        if len(source) == len(target) == len(_words(file)):
+            names = zip(source, target, _words(file), strict=True)
+            if all(own == one for one, other, own in names if one == other):
+                return True
+    return False
 
 
 def parallel(source: str, target: str, read: Callable[[str], Iterator[str]] = read_lines) -> Iterator[Sample]:
@@ -82,12 +95,8 @@ def _words(file: File) -> list[str]:
     return re.findall(r"[a-z0-9]+", plain_name(file.path))
 
 
-def _is_data(file: File) -> bool:
-    return structured.is_structured(file.name) or not _NOT_DATA.fullmatch(plain_name(file.name))
-
-
 def _is_table(file: File) -> bool:
-    return plain_name(file.name).endswith((".tsv", ".csv"))
+    return plain_name(file.name).endswith((".tsv", ".csv", ".tab"))
 
 
 def _infer_task(params: Params, train: Sequence[File]) -> Task:
@@ -95,12 +104,10 @@ def _infer_task(params: Params, train: Sequence[File]) -> Task:
         return _task_of_columns(params, train[0])
     if _sides(params, train):
         return "translate"
-    if any(map(_is_table, train)):
-        if params.model == "transformer":
-            raise invalid(
-                "task", None, f"is required for {some_names(train)}. Use translate, or remove `model` to classify."
-            )
-        return "classify"
+    if table := next(filter(_is_table, train), None):
+        return _task_of_columns(params, table)
+    if pairs := [file for file in train[:20] if sheet.has_pairs(file.location) and not params.earlier_rules]:
+        raise _task_required(f"{some_names(pairs)}, whose lines have columns with a tab between them")
     endings = (next((word for word in reversed(_words(file)) if word not in _NOT_LANGUAGES), "") for file in train)
     languages = sorted({word for word in endings if word.isalpha() and len(word) in (2, 3)})
     if len(languages) > 1:
@@ -122,18 +129,29 @@ def _sides(params: Params, files: Sequence[File]) -> tuple[str, str] | None:
 
 
 def _task_of_columns(params: Params, file: File) -> Task:
-    columns = structured.sample(file.location)
-    names = [name.lower() for name in columns]
-    places = pair_tables.named_sides(params, names)
-    is_pair = places and all(isinstance(list(columns.values())[place][0], str) for place in places)
-    if is_pair or any(name.startswith("translation.") for name in names):
+    table = pair_tables.open_sheet(file.location, params)
+    places = pair_tables.named_sides(params, table.names)
+    is_pair = places and not _are_labels(table.sample()[places[1]])
+    if is_pair or any(name.startswith("translation.") for name in table.names):
         return "translate"
-    if params.label_column or any(map(is_label_name, names)):
+    if not table.is_structured:
+        if params.model == "transformer" or not (params.label_column or any(map(_are_labels, table.sample()))):
+            raise _task_required(file.path)
         return "classify"
-    if len(names) == 1 or params.text_columns:
+    if params.label_column or table.places(sheet.LABELS):
+        return "classify"
+    if table.width == 1 or len(params.text_columns) == 1:
         return "language_model"
-    message = f"is required for {file.path}, which has the columns {', '.join(columns)}."
-    raise invalid("task", None, f"{message} Use translate, language_model or classify.")
+    raise _task_required(f"{file.path}, which has the columns {', '.join(table.names)}")
+
+
+def _are_labels(values: Sequence[str]) -> bool:
+    """They repeat, or none has a space and they are short."""
+    return sheet.repeats(values) or all(" " not in value and len(value) < 20 and value.isascii() for value in values)
+
+
+def _task_required(what: str) -> Invalid:
+    return invalid("task", None, f"is required for {what}. Set it to translate, classify or language_model.")
 
 
 def _groups(params: Params, task: Task, files: Sequence[File]) -> list[tuple[File, ...]]:

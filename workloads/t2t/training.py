@@ -73,7 +73,7 @@ def train(devices: Devices, params: Params, h: HParams, data: Dataset) -> dict[s
     def batches(start: int, host: int, hosts: int) -> Iterator[Arrays]:
         return data.train.batches(data.batch_rows, params.random_seed, start, host, hosts)
 
-    fixed = {"vocabulary": _digest(entries)[:16], "classes": list(data.classes)}
+    fixed = {"vocabulary": _digest(entries)[:16], "classes": list(data.classes), "earlier_rules": params.earlier_rules}
     trainer = Trainer(devices, make_task(params, model, batches, job.hardware.device_kind, **fixed))
     if job.hardware.worker_count > 1:
         _check_hosts_agree(trainer, _digest([fixed, data.train.blocks, data.train.tally, data.dev_counts]))
@@ -109,10 +109,12 @@ def train(devices: Devices, params: Params, h: HParams, data: Dataset) -> dict[s
         "vocab_size": len(entries),
         **({"classes": list(data.classes)} if data.classes else {}),
         "train_records": data.train.records,
-        "train_examples": tally["examples"],
+        "train_examples": tally["examples"] - tally["dropped"],
+        "overlapping_examples": data.shards.overlapping + tally["overlapping"],
         "dropped_examples": tally["dropped"],
         "cut_examples": tally["cut"],
-        "dev_examples": data.dev_counts["examples"],
+        "dev_examples": data.dev_counts["examples"] - data.dev_counts["dropped"],
+        "dropped_dev_examples": data.dev_counts["dropped"],
         "global_batch_tokens": data.batch_rows * data.length,
         "predictions_per_step": round(data.batch_rows * tally["predictions"] / data.train.rows, 1),
         "padding": round(data.padding, 4),
@@ -142,7 +144,7 @@ def _bleu(trainer: Trainer, params: Params, data: Dataset) -> dict[str, Any]:
             temporary.write_text("".join(line + "\n" for line in translations), encoding="utf-8")
     result = bleu(translations, [vocab.decode(before_eos(ids)) for ids in data.dev["targets"]])
     print(f"BLEU {result['bleu']}")
-    return result
+    return result | {"bleu_examples": len(translations)}
 
 
 def _check_hosts_agree(trainer: Trainer, digest: str) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Invalid, Problem, invalid, suggest
+from ..checks import Invalid, Problem, invalid, suggest, warn
 from ..files import File, open_binary
 from . import compat, datagen, hparams, shards, sources
 from .hparams import HParams
@@ -83,7 +83,7 @@ def _hparams(params: Params, registry: compat.Registry) -> HParams:
     resolved = hparams.resolve(values, dict(params.hparams), lines)
     for name, line in lines.items():
         if why := hparams.unused(name, resolved):
-            print(f"Warning: {line}: hparams.{name} {why}")
+            warn(f"{line}: hparams.{name} {why}")
     return resolved
 
 

@@ -1,10 +1,11 @@
 """Tensor2Tensor's three ways from text to ids and back: subwords, whole tokens and bytes."""
 
 import functools
-import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Protocol
+
+import webencodings
 
 from ..files import Location, bad_data, open_binary, refuse_lfs_pointer
 
@@ -114,7 +115,7 @@ def load(location: Location, kind: str = "subwords", unknown: str | None = None)
     if len(content) > MAX_FILE_BYTES:
         raise bad_data(location, f"is over {MAX_FILE_BYTES >> 20} MB, too large for a vocabulary. Check the file.")
     try:
-        text = content.decode(json.detect_encoding(content))
+        text, _ = webencodings.decode(content, "utf-8", errors="strict")
     except UnicodeDecodeError:
         raise bad_data(location, "is not UTF-8 text. Use the vocabulary file as t2t-datagen wrote it.") from None
     lines = [line.rstrip() for line in text.rstrip().split("\n")]

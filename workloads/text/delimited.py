@@ -1,76 +1,86 @@
-"""Splits a TSV or CSV file into rows of cells."""
+"""Splits a CSV or TSV file into rows of cells. Each row comes with the number of its first line."""
 
 import csv
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ..files import Location, bad_data
-from .lines import read_lines
+from .lines import MAX_LINE_CHARACTERS, read_lines
 
-SAMPLE_LINES = 500
-SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
+SAMPLE_ROWS = 200
 
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
 
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
-def one_line(cell: str) -> str:
-    return " ".join(cell.strip().splitlines())
+def csv_separator(location: Location, is_name: Callable[[str], bool]) -> str:
+    """The one that shows a header, or else the one that gives the most rows of one width."""
+    lines = list(itertools.islice(filter(None, read_lines(location)), SAMPLE_ROWS))
+
+    def evidence(separator: str) -> tuple[int, int]:
+        rows = [cells for cells in _reader(iter(lines), separator, strict=False) if len(cells) > 1]
+        names = max((sum(map(is_name, cells)) for cells in rows[:10]), default=0)
+        return names if names > 1 else 0, max(Counter(map(len, rows)).values(), default=0)
+
+    return max("\t;,|", key=evidence)
 
 
-def dialect(location: Location) -> tuple[str, bool]:
-    """The separator that gives the most rows of one width, and whether quotes may hide a separator or a line end."""
-    lines = list(itertools.islice(filter(str.strip, read_lines(location)), SAMPLE_LINES))
-    scores = {}
-    for separator, quoted in [("\t", False), *((separator, True) for separator in SEPARATORS)]:
-        widths = Counter[int]()
-        reader = _reader(lines, separator, quoted, strict=False)
-        try:
-            widths.update(len(cells) for cells in reader)
-        except csv.Error:
-            continue
-        width, count = widths.most_common(1)[0] if widths else (0, 0)
-        if width > 1:
-            scores[separator, quoted] = count / widths.total() + (0.05 if separator == "\t" else 0)
-    if not scores:
-        what = "has no columns separated by tabs, commas or semicolons" if lines else "is empty"
-        raise bad_data(location, f"{what}. Each line needs a label and a text.")
-    return max(scores, key=scores.__getitem__)
-
-
-def _reader(lines: Iterable[str], separator: str, quoted: bool, strict: bool) -> Iterator[list[str]]:
-    if quoted:
-        csv.field_size_limit(1 << 20)
-        return csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=strict)
-    # TSV files such as GLUE's leave quotes unbalanced, so only a cell that is quoted as a whole is unquoted.
-    return ([unquote(cell) for cell in line.split(separator)] for line in lines)
-
-
-def unquote(cell: str) -> str:
-    match = _QUOTED.fullmatch(cell)
-    return match[1].replace('""', '"') if match else cell
-
-
-def read_rows(location: Location, separator: str, quoted: bool) -> Iterator[Row]:
-    """The rows that are not empty, each with the number of its first line."""
-    reader = _reader(read_lines(location), separator, quoted, strict=True)
-    line = 1
+def csv_rows(location: Location, separator: str) -> Iterator[tuple[int, list[str]]]:
+    line, reader = 1, _reader(read_lines(location), separator)
     try:
         for cells in reader:
-            cells = list(map(one_line, cells))
-            if any(cells):
-                yield Row(line, cells)
-            line = getattr(reader, "line_num", line) + 1
+            yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise bad_data(
-            location, f'line {line:,} has a quote that is not closed properly ({error}). Write a quote in text as "".'
-        ) from None
-    if line == 1:
-        raise bad_data(location, "is empty. Each line needs a label and a text.")
+        message = f'line {line:,} has a quote that is not closed properly ({error}). Write a quote in text as "".'
+        raise bad_data(location, message) from None
+
+
+def _reader(lines: Iterator[str], separator: str, strict: bool = True) -> Any:
+    ended = (line.replace("\r", " ").replace("\n", " ") + "\n" for line in lines)
+    return csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def tsv_rows(location: Location, keeps_quotes: bool) -> Iterator[tuple[int, list[str]]]:
+    """Spreadsheets quote a cell that has a tab or a line break, but files such as GLUE's leave quotes unbalanced.
+
+    So a quote spans cells or lines only if those lines are no whole rows without it.
+    With `keeps_quotes`, the quotes around a plain cell belong to its text.
+    """
+    lines, ahead = read_lines(location), deque[str]()
+    number = width = 0
+
+    def look_ahead() -> Iterator[str]:
+        yield from list(ahead)
+        for line in lines:
+            ahead.append(line)
+            yield line
+
+    while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
+        first = number = number + 1
+        cells = line.split("\t")
+        if any(cell.startswith('"') and not _QUOTED.fullmatch(cell) for cell in cells if '"' in line):
+            reader = _reader(itertools.chain([line], look_ahead()), "\t")
+            try:
+                quoted = next(reader)
+            except csv.Error:
+                quoted = []
+            spanned = [line, *itertools.islice(ahead, reader.line_num - 1)]
+            if len(quoted) > 1 and any(each.count("\t") + 1 != width for each in spanned if each):
+                for _ in spanned[1:]:
+                    number += 1
+                    ahead.popleft()
+                width = len(quoted)
+                yield first, quoted
+                continue
+        width = len(cells) if line else width
+        yield first, [_unquoted(cell, keeps_quotes) for cell in cells] if '"' in line else cells
+
+
+def _unquoted(cell: str, keeps_quotes: bool) -> str:
+    match = _QUOTED.fullmatch(cell)
+    return match[1].replace('""', '"') if match and ('""' in match[1] or not keeps_quotes) else cell

@@ -1,27 +1,24 @@
-"""Reads a table of labelled sentences or sentence pairs: TSV, CSV, JSONL or Parquet."""
+"""Reads labelled rows from a table or a CoNLL file. Columns are found by their names, or the user is asked."""
 
-import functools
 import itertools
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .. import earlier_rules
 from ..files import Location, bad_data
-from . import delimited, layout, structured
-from .delimited import one_line
-from .layout import NUMBER, TableOptions
+from . import conll, structured
+from .options import LabelType, TableOptions
+from .sheet import LABELS, PAIRS, TEXTS, Sheet, one_line, plain, repeats
 
-FEW_BLANK_ROWS = 10
-MAX_BLANK_SHARE = 0.05
-
-_NO_VALUE = re.compile(r"nan|null|#n/a|#[a-z/0]+[!?]")  # what data frames and spreadsheets write for a gap
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
+SEVERAL = re.compile(r"[,;|]|^\[.*\]$")  # a cell that may hold several labels
 
 
 class Labelled(NamedTuple):
-    label: str
-    texts: tuple[str, ...]  # one sentence, or a pair
+    labels: tuple[str, ...]  # one, any number for `multilabel`, or a tag for each word
+    texts: tuple[str, ...]  # one sentence, a pair, or the words
     line: int
 
 
@@ -29,136 +26,114 @@ class Table:
     """One file. Iterating reads it in constant memory, and counts the rows that are `blank` or `skipped`."""
 
     def __init__(self, location: Location, options: TableOptions) -> None:
-        self.location = location
-        self.options = options
-        self.blank = self.skipped = 0
-        self._source = _Structured(location) if structured.is_structured(location) else _Delimited(location, options)
-        self.unit = self._source.unit
-        header = [name.lower() for name in self._source.names]
-        self._layout = layout.choose(location, header, self._source.sample, options)
-        names = self._source.names or [f"column {place + 1}" for place in range(len(self._source.sample))]
-        self.label_name = names[self._layout.label]
-        self.text_names = [names[place] for place in self._layout.texts]
+        self.location, self.options = location, options
+        self.blank = self.skipped = self.first_blank = 0
+        self.label_type: LabelType | None = "tags"  # None: classes or scores
+        self.unit, self.label_name, self.text_names = "line", "its tags", ["its words"]
+        self._sheet = None
+        if conll.is_conll(location, options):
+            return
+        named = [name for name in (options.label_column, *options.text_columns) if name and not name.isdecimal()]
+        known = {*LABELS, *TEXTS, *itertools.chain(*PAIRS), *named}
+        self._sheet = sheet = Sheet(location, known, options.header)
+        self._places = _columns(sheet, options)
+        names = [sheet.names[place] if sheet.names else f"column {place + 1}" for place in self._places]
+        self.unit, self.label_name, self.text_names = sheet.unit, names[0], names[1:]
+        self.label_type = options.label_type or _type_of_lists(sheet, self._places)
 
     def __iter__(self) -> Iterator[Labelled]:
-        self.blank = self.skipped = count = first_blank = 0
-        skip = set(map(normalised, self.options.skip_labels))
-        first = [normalised(cell) for cell in self._source.sample[self._layout.label]]
-        is_numeric = self._source.unit == "line" and sum(map(_is_number, first)) > 0.9 * len(first)
-        for line, cell, texts in self._source.rows(self._layout):
-            count += 1
-            label = normalised(cell)
-            if not label or not any(texts):
+        self.blank = self.skipped = 0
+        spelled = earlier_rules.label if self.options.earlier_rules and self.label_type != "tags" else _composed
+        skip = set(map(spelled, self.options.skip_labels))
+        stored = structured.class_names(self.location, self.label_name)
+        classes = {str(number): name for number, name in enumerate(stored)}  # -1 is for a row with no class
+        rows = self._rows(self._sheet) if self._sheet else conll.read_sentences(self.location, self.options)
+        for labels, texts, line in rows:
+            if classes or spelled is not _composed or not "".join(labels).isascii():
+                labels = tuple([spelled(classes.get(label, "") if classes else label) for label in labels])
+            if "" in labels or not any(texts):
                 self.blank += 1
-                first_blank = first_blank or line
-            elif label in skip:
+                self.first_blank = self.first_blank or line
+            elif skip and not skip.isdisjoint(labels):
                 self.skipped += 1
-            elif _is_missing(label) or (is_numeric and not _is_number(label)):
-                message = f"{self.unit} {line:,} has {cell!r} instead of a label. Fix it, or add it to skip_labels."
-                raise bad_data(self.location, message)
             else:
-                yield Labelled(label, texts, line)
-        if self.blank > max(FEW_BLANK_ROWS, MAX_BLANK_SHARE * count):
-            message = (
-                f"has {self.blank:,} of {count:,} rows with no text or label, such as {self.unit} {first_blank:,}."
-            )
-            raise bad_data(self.location, f"{message} Remove those rows, or check label_column and text_columns.")
+                yield Labelled(labels, texts, line)
+
+    def _rows(self, sheet: Sheet) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], int]]:
+        label, first, second = [*self._places, 0][:3]
+        has_lists, text_of = self.label_type in ("tags", "multilabel"), sheet.text_of
+        for line, cells in sheet.rows(self._places):
+            labels = self._list(sheet, cells[0], line, label) if has_lists else (text_of(cells[0], line, label),)
+            if self.label_type == "tags":
+                texts = self._list(sheet, cells[1], line, first)
+                if len(texts) != len(labels):
+                    message = f"{self.unit} {line:,} has {len(texts)} word(s) and {len(labels)} tag(s). Fix it."
+                    raise bad_data(self.location, message)
+            elif len(cells) == 2:
+                texts = (one_line(text_of(cells[1], line, first)),)
+            else:
+                texts = (one_line(text_of(cells[1], line, first)), one_line(text_of(cells[2], line, second)))
+            yield labels, texts, line
+
+    def _list(self, sheet: Sheet, cell: Any, line: int, place: int) -> tuple[str, ...]:
+        """A list, or text like `2,5` or `['a', 'b']`. Words and their tags may be separated by spaces."""
+        if cell is None or isinstance(cell, list):
+            return ("",) if cell is None else tuple(sheet.text_of(each, line, place) for each in cell)
+        text = sheet.text_of(cell, line, place)
+        if self.label_type == "tags":
+            return tuple(text.split())
+        return tuple(filter(None, (each.strip(" '\"") for each in re.split("[,;|]", text.strip("[]")))))
 
 
-@functools.lru_cache(1 << 14)
-def normalised(cell: str) -> str:
-    """A label in lower case, with no full stop, and with `1.0` as `1`."""
-    label = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
-    label = re.sub("[\u2010-\u2014\u2212]", "-", label).rstrip(".") or label
-    return str(int(value_of(label))) if NUMBER.fullmatch(label) and value_of(label).is_integer() else label
+def _composed(label: str) -> str:
+    """A letter with an accent can be stored in two ways that look the same."""
+    return unicodedata.normalize("NFC", label)
 
 
-def value_of(number: str) -> float:
-    return float(number.replace(",", "."))
+def _type_of_lists(sheet: Sheet, places: list[int]) -> LabelType | None:
+    """Lists of labels are tags if the text is a list too. The first row with both decides."""
+    first = next((cells for _, cells in sheet.rows(places[:2]) if None not in cells), [None])
+    if not isinstance(first[0], list):
+        return None
+    return "tags" if isinstance(first[1], list) else "multilabel"
 
 
-@functools.lru_cache(1 << 14)
-def _is_number(label: str) -> bool:
-    return bool(NUMBER.fullmatch(label))
+def _columns(sheet: Sheet, options: TableOptions) -> list[int]:
+    """The places of the label and of the one or two texts."""
+    sample, everything = sheet.sample(), range(sheet.width)
+    texts = [sheet.place(name) for name in options.text_columns]
+    labels = [sheet.place(options.label_column)] if options.label_column else []
+    labels = labels or [each for each in sheet.places({"label", "labels"}) or sheet.places(LABELS) if each not in texts]
+    texts = texts or _usual_texts(sheet, labels)
+    if sheet.width == 2 and not (labels or texts):  # classes repeat, and sentences do not
+        labels = [place for place in everything if len(set(sample[place])) < len(set(sample[1 - place])) / 2]
+    if sheet.width == 2:
+        labels = labels or [1 - place for place in texts[:1]]
+        texts = texts or [1 - place for place in labels[:1] if _has_sentences(sample[1 - place])]
+    by_variety = sorted(everything, key=lambda place: (len(set(sample[place])) < 2, len(set(sample[place]))))
+    label = (labels or [place for place in by_variety if place not in texts] or by_variety)[0]
+    # A first row is no header if its label comes again, or is a number like all the others.
+    first, *below = sample[label]
+    may_be_header = not sheet.names and options.header is None and first not in below and not NUMBER.fullmatch(first)
+    if len(labels) == 1 and texts and label not in texts and not may_be_header:
+        return labels + texts
+    others = [place for place in everything if place != label] or [label]
+    texts = texts or [max(others, key=lambda place: len("".join(sample[place])))]
+    likely: dict[str, object] = {} if sheet.names else {"header": may_be_header}
+    likely |= {"label_column": sheet.name(label), "text_columns": list(map(sheet.name, texts))}
+    if any(map(SEVERAL.search, sample[label])) and repeats(sample[label]):
+        likely["label_type"] = "multilabel"
+    raise sheet.question("does not show where its label and its text are", **likely)
 
 
-@functools.lru_cache(1 << 14)
-def _is_missing(label: str) -> bool:
-    return bool(_NO_VALUE.fullmatch(label))
+def _has_sentences(values: list[str]) -> bool:
+    """Unlike a column of ids or numbers."""
+    return any(" " in value or not value.isascii() for value in values)
 
 
-_Cells = tuple[int, str, tuple[str, ...]]  # the line or row, the label and the texts
-
-
-class _Delimited:
-    unit = "line"
-
-    def __init__(self, location: Location, options: TableOptions) -> None:
-        self.location = location
-        self.separator, self.quoted = delimited.dialect(location)
-        rows = list(itertools.islice(self._read(), delimited.SAMPLE_LINES))
-        self.width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-        first, *rest = layout.without_titles(rows, self.width)
-        self.first_line = first.line
-        self.header = [cell.lower() for cell in first.cells]
-        body = [row.cells for row in rest if len(row.cells) == self.width]
-        if not layout.has_header(location, self.header, body, options):
-            self.header = []
-            body.insert(0, _padded(first.cells, self.width))
-        if not body:
-            raise bad_data(location, "has a header and no rows. Each line needs a label and a text.")
-        self.names = _padded(first.cells, self.width) if self.header else []
-        self.sample = list(zip(*body, strict=True))
-
-    def _read(self) -> Iterator[delimited.Row]:
-        return delimited.read_rows(self.location, self.separator, self.quoted)
-
-    def rows(self, chosen: layout.Layout) -> Iterator[_Cells]:
-        last = max(chosen.label, *chosen.texts)
-        for line, cells in self._read():
-            if line < self.first_line or self._is_header(cells):
-                continue
-            if len(cells) <= last or any(cells[self.width :]):
-                advice = "Put quotes around text that has one" if len(cells) > self.width else "Add what is missing"
-                raise bad_data(
-                    self.location,
-                    f"line {line:,} has {len(cells)} column(s) where the others have {self.width}, separated by "
-                    f"{delimited.SEPARATORS[self.separator]}. {advice}, or remove the line.",
-                )
-            yield line, cells[chosen.label], tuple([cells[place] for place in chosen.texts])
-
-    def _is_header(self, cells: list[str]) -> bool:
-        """Files that were joined end to end repeat it."""
-        return bool(self.header) and cells[0].lower() == self.header[0] and list(map(str.lower, cells)) == self.header
-
-
-class _Structured:
-    unit = "row"
-
-    def __init__(self, location: Location) -> None:
-        self.location = location
-        columns = structured.sample(location)
-        self.names = list(columns)
-        self.sample = [tuple(map(as_cell, values)) for values in columns.values()]
-
-    def rows(self, chosen: layout.Layout) -> Iterator[_Cells]:
-        names = [self.names[place] for place in (chosen.label, *chosen.texts)]
-        # `datasets` stores -1 for a row with no class, which becomes a blank label here.
-        classes = dict(enumerate(structured.class_names(self.location, names[0])))
-        done = 0
-        for labels, *texts in structured.read_columns(self.location, names):
-            cells = [classes.get(label, "") for label in labels] if classes else map(as_cell, labels)
-            pairs = zip(*(map(as_cell, column) for column in texts), strict=True)
-            yield from zip(itertools.count(done + 1), cells, pairs)
-            done += len(labels)
-
-
-def as_cell(value: Any) -> str:
-    """A value from JSONL or Parquet, as a CSV file would have it. NaN is a gap."""
-    if isinstance(value, str):
-        return one_line(value)
-    return "" if value is None or value != value else str(value)
-
-
-def _padded(cells: list[str], width: int) -> list[str]:
-    return (cells + [""] * width)[:width]
+def _usual_texts(sheet: Sheet, labels: list[int]) -> list[int]:
+    """One column with a usual name, or two that make a usual pair. Any further one is a doubt."""
+    found = [place for place in sheet.places({*TEXTS, *itertools.chain(*PAIRS)}) if place not in labels]
+    names = [plain(sheet.names[place]) for place in found]
+    is_clear = (len(names) == 1 and names[0] in TEXTS) or tuple(names) in PAIRS or tuple(names[::-1]) in PAIRS
+    return found if is_clear else []

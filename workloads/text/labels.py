@@ -1,32 +1,37 @@
 """Reads a task's tables to find what their labels are. The job and `check` both use this, so they agree."""
 
 import itertools
-from collections import Counter
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+from ..checks import Invalid, warn
 from ..files import File, bad_data, some_names
 from ..progress import Progress
-from .labelled import Labelled, Table, value_of
-from .layout import NUMBER, TableOptions
+from .labelled import NUMBER, SEVERAL, Labelled, Table
+from .options import LabelType, TableOptions, paste
 
 MAX_CLASSES = 10_000
 MAX_FRACTIONAL_CLASSES = 10  # half stars from 0.5 to 5
 
-_MISSING_WORDS = ("na", "n/a", "none", "-")
+_NO_VALUE = re.compile(r"nan|null|#n/a|#[a-z/0]+[!?]")  # what data frames and spreadsheets write for a gap
+_NO_LABEL = ("na", "n/a", "none", "-", "?")
 
 
 @dataclass
 class Summary:
-    label_type: Literal["classes", "scores", "tags"] = "classes"
+    label_type: LabelType = "classes"
     names: list[str] = field(default_factory=list)  # of the model's outputs, in order
     train_rows: int = 0
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def show(self) -> None:
-        print(*self.notes, *(f"Warning: {warning}" for warning in self.warnings), sep="\n")
+        print(*self.notes, sep="\n")
+        for warning in self.warnings:
+            warn(warning)
 
 
 class _Split:
@@ -36,46 +41,49 @@ class _Split:
         self.files = files
         self.labels: Counter[str] = Counter()
         self.places: dict[str, tuple[Table, int]] = {}  # where each label first appears
-        self.rows = self.blank = self.skipped = 0
-        self.first = Table(files[0].location, options)
+        self.rows = 0
+        self.tables = [Table(files[0].location, options)]
         progress = Progress()
         for table, row in itertools.islice(self._read(options), limit):
             self.rows += 1
-            # Scores may all differ, so only enough of them are kept to tell that they are no classes.
-            if row.label in self.places:
-                self.labels[row.label] += 1
-            elif len(self.places) <= MAX_CLASSES or (not NUMBER.fullmatch(row.label) and self._all_numbers()):
-                self.labels[row.label] = 1
-                self.places[row.label] = table, row.line
+            for label in row.labels:
+                # Scores may all differ, so only enough of them are kept to tell that they are no classes.
+                if len(self.places) <= (1 if NUMBER.fullmatch(label) else 2) * MAX_CLASSES or label in self.places:
+                    self.labels[label] += 1
+                    self.places.setdefault(label, (table, row.line))
+            if table.label_type == "multilabel" and len(set(row.labels)) < len(row.labels):
+                message = f"{table.unit} {row.line:,} has a label twice. List a row's labels, not a 0 or 1 for each."
+                raise bad_data(table.location, message)
             if self.rows % 100_000 == 0:
                 progress.report(f"Read {self.rows:,} rows")
         self.is_complete = self.rows != limit
+        self.blank, self.skipped = sum(each.blank for each in self.tables), sum(each.skipped for each in self.tables)
         if not self.rows:
             raise bad_data(files[0].location, "has no row with both a text and a label. Check the file.")
-
-    def _all_numbers(self) -> bool:
-        return len(self.places) == MAX_CLASSES + 1 and all(map(NUMBER.fullmatch, self.places))
+        worst = max(self.tables, key=lambda table: table.blank)
+        what = f"rows have no text or no label, such as {worst.unit} {worst.first_blank:,} of {worst.location}"
+        options.check_loss(self.blank, self.rows + self.blank + self.skipped, what, "Fill them in or remove them")
 
     def _read(self, options: TableOptions) -> Iterator[tuple[Table, Labelled]]:
-        for table in itertools.chain([self.first], (Table(file.location, options) for file in self.files[1:])):
-            _check_same_columns(table, self.first)
-            yield from zip(itertools.repeat(table), table)
-            self.blank += table.blank
-            self.skipped += table.skipped
+        for number, file in enumerate(self.files):
+            if number:
+                self.tables.append(Table(file.location, options))
+                _check_same_columns(self.tables[-1], self.tables[0])
+            yield from zip(itertools.repeat(self.tables[-1]), self.tables[-1])
 
     def describe(self) -> str:
+        first = self.tables[0]
         extent = f"{self.rows:,} rows" if self.is_complete else f"only the first {self.rows:,} rows were read"
-        parts = [extent, f"text in {' and '.join(self.first.text_names)}", f"label in {self.first.label_name}"]
+        parts = [extent, f"text in {' and '.join(first.text_names)}", f"label in {first.label_name}"]
         if self.blank:
             parts.append(f"{self.blank:,} blank row(s) skipped")
         if self.skipped:
             parts.append(f"{self.skipped:,} row(s) with skip_labels skipped")
         return f"{some_names(self.files)}: {'; '.join(parts)}"
 
-    def refuse_label(self, label: str, reason: str) -> Exception:
+    def refusal(self, label: str, reason: str) -> Invalid:
         table, line = self.places[label]
-        message = f"{table.unit} {line:,} has the label {label!r}, {reason} Fix it, or add it to skip_labels."
-        return bad_data(table.location, message)
+        return bad_data(table.location, f"{table.unit} {line:,} has the label {label[:80]!r}, {reason}")
 
 
 def summarise(
@@ -83,29 +91,29 @@ def summarise(
 ) -> Summary:
     """Check every row, or the first `limit` rows of each split."""
     splits = [_Split(files, options, limit) for files in (train, held_out) if files]
-    training = splits[0]
-    _check_same_columns(splits[-1].first, training.first)
-    summary = Summary(train_rows=training.rows, notes=[split.describe() for split in splits])
-    if options.label_type == "scores" or (not options.label_type and _are_scores(training.labels)):
+    training, first = splits[0], splits[0].tables[0]
+    _check_same_columns(splits[-1].tables[0], first)
+    if not first.label_type and not options.earlier_rules:
+        _ask_about_separators(training)
+    label_type = first.label_type or ("scores" if _are_scores(training.labels) else "classes")
+    summary = Summary(label_type, train_rows=training.rows, notes=[split.describe() for split in splits])
+    if label_type == "scores":
         for split in splits:
             if word := next(itertools.filterfalse(NUMBER.fullmatch, split.labels), None):
-                raise split.refuse_label(word, "but the labels are scores.")
-        summary.label_type = "scores"
-        summary.names = [training.first.label_name]
+                raise split.refusal(word, f"but the labels are scores. Fix it, or set {_skipping(options, word)}.")
+        summary.names = [first.label_name]
         summary.notes.append("The labels are scores, so the task is regression")
         return summary
 
-    summary.names = _classes(training)
+    summary.names = _classes(training, label_type, is_told=bool(first.label_type or options.label_column))
+    if label_type != "tags" and not options.earlier_rules:
+        _ask_about_doubtful(training, options)
     unknown = next((label for label in splits[-1].labels if label not in training.labels), None)
     if unknown and training.is_complete:
-        raise splits[-1].refuse_label(unknown, f"which is not among the training labels ({listed(summary.names)}).")
-    summary.notes.append(f"{len(summary.names):,} classes: {listed(summary.names)}")
-    if not options.label_type and (doubtful := _doubtful(training.labels)):
-        counted = ", ".join(f"{label!r} in {training.labels[label]:,} row(s)" for label in doubtful)
-        summary.warnings.append(
-            f"{some_names(train)} has the label(s) {counted}, which often mean that a row has no label. "
-            "They are trained as classes. List them in skip_labels to skip those rows, or set label_type: classes."
-        )
+        reason = f"which is not among the training labels ({listed(summary.names)})."
+        raise splits[-1].refusal(unknown, f"{reason} Fix it, or set {_skipping(options, unknown)}.")
+    kind = {"tags": "tags", "multilabel": "labels, of which a row can have several"}.get(label_type, "classes")
+    summary.notes.append(f"{len(summary.names):,} {kind}: {listed(summary.names)}")
     return summary
 
 
@@ -113,31 +121,75 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
 
 
+def value_of(number: str) -> float:
+    return float(number.replace(",", "."))
+
+
 def _are_scores(labels: Counter[str]) -> bool:
-    numbers = [value_of(label) for label in labels if NUMBER.fullmatch(label)]
-    are_many = len(numbers) > max(MAX_FRACTIONAL_CLASSES, len(labels) / 2)
-    return are_many and not all(map(float.is_integer, numbers))
+    numbers = {value_of(label) for label in labels if NUMBER.fullmatch(label)}
+    return len(numbers) > max(MAX_FRACTIONAL_CLASSES, len(labels) / 3) and not all(map(float.is_integer, numbers))
 
 
-def _classes(split: _Split) -> list[str]:
-    """The labels in a fixed order: numbers by value, then words. A class's id is its place."""
-    location = split.first.location
-    if len(split.labels) > MAX_CLASSES:
-        raise bad_data(location, f"has over {MAX_CLASSES:,} different labels. Check label_column.")
-    if len(split.labels) < 2 and split.is_complete:
-        raise bad_data(location, f"has only the label {min(split.labels)!r}. A classifier needs two or more.")
+def _classes(split: _Split, label_type: LabelType, is_told: bool) -> list[str]:
+    """The labels in a fixed order: numbers by value, then words, with the tag O first. A class's id is its place."""
+    location, count = split.files[0].location, len(split.labels)
+    if count > MAX_CLASSES or (not is_told and count > max(20, 0.9 * split.rows)):
+        raise bad_data(location, f"has {count:,} or more different labels, too many for classes. Set label_column.")
+    if count < 2 and split.is_complete:
+        raise bad_data(location, f"has only the label(s) {list(split.labels)}. A classifier needs two or more.")
+    if label_type == "tags":
+        return sorted(split.labels, key=lambda tag: (tag != "O", tag))
     numbers = sorted(sorted(filter(NUMBER.fullmatch, split.labels)), key=value_of)
     return numbers + sorted(itertools.filterfalse(NUMBER.fullmatch, split.labels))
 
 
-def _doubtful(labels: Counter[str]) -> list[str]:
-    found = [label for label in labels if label in _MISSING_WORDS and not (label == "-" and "+" in labels)]
-    if 0 < labels["-1"] < labels.total() / 10 and len(labels) > 2:
-        found.append("-1")
-    return found
+def _ask_about_separators(split: _Split) -> None:
+    if label := next(filter(SEVERAL.search, split.labels), None):
+        several, one, score = (paste(label_type=kind) for kind in ("multilabel", "classes", "scores"))
+        choices = f"Set {several} if a row can have several labels, {one} if that is the name of one class"
+        raise split.refusal(label, f"which may be several. {choices}, or {score} if it is a number.")
+
+
+def _ask_about_doubtful(split: _Split, options: TableOptions) -> None:
+    """Two spellings of what may be one label, and labels that may mean "no label"."""
+    spellings = defaultdict[object, list[str]](list)
+    for label in dict.fromkeys([*split.labels, *options.skip_labels]):
+        spellings[_folded(label)].append(label)
+    for twins in spellings.values():
+        asked = [label for label in twins if label in split.labels and label not in options.keep_labels]
+        if asked and len(twins) > 1:
+            alike = [each for group in spellings.values() if len(group) > 1 for each in group if each in split.labels]
+            keep = paste(keep_labels=[*dict.fromkeys([*options.keep_labels, *alike])])
+            reason = f"and {' and '.join(map(repr, twins))} differ only in how they are written."
+            raise split.refusal(asked[-1], f"{reason} If they are one, write them alike. If not, set {keep}.")
+    for label in _no_labels(split.labels, options):
+        keep = paste(keep_labels=[*options.keep_labels, label])
+        choices = f"Set {_skipping(options, label)} to skip those rows, or {keep} if it is a class."
+        raise split.refusal(label, f"which often means that a row has no label. {choices}")
+
+
+def _folded(label: str) -> object:
+    folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    folded = re.sub("[\u2010-\u2014\u2212]", "-", folded).rstrip(".") or folded
+    return value_of(folded) if NUMBER.fullmatch(folded) else folded
+
+
+def _no_labels(labels: Counter[str], options: TableOptions) -> Iterator[str]:
+    rare = labels.total() / 10 if len(labels) > 2 else 0
+    words = sum(count for label, count in labels.items() if not NUMBER.fullmatch(label))
+    for label in (label for label in labels if label not in options.keep_labels):
+        folded = _folded(label)
+        is_usual = folded in _NO_LABEL and not (folded == "-" and "+" in labels)
+        is_odd = (folded == -1 and labels[label] < rare) or (isinstance(folded, str) and words < rare)
+        if _NO_VALUE.fullmatch(str(folded)) or ((is_usual or is_odd) and options.label_type != "classes"):
+            yield label
+
+
+def _skipping(options: TableOptions, label: str) -> str:
+    return paste(skip_labels=[*options.skip_labels, label])
 
 
 def _check_same_columns(table: Table, first: Table) -> None:
-    if len(table.text_names) != len(first.text_names):
-        message = f"has {len(table.text_names)} text column(s), but {first.location} has {len(first.text_names)}."
-        raise bad_data(table.location, f"{message} Name them with text_columns.")
+    if (len(table.text_names), table.label_type) != (len(first.text_names), first.label_type):
+        message = f"has other columns, or another kind of labels, than {first.location}."
+        raise bad_data(table.location, f"{message} Set text_columns and label_type.")

@@ -1,10 +1,10 @@
-"""Reads text files as people save them: compressed or not, UTF-8 or UTF-16, with any kind of line end."""
+"""Reads text files as people save them: compressed or not, UTF-8 or marked UTF-16, with any line end."""
 
-import codecs
 import itertools
-import json
 import re
 from collections.abc import Iterator, Sequence
+
+import webencodings
 
 from ..files import File, Location, bad_data, open_binary, refuse_lfs_pointer
 
@@ -45,7 +45,8 @@ def read_lines(location: Location) -> Iterator[str]:
         raise bad_data(location, "is a zip archive or a workbook. Unpack it, or save the sheet as CSV.")
     count, rest, end = 0, "", ""
     try:
-        for text in codecs.iterdecode(itertools.chain([first], chunks), json.detect_encoding(first)):
+        texts, _ = webencodings.iter_decode(itertools.chain([first], chunks), "utf-8", errors="strict")
+        for text in texts:
             end = end or ("\r" if len(_LONE_CR.findall(text)) > 4 * text.count("\n") else "\n")
             *lines, rest = (rest + text).split(end)
             count += len(lines)
@@ -57,11 +58,7 @@ def read_lines(location: Location) -> Iterator[str]:
             yield from (line.strip("\r\n\ufeff") for line in lines)  # joined files have a mark at each seam
     except UnicodeDecodeError as error:
         line = count + error.object.count((end or "\n").encode(), 0, error.start) + 1
-        raise bad_data(
-            location,
-            f"line {line:,} is not {error.encoding.upper()} (byte {error.object[error.start]:#04x}). "
-            "Save the file as UTF-8, for example with `iconv -f windows-1252 -t utf-8`.",
-        ) from None
+        raise bad_data(location, f"line {line:,} is not UTF-8. Save the file as UTF-8.") from None
     if last := rest.strip("\r\n\ufeff\x1a"):
         yield last
 

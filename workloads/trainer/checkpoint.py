@@ -67,6 +67,11 @@ def load(path: Path, slots: bool = True) -> Checkpoint:
     return Checkpoint(metadata["step"], metadata["train_seconds"], metadata["fixed"], state)
 
 
+def has_earlier_rules(model_dir: Path) -> bool:
+    """Whether there is a checkpoint whose run reads its data as in ../earlier_rules.py. Those runs did not say so."""
+    return (model_dir / NAME).exists() and bool(load(model_dir, slots=False).fixed.get("earlier_rules", True))
+
+
 def load_weights(model: Any, path: Path) -> Checkpoint:
     """Give a built model the weights in a checkpoint file or a MODEL_DIR, without training."""
     checkpoint = load(path, slots=False)
