@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import data_folder  # noqa: F401
+
 CLOSED_PORT = "127.0.0.1:9"
 os.environ.update(
     GCE_METADATA_HOST=CLOSED_PORT,

@@ -135,6 +135,7 @@ def main():
     finally:
         rehearsal_process.shut_down(root)
         if clean or not (root / "up.log").exists():
+            shutil.rmtree((root / ".tpustack/state").resolve(), ignore_errors=True)
             shutil.rmtree(root)
         else:
             env = shlex.quote(str(Path(sys.executable).with_name("tpustack")))

@@ -38,8 +38,8 @@ class Engine:
 
     @contextlib.contextmanager
     def state_lost(self):
-        state = self.pulumi.root / ".tpustack/state"
-        kept = state.rename(state.with_name("state-kept"))
+        state = (self.pulumi.root / ".tpustack/state").resolve()
+        kept = state.rename(state.with_name(f".kept-{state.name}"))
         try:
             state.mkdir()
             self.pulumi.select(self.stack)

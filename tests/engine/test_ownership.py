@@ -58,7 +58,7 @@ def test_with_the_state_lost_up_creates_nothing_and_purge_leaves_only_the_result
     create(deployed, kinds.ACCOUNT, accountId="someone-else")
     member = f"serviceAccount:someone-else@{PROJECT}.iam.gserviceaccount.com"
     create(deployed, kinds.PROJECT_GRANT, role="roles/storage.objectViewer", member=member, condition={"title": "t"})
-    shutil.rmtree(deployed.root / ".tpustack/state")
+    shutil.rmtree((deployed.root / ".tpustack/state").resolve())
     deployed.pulumi("stack", "init", STACK)
 
     before = what_exists(deployed)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import data_folder  # noqa: F401
 from tpustack.cli.init import init
 from tpustack.deploy import machine
 from tpustack.deploy.requests import prepare
@@ -47,6 +48,9 @@ def make_template(folder):
                 project.pulumi("stack", "init", STACK)
                 project.up()
                 project.expect_no_process()
+            state = (root / ".tpustack/state").resolve()  # in this process's data folder, which others outlive
+            (root / ".tpustack/state").unlink()
+            shutil.move(state, root / ".tpustack/state")
             (folder / "template.done").touch()
     return root
 

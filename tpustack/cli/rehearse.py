@@ -68,7 +68,7 @@ def rehearse(
     if out:
         out.mkdir(parents=True, exist_ok=True)
     with _scratch_project(experiment.file, mode) as root:
-        pulumi = pulumi_cli.Pulumi(root, isolated=True)
+        pulumi = pulumi_cli.Pulumi(root, isolated=True, scratch=True)
         pulumi.select("rehearsal")
         deployed = DeployedStack(experiment, connect(local=True, root=root))
         seed_resources.create_existing(experiment, deployed.connection)

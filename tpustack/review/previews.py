@@ -92,7 +92,7 @@ class SharedState:
             scratch = Path(folder)
             if file.stack not in self.stacks:
                 (scratch / "Pulumi.yaml").write_text(json.dumps({"name": file.project, "runtime": "python"}))
-                empty = Pulumi(scratch)
+                empty = Pulumi(scratch, scratch=True)
                 pulumi.env["PULUMI_BACKEND_URL"] = empty.env["PULUMI_BACKEND_URL"] = f"{scratch.as_uri()}?metadata=skip"
                 empty.select(file.stack)
             copy = shutil.copy(file.path, scratch / "settings.yaml")  # Pulumi rewrites a file that lacks its salt

@@ -82,7 +82,7 @@ def _plan(stack: Experiment) -> Planned:
         (root / "Pulumi.yaml").write_text(pulumi_cli.PROJECT_FILE.format(name="tpustack"))
         (root / "__main__.py").write_text(PROGRAM.format(path=str(stack.file.path), root=str(stack.file.root)))
         try:
-            pulumi, cloud = pulumi_cli.Pulumi(root, isolated=True), connect(True, root)
+            pulumi, cloud = pulumi_cli.Pulumi(root, isolated=True, scratch=True), connect(True, root)
             pulumi.select("plan")
             seed_resources.create_existing(rehearsed, cloud)
             versions = (version for part in rehearsed.parts for version in part.secrets.values())

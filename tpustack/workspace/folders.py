@@ -1,4 +1,4 @@
-"""The only two places on this computer that tpustack writes to unasked."""
+"""The only three places on this computer that tpustack writes to unasked."""
 
 import os
 from pathlib import Path
@@ -12,8 +12,15 @@ def cache() -> Path:
     return folder
 
 
+def data() -> Path:
+    """What must outlive any checkout: Pulumi's state."""
+    folder = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "tpustack"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
 def private(root: Path) -> Path:
-    """A project's `.tpustack/`: Pulumi's local state, and the rehearsal's cloud."""
+    """A project's `.tpustack/`: the rehearsal's cloud, and what else can be made again."""
     folder = root / ".tpustack"
     if not (folder / ".gitignore").exists():
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -2,20 +2,23 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import psutil
 
 from tpustack.spec.parsing.stackfile import read_yaml
 from tpustack.spec.problems import BadInput
-from tpustack.workspace import engine_events, folders
+from tpustack.workspace import engine_events, folders, state_folder
 from tpustack.workspace.pulumi_install import pulumi_binary
 
 STAND_IN_VERSION, STAND_IN_TOKEN = "0.0.1-local", "tpustack-rehearsal"
@@ -46,14 +49,18 @@ plugins:
 
 
 def chosen_backend(root: Path) -> str | None:
-    """Where the user keeps Pulumi's state, unless it is in `.tpustack/`: by the shell's word, or else Pulumi.yaml's."""
+    """Where the user keeps Pulumi's state, unless tpustack does: by the shell's word, or else Pulumi.yaml's."""
     return _users_own("PULUMI_BACKEND_URL") or _project_backend(root)
 
 
 def _users_own(variable: str) -> str | None:
     """What an earlier `tpustack env` set for another project is not the user's choice."""
     value = os.environ.get(variable)
-    return value if value and "/.tpustack/" not in value else None
+    return value if value and not _is_ours(value) else None
+
+
+def _is_ours(address: str) -> bool:
+    return "/.tpustack/" in address or address.startswith(f"{state_folder.all_states().as_uri()}/")
 
 
 def _project_backend(root: Path) -> str | None:
@@ -63,9 +70,12 @@ def _project_backend(root: Path) -> str | None:
     return backend["url"] if backend else None
 
 
-def environment(root: Path, isolated: bool = False) -> dict[str, str]:
-    """What plain `pulumi` needs in this project. Unless `isolated`, the user's own Pulumi settings are kept."""
-    state = folders.private(root) / "state"
+def environment(root: Path, isolated: bool = False, scratch: bool = False) -> dict[str, str]:
+    """What plain `pulumi` needs in this project. Unless `isolated`, the user's own Pulumi settings are kept.
+
+    A `scratch` project lasts for one command, and its state goes with it.
+    """
+    state = folders.private(root) / "state" if scratch else state_folder.of(root)
     state.mkdir(exist_ok=True)
     _write_plugin(root)
     _name_the_toolchain(root)
@@ -81,13 +91,23 @@ def environment(root: Path, isolated: bool = False) -> dict[str, str]:
         ours |= {name: value for name in ours if (value := _users_own(name))}
         if "PULUMI_CONFIG_PASSPHRASE_FILE" in os.environ:
             del ours["PULUMI_CONFIG_PASSPHRASE"]
-    first = [str(Path(sys.executable).parent), str(pulumi_binary().parent)]
     return ours | {
-        "PATH": os.pathsep.join(dict.fromkeys([*first, *os.environ.get("PATH", "").split(os.pathsep)])),
+        "PATH": _path_with_programs(),
         "PULUMI_PYTHON_CMD": sys.executable,
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         NO_DOWNLOADS: "true",  # or every rehearsal would fetch Google's provider; a `gcp` stack installs it itself
     }
+
+
+def _path_with_programs() -> str:
+    """Only `tpustack` and `pulumi` are added, so that `python` and `pip` stay the user's own."""
+    ours = Path(sysconfig.get_path("scripts"), "tpustack")
+    folder = folders.cache() / "bin" / hashlib.sha256(bytes(ours)).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (folder / ours.name).symlink_to(ours)
+    added = [folder] if shutil.which("pulumi") else [folder, pulumi_binary().parent]
+    return os.pathsep.join(dict.fromkeys([*map(str, added), *os.environ.get("PATH", "").split(os.pathsep)]))
 
 
 def _name_the_toolchain(root: Path) -> None:
@@ -104,9 +124,8 @@ def _name_the_toolchain(root: Path) -> None:
 
 
 def deployed_here(root: Path) -> list[str]:
-    """The stacks in `.tpustack/` whose target is gcp."""
-    files = sorted(folders.private(root).glob("state/.pulumi/stacks/*/*.json"))
-    return [file.stem for file in files if re.search(rb'"target":\s*"gcp"', file.read_bytes())]
+    """The stacks in this checkout's own state whose target is gcp."""
+    return [file.stem for file in state_folder.real_stacks(folders.private(root) / "state")]
 
 
 @functools.cache
@@ -133,11 +152,11 @@ def _write_plugin(root: Path) -> None:
 class Pulumi:
     """The CLI, in one project."""
 
-    def __init__(self, root: Path, isolated: bool = False) -> None:
+    def __init__(self, root: Path, isolated: bool = False, scratch: bool = False) -> None:
         self.root = root
-        scratch = folders.private(root) / "tmp"  # Pulumi leaves log files there
-        scratch.mkdir(exist_ok=True)
-        self.env = {**os.environ, **environment(root, isolated), "TMPDIR": str(scratch)}
+        temporary = folders.private(root) / "tmp"  # Pulumi leaves log files there
+        temporary.mkdir(exist_ok=True)
+        self.env = {**os.environ, **environment(root, isolated, scratch), "TMPDIR": str(temporary)}
 
     def quietly(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         command = ["pulumi", "--non-interactive", *arguments]
@@ -145,7 +164,7 @@ class Pulumi:
 
     @property
     def keeps_state_here(self) -> bool:
-        return "/.tpustack/" in self.env["PULUMI_BACKEND_URL"]
+        return _is_ours(self.env["PULUMI_BACKEND_URL"])
 
     def select(self, stack: str) -> None:
         done = self.quietly("stack", "select", "--create", "--stack", stack)
