@@ -1,13 +1,15 @@
-"""`agent.pyz` serves this host's attempts. `agent.pyz unpack` and `agent.pyz exec CMD...` serve `tpustack exec`."""
+"""`agent.pyz` serves this host's attempts, and with arguments the user's commands.
+
+`exec CMD...` serves `tpustack ssh`. `take-edits` and then `exec-edits CMD...` serve `tpustack exec`.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from tpustack.agent import contract
+from tpustack.agent import contract, logins
 from tpustack.agent.host import Failure, Host
-from tpustack.agent.prepare import staging
 from tpustack.agent.service import Service
 from tpustack.cloud import metadata
 from tpustack.cloud.api import ApiError
@@ -17,12 +19,17 @@ def main() -> None:
     api, host, arguments = metadata.attached_api(tries=4), Host.discover(), sys.argv[1:]
     if not arguments:
         Service(api, host).run()
-    elif arguments == ["unpack"]:
-        staging.unpack(sys.stdin.buffer, host.work)
+    elif arguments == ["take-edits"]:
+        logins.note_login()
+        logins.take_edits(sys.stdin.buffer, host)
     else:
         try:
             env = contract.load(api)
-            os.chdir(host.work)
+            logins.note_login()
+            if arguments[0] == "exec-edits":
+                logins.enter_edits(env)
+            else:
+                os.chdir(host.work)
             os.execvpe(arguments[1], arguments[1:], env)
         except (Failure, ApiError, OSError) as error:
             sys.exit(f"cannot run {arguments[1]}: {error}")

@@ -10,6 +10,7 @@ import time
 import traceback
 from typing import Generic, TypeVar
 
+from tpustack.agent import logins
 from tpustack.agent.attempt import HostAttempt
 from tpustack.agent.host import POLL_SECONDS, Host
 from tpustack.agent.prepare import processes
@@ -118,7 +119,8 @@ class Service:
         try:
             attempt = HostAttempt(self._api, self._host, ledger, request)
             signal.signal(signal.SIGTERM, lambda number, frame: attempt.shut_down())
-            attempt.carry_out()
+            with logins.holding_work_folder():
+                attempt.carry_out()
         except BaseException:  # the child must never return into the parent's loop
             traceback.print_exc()
             return 1

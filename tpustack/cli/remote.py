@@ -60,7 +60,10 @@ def exec(
     run: RunOption = None,
     worker: Annotated[int | None, typer.Option(min=0, help="Only this host of a pod; by default all.")] = None,
 ) -> None:
-    """Copy your local edits to the machine, then run a command there in the job's environment."""
+    """Copy your local edits to the machine, then run a command there in the job's environment.
+
+    While the job is running, the edits go to a separate folder, and the command runs in that.
+    """
     if not command:
         raise BadInput("Give a command, as in `tpustack exec -- python train.py`.")
     deployed = find_deployed(stack)
@@ -69,14 +72,14 @@ def exec(
         edits = job_code.gather(load(deployed.stack.file).part(stage), say)
     except InvalidSetting as invalid:
         raise BadInput(str(invalid)) from None
-    remote = as_job("exec", *(["bash", "-c", *command] if len(command) == 1 else command))
+    remote = as_job("exec-edits", *(["bash", "-c", *command] if len(command) == 1 else command))
     with tempfile.NamedTemporaryFile() as archive:
         edits.pack(archive)
         archive.flush()
 
         def on(host: int) -> int:
             with open(archive.name, "rb") as content:  # noqa: PTH123
-                unpacked = access.run(host, only_once(as_job("unpack")), stdin=content)
+                unpacked = access.run(host, only_once(as_job("take-edits")), stdin=content)
             return unpacked.returncode or access.run(host, only_once(remote)).returncode
 
         with ThreadPoolExecutor(hosts) as pool:

@@ -91,12 +91,13 @@ def start_board(folder: Path, port: int) -> subprocess.Popen[bytes]:
     return subprocess.Popen([sys.executable, "-m", "tensorboard.main", *flags], env=env)
 
 
-def last_saved(folder: Path) -> float:
+def last_used(folder: Path) -> float:
+    """By the files in MODEL_DIR, and by one that the agent touches under `ssh`, `exec` or a busy accelerator."""
     times = [0.0]
-    for path in folder.rglob("*.ipynb"):
+    for path in (Path.home() / "last-used", *folder.rglob("*")):
         with contextlib.suppress(OSError):
             times.append(path.stat().st_mtime)
-    return max(times)
+    return max(each for each in times if each <= time.time())  # an unpacked file may have any date
 
 
 def run(job: Job) -> dict[str, float]:
@@ -118,7 +119,7 @@ def run(job: Job) -> dict[str, float]:
         while lab.process.poll() is None and time.time() - used_at < limit:
             time.sleep(min(limit / 10, 10))
             idle = lab.idle_seconds()
-            used_at = max(used_at, last_saved(job.model_dir), 0 if idle is None else time.time() - idle)
+            used_at = max(used_at, last_used(job.model_dir), 0 if idle is None else time.time() - idle)
             if time.time() - reported_at > REPORT_SECONDS:
                 reported_at = time.time()
                 print(f"Idle for {(reported_at - used_at) / 60:.0f} of {limit / 60:g} minutes.")

@@ -7,6 +7,7 @@ import shutil
 import time
 from typing import Mapping
 
+from tpustack.agent import logins
 from tpustack.agent.host import Host
 from tpustack.agent.report import gauges
 from tpustack.cloud.api import ApiError
@@ -15,6 +16,10 @@ from tpustack.record.reports import Usage, UsageHistory
 
 IDLE_BELOW_PERCENT = 0.5
 MOST_POINTS = 1000
+
+
+def is_busy(devices: gauges.Devices) -> bool:
+    return max(devices.duty_cycles, default=0) >= IDLE_BELOW_PERCENT
 
 
 class Sampler:
@@ -29,7 +34,8 @@ class Sampler:
 
     def sample(self) -> None:
         devices, now = gauges.devices(self._kind, self._env), time.time()
-        is_idle = bool(devices.duty_cycles) and max(devices.duty_cycles) < IDLE_BELOW_PERCENT
+        is_idle = bool(devices.duty_cycles) and not is_busy(devices)
+        logins.note_use(is_busy(devices))
         self._idle_since = (self._idle_since or now) if is_idle else None
         self.idle_seconds = now - (self._idle_since or now)
         self.latest = self._usage(devices)
