@@ -130,6 +130,16 @@ def test_a_run_waits_for_the_price_of_its_best_candidate_and_takes_no_worse_one(
     assert world.asked == [CENTRAL]
 
 
+def test_snapshots_that_a_finished_job_has_not_deleted_yet_do_not_go_home():
+    world = working(CENTRAL, work=600)
+    there = folder_in(world, ELSEWHERE, world.run_id)
+    world.until(lambda: world.finished)
+    there.store.write(f"{there.blobs}left-over", large(50 * GIB, "an old checkpoint"))
+    assert not world.step_at_home()
+    assert world.settle().state == "succeeded"
+    assert world.crossed == 3 * GIB
+
+
 # Copies that make no progress
 
 

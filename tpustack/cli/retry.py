@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from tpustack.cli.common import RunOption, StackOption, find_deployed, say
+from tpustack.cloud import parallel
 from tpustack.record.ledger import ENDED, FAILED, STALLED, SUCCEEDED, Run
 from tpustack.record.plan import Command
 from tpustack.runs.client import DeployedStack
@@ -39,6 +40,8 @@ def retry(
         return
     budget = Budget(ledger.limits, time.time(), ledger.cost)
     obstacles = {each.id: found for each in runs if (found := _obstacle(each, budget))}
+    if previous:
+        obstacles |= _without_earlier_snapshot(deployed, [each for each in runs if each.id not in obstacles])
     if len(obstacles) == len(runs):
         raise BadInput(obstacles[runs[0].id])
     if obstacles:
@@ -46,8 +49,24 @@ def retry(
     runs = [each for each in runs if each.id not in obstacles]
     _send(deployed, runs, fresh, previous)
     subject = f"Run {runs[0].id} is" if len(runs) == 1 else f"{len(runs):,} runs are"
-    start = " from nothing" if fresh else " from the snapshot before the last" if previous else ""
-    print(f"{subject} starting again{start}. Follow with `tpustack wait`.")
+    print(f"{subject} starting again{_starting_point(fresh, previous)}. Follow with `tpustack wait`.")
+
+
+def _starting_point(fresh: bool, previous: bool) -> str:
+    if fresh:
+        return " from nothing"
+    return " from the snapshot before the last" if previous else ""
+
+
+def _without_earlier_snapshot(deployed: DeployedStack, runs: list[Run]) -> dict[str, str]:
+    """These would rent a machine, and then resume from the snapshot that the user wants to skip."""
+    manifests = parallel.each(lambda run: deployed.results.files_of(run).snapshots.get_or_none(), runs)
+    advice = "Use `tpustack retry` to resume as it is, or `tpustack retry --fresh` to start from the beginning."
+    return {
+        run.id: f"Run {run.id} has no snapshot before the last. {advice}"
+        for run, manifest in zip(runs, manifests, strict=True)
+        if manifest is None or not manifest.tree_before()
+    }
 
 
 def _subject(ids: list[str]) -> str:

@@ -27,6 +27,7 @@ INTERNAL = (
     "100.64.0.0/10",
     "198.18.0.0/15",
     "224.0.0.0/3",
+    "35.235.240.0/20",  # IAP, which carries SSH and tunnels
 )
 FAILURES_BEFORE_WARNING = 3
 _COUNTER = re.compile(r"^\[\d+:(\d+)\] -A tpustack-(?:in|out) *$", re.MULTILINE)

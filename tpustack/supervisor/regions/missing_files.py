@@ -59,7 +59,7 @@ def difference(results: Results, route: Route, check_time: Callable[[], None]) -
 def _of_run(source: RunFolder, target: RunFolder, check_time: Callable[[], None]) -> Difference:
     """The snapshot before the last moves too, for `retry --previous`."""
     name = source.snapshots.name
-    wanted = _files_of(source, check_time)
+    wanted = _without_leftovers(source, _files_of(source, check_time))
     # If the source was erased, an older copy is all that is left.
     is_settled = source.store.bucket == target.store.bucket or not wanted
     manifest = wanted.pop(name, None)
@@ -83,6 +83,16 @@ def _files_of(folder: RunFolder, check_time: Callable[[], None]) -> Files:
             raise
         return {}
     return {each.name: each for each in listed if not each.name.startswith(left_out)}
+
+
+def _without_leftovers(folder: RunFolder, files: Files) -> Files:
+    """A job that has succeeded needs no earlier snapshots. Its agent may not have deleted them yet."""
+    manifest = folder.snapshots.get_or_none()
+    if manifest is None or not manifest.final:
+        return files
+    needed = {each.blob for each in manifest.tree().values()}
+    of_snapshots = (folder.blobs, folder.pod_records)
+    return {name: item for name, item in files.items() if name in needed or not name.startswith(of_snapshots)}
 
 
 def _compare(source: Store, wanted: Files, target: Store, present: Files) -> Difference:
