@@ -340,6 +340,17 @@ def test_what_is_not_used_is_said(check, files, chosen, said):
     assert answer["ok"] and said in answer["text"]
 
 
+def test_what_would_give_a_wrong_result_or_a_leak_is_refused(check):
+    assert "run: calls `uv sync`" in check({"pyproject.toml": PROJECT}, run="uv sync && python -V")["text"]
+    assert check({}, run="uv sync --inexact")["ok"] and check({}, run="uv sync", accelerator="cpu")["ok"]
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
+    answer = check({"corpus/a.txt": pointer}, data="my code/corpus")
+    assert not answer["ok"] and "data: holds a.txt, which is only a Git LFS pointer" in answer["text"]
+    answer = check({".git": "not what git writes here"})
+    assert not answer["ok"] and "git cannot list it" in answer["text"]
+    assert check({".tpustackignore": "private/"})["ok"]
+
+
 def test_a_repeated_check_does_not_ask_the_index_and_a_sweep_stores_its_versions_once(check, index):
     first = check({"requirements.txt": "flax", "a.py": "environ['PARAMS']"}, sweep={"seed": list(range(1000))})
     shutil.rmtree(index.folder)

@@ -9,20 +9,28 @@ from tpustack.deploy.code import credentials, links, param_readers
 from tpustack.deploy.code.commands import Command
 from tpustack.deploy.code.job_code import Code
 from tpustack.deploy.code.listing import BROKEN_LINK, CONDA
-from tpustack.deploy.data.missing_data import lfs_size
+from tpustack.deploy.data.missing_data import lfs_pointers
+from tpustack.spec.catalog.accelerators import CPU
 from tpustack.spec.experiment import Experiment
 from tpustack.spec.problems import Problem
 from tpustack.spec.settings import Settings
 
 NAMED, NAMED_CREDENTIALS = 3, 20
 _DOTENV = re.compile(r"(.*/)?(\.env\b.*|.*\.env)")
-_LFS_POINTER_SIZES = range(120, 160)
 _CONDA_FILES = ("environment.yml", "environment.yaml", "conda.yaml", "pixi.toml")
 _FIX_LINE_ENDS = "Save it with LF line ends, for example with `dos2unix`."
 
 
 def problems(settings: Settings, code: Code, commands: list[Command]) -> Iterator[Problem]:
     yield from param_readers.problems(settings, code)
+    if code.listing.git_error and not (code.folder and (code.folder / ".tpustackignore").exists()):
+        fix = "Fix that, or name what must not be uploaded in a .tpustackignore file."
+        message = f"could hold files that git ignores, but git cannot list it: {code.listing.git_error}. {fix}"
+        yield Problem("workdir", settings.workdir, message)
+    if any(map(_removes_packages, commands)) and not (settings.accelerator and settings.accelerator.kind == CPU):
+        fix = "Remove that command, as the project is already installed, or add --inexact."
+        message = f"calls `uv sync`, which removes the accelerator's packages, so the job would use the CPU. {fix}"
+        yield Problem("run", None, message)
     named = re.findall(r"(?m)^\s*path *= *(.*?)\s*$", code.text(".gitmodules"))  # a downloaded archive has no .git
     if found := _names(
         [*code.listing.empty_submodules, *(each for each in named if each in code.listing.empty_folders)]
@@ -38,9 +46,9 @@ def problems(settings: Settings, code: Code, commands: list[Command]) -> Iterato
 def warnings(settings: Settings, code: Code, commands: list[Command]) -> Iterator[str]:
     listing = code.listing
     if listing.git_error:
-        yield f"git could not list the code ({listing.git_error}), so only the .gitignore files in it count."
+        yield f"git could not list the code ({listing.git_error}), so only the ignore files in it count."
     yield from _withheld(settings, code)
-    if found := _names(file.name for file in listing.files if file.size in _LFS_POINTER_SIZES and lfs_size(file)):
+    if found := _names(lfs_pointers(listing.files)):
         yield f"These files are only Git LFS pointers, without their content: {found}. Run `git lfs pull`."
     if found := _names(name for name, why in listing.left_out.items() if why == BROKEN_LINK):
         yield f"These links lead nowhere, and are not uploaded: {found}."
@@ -48,6 +56,12 @@ def warnings(settings: Settings, code: Code, commands: list[Command]) -> Iterato
     if found := _names(str(each.script) for each in doubtful):
         yield f"Bash would misread these scripts, which have Windows line ends (CRLF): {found}. {_FIX_LINE_ENDS}"
     yield from _conda_warnings(code, commands)
+
+
+def _removes_packages(command: Command) -> bool:
+    """After `setup` the devices are checked, but nothing checks them again once `run` has started."""
+    is_in_run = command.setting == "run" and command.direct
+    return is_in_run and command.words[:2] == ["uv", "sync"] and "--inexact" not in command.words
 
 
 def _crlf_commands(code: Code, commands: list[Command]) -> Iterator[Command]:

@@ -133,6 +133,8 @@ class Resolver:
                 raise OutOfReach
             found = local_files.find(top, self.experiment.file.root, MOST_FILES + 1)
             files = found.files
+            if not lenient and (pointers := missing_data.lfs_pointers(files)):
+                raise ValueError(f"holds {pointers[0]}, which is only a Git LFS pointer. Run `git lfs pull`.")
             fits = data.mode == "stream" or sum(file.size for file in files) <= self.experiment.runs[0].room_for_data
             hashed = self.connection is not None and len(files) <= MOST_FILES and fits  # or it is about to be refused
             sums = file_tree.checksums(files, self.say, top) if hashed else {}

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tpustack.cloud.storage import Stored
@@ -13,6 +13,7 @@ from tpustack.deploy.code.file_tree import File
 
 _PLACEHOLDER = re.compile(r"(.*/)?(\.git\w+|\.keep|readme(\.\w+)?)", re.I)
 _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n.*^size (\d+)\r?$", re.M | re.S)
+_LFS_POINTER_SIZES = range(120, 160)
 
 
 def is_absent(top: Path) -> bool:
@@ -26,6 +27,10 @@ def left_behind(top: Path, files: list[File], uploaded: Mapping[str, Stored]) ->
     pointed_at = [name for name, file in here.items() if name in uploaded and lfs_size(file) == uploaded[name].size]
     ignored = _ignored(top, [name for name in uploaded if name not in here])
     return {name: md5 for name in (*pointed_at, *ignored) if (md5 := uploaded[name].md5)}
+
+
+def lfs_pointers(files: Iterable[File]) -> list[str]:
+    return [file.name for file in files if file.size in _LFS_POINTER_SIZES and lfs_size(file)]
 
 
 def lfs_size(file: File) -> int | None:
