@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.scripted_hosts import NEVER, Script
 from tests.support.world import HOUR, IN_TURN, World, chain, seeds
+from tpustack.deploy.on_change.choices import Impossible, kept
+from tpustack.deploy.on_change.stake import Work
 from tpustack.deploy.requests import prepare
 from tpustack.spec.problems import BadInput
 
@@ -125,6 +127,25 @@ def test_raising_a_limit_gives_up_no_run_however_short(limit, raised, script):
     world.until(lambda: len(world.starts) == 2)
     assert (world.starts[-1].run, world.starts[-1].step) == (run_id, world.starts[-1].last_saved)
     assert world.starts[-1].step > 0
+
+
+def test_a_job_may_keep_its_checkpoints_elsewhere_so_a_run_at_its_limit_needs_no_files():
+    world = World(by_pulumi=True, maxDuration=400, **CHEAP)
+    world.default_script = Script(after=NEVER)
+    assert world.up().settle().state == "limit"
+    assert offered(refusal(world.edit(), maxDuration=HOUR)) == ["keep", "restart"]
+
+
+def test_keep_is_not_possible_on_another_runtime_or_with_other_data():
+    world = World(by_pulumi=True, **CHEAP)
+    world.results.store.write("data/set/shard", b"one")
+    world.work = NEVER
+    world.up(data=f"gs://{world.stack.bucket}/data/set").settle()
+    world.results.store.write("data/set/shard", b"other")
+    assert "no longer holds the data" in refusal(world, maxDuration=3 * HOUR, onChange="keep")
+    changed = prepare(world.write(tfVersion="2.19.1").stack, None, print).requests
+    with pytest.raises(Impossible, match="TensorFlow"):
+        kept([Work(world.requests[0], world.status.history)], changed, [])
 
 
 def test_keep_applies_the_rest_and_starts_nothing_until_the_stack_changes_again():

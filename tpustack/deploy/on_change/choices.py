@@ -80,6 +80,8 @@ def _with_job_of(work: Work, new: Request) -> Request:
         return new
     if missing := sorted(new.jobs.keys() - old.jobs.keys()):
         raise Impossible(f"the deployed job has no packages for {missing[0]}")
+    if _tensorflow_of(old) != _tensorflow_of(new):
+        raise Impossible("the machine's runtime follows the version of TensorFlow, which has changed")
     if not old.job.environment.key:
         raise Impossible("the first release of tpustack deployed the job")
     if (url := _changed_data(old, new)) and work.run.state != SUCCEEDED and not work.run.current:
@@ -90,6 +92,10 @@ def _with_job_of(work: Work, new: Request) -> Request:
         jobs={name: replace(old.jobs[name], secrets=job.secrets) for name, job in new.jobs.items()},
         origin=replace(old.origin or Origin(), kept_against=new.id),
     )
+
+
+def _tensorflow_of(request: Request) -> str | None:
+    return request.job.framework_version if request.job.framework == "tensorflow" else None
 
 
 def _changed_data(old: Request, new: Request) -> str | None:

@@ -38,8 +38,9 @@ class Work:
     @property
     def is_unfinished(self) -> bool:
         """Whether it is live, or could be resumed and the user has not stopped it."""
-        could_go_on = self.run.state in (FAILED, STALLED, LIMIT) or self.run.resumes_on_up
-        return self.run.state not in ENDED or (could_go_on and self.last_saved is not None)
+        if self.run.state == FAILED:  # an edit is the usual answer to that, and without files it loses nothing
+            return self.last_saved is not None
+        return self.run.state not in ENDED or self.run.state in (STALLED, LIMIT) or self.run.resumes_on_up
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,11 @@ def at_stake(deployed: Sequence[Work], wanted: Sequence[Request]) -> list[Loss]:
         if each.is_unfinished or (each.run.state == SUCCEEDED and is_replaced and has_more_to_do)
     ]
     losses = [each for each in losses if each.seconds or each.dollars]
-    is_large = any(each.seconds > FREE_SECONDS for each in losses) or sum(e.dollars for e in losses) > FREE_DOLLARS
+    is_long = any(each.seconds > FREE_SECONDS for each in losses)
+    is_costly = sum(each.dollars for each in losses) > FREE_DOLLARS
     # `status` has promised that a run resumes when its limit is raised, so then its size does not matter.
-    return losses if is_large or any(each.work.gets_more_room for each in losses) else []
+    is_promised = any(each.work.gets_more_room for each in losses)
+    return losses if is_long or is_costly or is_promised else []
 
 
 def _loss(work: Work, continued: Collection[str | None]) -> Loss:
