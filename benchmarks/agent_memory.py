@@ -12,7 +12,7 @@ from benchmarks.bucket import local_cloud
 from benchmarks.figures import report
 from tests.support.buckets import new_bucket
 
-CASES = {"large": (1, 5_000_000_000), "many": (49_999, 100)}
+CASES = {"large": (1, 5_000_000_000), "many": (49_800, 100)}
 ATTEMPT = """
 import os, pathlib, resource, sys
 import tpustack.agent.main
@@ -29,7 +29,7 @@ if attempt == 1:
         os.truncate(host.write({name: ""}).folder / name, size)
     host.save()
 host.write({"state": str(attempt)}).save()
-assert len(host.saver.manifest.tree) > count
+assert len(host.saver.manifest.latest.tree) > count
 if attempt == 2:
     host.succeed()
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))

@@ -28,7 +28,7 @@ def bytes_sent(store: Store, folder: Path, size: int) -> int:
         with (host.folder / "samples.bin").open("ab", buffering=0) as file:
             for _ in range(size // STEP):
                 file.write(os.urandom(STEP))
-                host.saver.save()
+                host.save()
         host.succeed()
     assert store.stat(host.run.model + "samples.bin").size == size
     return sum(sent)

@@ -52,7 +52,7 @@ def stage(storage_server, tmp_path_factory):
     def stage(request):
         folder = tmp_path_factory.mktemp("host")
         host = types.SimpleNamespace(data=folder / "data", storage=folder, has_disk=True, worker=0)
-        staging.stage_data(storage_server.api, request.job.inputs, host, lambda done, total: None)
+        staging.stage_data(storage_server.api, request.job.inputs, {}, host, "r", lambda done, total: None, print)
         return {path.name: path.read_bytes() for path in host.data.rglob("*")}
 
     return stage

@@ -1,15 +1,16 @@
 """Every host's files are kept, and come back on every host."""
 
 import os
-import random
 import shutil
-import threading
 import time
 
 import pytest
 
-from tests.support.saving import SavingHost
-from tpustack.agent.saving.saver import LARGE
+from tests.support.project import eventually
+from tests.support.saving import SavingHost, side_by_side
+from tpustack.agent.saving.capture import SMALL
+from tpustack.agent.saving.pod import common_moment
+from tpustack.record.snapshots import FAILED, STOPPED, HostReport, Moment
 
 
 @pytest.fixture
@@ -20,144 +21,86 @@ def pod(store, tmp_path):
     return make
 
 
-def side_by_side(hosts, act):
-    threads = [threading.Thread(target=act, args=(host,)) for host in hosts]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+def saved(hosts):
+    """Twice, so that each host's moment lasts past the start of the others'."""
+    for host in [*hosts, *reversed(hosts)]:
+        host.save()
+    return hosts
 
 
-def test_the_results_hold_the_files_of_every_host_and_the_lowest_workers_copy(pod):
+def test_the_results_hold_the_files_of_every_host_and_every_copy_of_a_path(pod):
     first, second = pod(1)
     first.write({"ckpt/shard_0": "0", "log": "first", "metrics.jsonl": ""})
     second.write({"ckpt/shard_1": "1", "log": "second", "metrics.jsonl": "{}\n"}).succeed()
     expected = {"ckpt/shard_0": b"0", "ckpt/shard_1": b"1", "log": b"first", "metrics.jsonl": b"{}\n"}
-    assert first.succeed().shown == expected
-    assert first.saver.writer_of("metrics.jsonl") == 1
-    (warning,) = first.log.warnings
-    assert "'log'" in warning
+    assert first.succeed().shown == expected | {"workers/0/log": b"first", "workers/1/log": b"second"}
+    assert first.saver.pod.writer_of("metrics.jsonl") == 1
+
+
+def test_each_host_gets_its_own_copy_back_though_the_copies_differ_in_one_byte(pod):
+    def shard(number):
+        return bytes(SMALL - 1) + bytes([number])
+
+    saved([host.write({"shard": shard(number)}) for number, host in enumerate(pod(1, 3))])
+    hosts = pod(2, 3)
+    assert [host.files for host in hosts] == [{"shard": shard(number)} for number in range(3)]
+    hosts[1].write({"shard": "new"})
+    saved(hosts)
+    assert [host.files["shard"] for host in pod(3, 3)] == [shard(0), b"new", shard(2)]
 
 
 def test_a_change_or_deletion_on_one_host_counts_though_worker_0_died_before_it_heard(pod):
-    pod(1)[0].write({"kept": "1", "changed": "1", "deleted": "1"}).save()
+    first, second = pod(1)
+    saved([first.write({"kept": "1", "changed": "1", "deleted": "1"}), second])
     first, second = pod(2)
     (first.folder / "changed").chmod(0o600)
-    first.save()
     (second.folder / "deleted").unlink()
-    second.write({"changed": "2", "added": "2"}).save()
+    second.write({"changed": "2", "added": "2"})
+    first.save(), second.save()
+    assert "added" not in first.shown
     assert [host.files for host in pod(3)] == [{"kept": b"1", "changed": b"2", "added": b"2"}] * 2
 
 
 def test_a_checkpoint_that_every_host_writes_is_uploaded_once(pod, store):
-    hosts, content = pod(1, 3), os.urandom(LARGE)
-    for host in hosts:
-        host.write({"ckpt": content}).save()
+    content = os.urandom(SMALL)
+    hosts = [host.write({"ckpt": content}) for host in pod(1, 3)]
+    side_by_side(hosts, SavingHost.save)
     assert len(store.objects(hosts[0].run.blobs)) == 1
     side_by_side(hosts, SavingHost.succeed)
     assert hosts[0].shown == {"ckpt": content}
-    assert not any(host.log.warnings for host in hosts)
 
 
-def test_a_sharded_folder_waits_for_the_shards_of_every_host(pod):
+def test_a_snapshot_waits_for_the_shard_of_a_host_that_is_not_heard_from(pod):
     first, second = pod(1)
-    second.write({"step_1/shard_1": "1"}).save()
-    first.write({"step_1/shard_0": "1"}).save()
-    shutil.rmtree(first.folder / "step_1")
-    first.write({"step_2/shard_0": "2"}).save()
-    assert pod(2)[1].files == {"step_1/shard_0": b"1", "step_1/shard_1": b"1"}
+    saved([first.write({"a/shard_0": "1"}), second.write({"a/shard_1": "1"})])
+    shutil.rmtree(first.folder / "a")
+    first.write({"b/shard_0": "2"}).save()
+    assert pod(2)[1].files == {"a/shard_0": b"1", "a/shard_1": b"1"}
+
+
+@pytest.mark.parametrize(("other", "expected"), [(STOPPED, [2, 1]), (FAILED, [1, 1])])
+def test_a_save_at_sigterm_on_one_host_counts_only_if_no_other_was_cut_off(other, expected):
+    saver = HostReport(2, STOPPED, [Moment(1, 10, 20), Moment(2, 25, 25)], saved_on_request=True)
+    assert common_moment([saver, HostReport(1, other, [Moment(1, 11, 20)])])[1] == expected
+
+
+@pytest.mark.slow
+def test_hosts_that_never_pause_agree_on_a_moment(pod):
+    program = "import os, time\nwhile True: os.mkdir(f'{os.getpid()}-{time.time()}'); time.sleep(0.005)"
+    hosts = [host.python(program).keep_saving() for host in pod(1, patience=5)]
+    manifest = eventually(lambda: (found := hosts[0].run.snapshots.get()).latest and found, seconds=90)
+    side_by_side(hosts, SavingHost.lose)
+    for host in hosts:
+        made = {float(path.name.partition("-")[2]): path.name for path in host.folder.iterdir()}
+        assert all(name in manifest.latest for at, name in made.items() if at < manifest.moment - 0.5)
+        assert not any(name in manifest.latest for at, name in made.items() if at > manifest.moment)
 
 
 def test_orbax_in_model_dir_gets_a_warning_that_names_checkpoint_url(pod):
     first, second = pod(1, patience=1)
     (second.folder / "ckpt/20.orbax-checkpoint-tmp").mkdir(parents=True)
-    second.save()
-    time.sleep(0.3)
-    second.save()
+    second.save().saver.poll()
+    time.sleep(1.1)
+    second.saver.poll()
     assert "CHECKPOINT_URL" in second.log.warnings[0]
-    assert "CHECKPOINT_URL" in first.save().saver.notes.advice
-
-
-# Each host does random operations, and notes in a journal each version that it has finished.
-RANDOM_JOB = """
-import os, random, shutil, time
-choose, me = random.Random({seed}), {worker}
-journal = open({journal!r}, "a", buffering=1)
-
-def write(path, version):
-    with open(path, "wb", buffering=0) as file:
-        for _ in range(4):
-            file.write(version.to_bytes(4, "big") * 250)
-            time.sleep(choose.random() / 50)
-
-print("ready")
-folders = []
-for version in range(1, 10**6):
-    kind = choose.choice(["in_place", "renamed", "folder", "log"])
-    if kind == "in_place":
-        write(f"in_place-{{me}}", version)
-    elif kind == "renamed":
-        write(f"renamed-{{me}}.tmp", version)
-        os.replace(f"renamed-{{me}}.tmp", f"renamed-{{me}}")
-    elif kind == "log":
-        with open(f"log-{{me}}", "a") as log:
-            print(version, file=log)
-    else:
-        folders.append(f"folder-{{me}}/step_{{version}}")
-        os.makedirs(folders[-1])
-        for name in "abc":
-            write(f"{{folders[-1]}}/{{name}}", version)
-    print(kind, version, file=journal)
-    if len(folders) > 2:
-        shutil.rmtree(folders.pop(0))
-    time.sleep(choose.random() / 10)
-"""
-
-
-def version_of(content):
-    assert content == content[:4] * 1000, "the file is not whole"
-    return int.from_bytes(content[:4])
-
-
-def finished(journal):
-    return {kind: int(version) for kind, version in map(str.split, journal.read_text().splitlines())}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
-def test_after_random_writes_and_a_kill_everything_is_whole_and_no_older_than_the_last_save(pod, tmp_path, seed):
-    choose, count = random.Random(seed), 1 + seed % 4
-    names = "abcd"[:count]  # not numbers, which would make one host's files look like earlier versions of another's
-    seeded = pod(1, count)[0]
-    seeded.write({f"folder-{name}/step_0/{part}": bytes(4000) for name in names for part in "abc"}).save()
-    hosts, journals = pod(2, count), [tmp_path / f"journal-{name}" for name in names]
-    for host, name, journal in zip(hosts, names, journals, strict=True):
-        host.python(RANDOM_JOB.format(seed=choose.random(), worker=repr(name), journal=str(journal)))
-        host.until_printed("ready")
-    end = time.time() + choose.uniform(1, 2.5)
-    side_by_side(hosts, lambda host: [host.saver.save() for _ in iter(lambda: time.time() < end, False)])
-    has_warning, last_shown = seed % 3 > 0, hosts[0].shown
-    for host in hosts:
-        host.stop.set()
-    side_by_side(hosts, SavingHost.preempt if has_warning else SavingHost.wait)
-
-    restored = pod(3, count)[-1].files
-    for name, journal, host in zip(names, journals, hosts, strict=True):
-        versions = dict.fromkeys(("in_place", "renamed", "folder", "log"), 0)
-        for path, content in restored.items():
-            kind, _, rest = path.partition("-")
-            if rest.startswith(name) and kind == "log":
-                assert host.files[path].startswith(content)
-                versions[kind] = max(map(int, content.split()), default=0)
-            elif rest.startswith(name):
-                versions[kind] = max(versions[kind], version_of(content))
-                assert kind != "folder" or all(path[:-1] + part in restored for part in "abc")
-        for kind, version in finished(journal).items():
-            on_disk, shown = host.files.get(f"{kind}-{name}"), last_shown.get(f"{kind}-{name}")
-            # A rewrite in place destroys the version before it, so then the last one that was uploaded must do.
-            is_torn = kind == "in_place" and on_disk != restored.get(f"{kind}-{name}")
-            if has_warning and not is_torn:
-                assert versions[kind] >= version, kind
-            elif shown and kind != "log":
-                assert versions[kind] >= version_of(shown), kind
-        assert len({path.split("/")[1] for path in restored if path.startswith(f"folder-{name}")}) <= 5
+    assert "CHECKPOINT_URL" in first.save().saver.pod.reports[1].advice

@@ -5,14 +5,14 @@ import json
 import os
 import random
 import shutil
-import time
 
 import pytest
 
-from tests.support.saving import SavingHost, described
+from tests.support.saving import SavingHost, described, files_in
 from tpustack.agent.host import Failure
 from tpustack.agent.report.log import Log
-from tpustack.agent.saving import scan, threads, uploader
+from tpustack.agent.report.secrets import Secrets
+from tpustack.agent.saving import capture, scan, threads
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.cloud import transfer
 from tpustack.record.buckets import Results
@@ -37,7 +37,7 @@ def during_upload(monkeypatch, act):
 
     def uploading(store, name, file, end, start=0):
         stored = upload(store, name, file, end, start)
-        act(file.name, end - start)
+        act(end - start)
         return stored
 
     monkeypatch.setattr(transfer, "upload", uploading)
@@ -64,7 +64,7 @@ def test_links_folders_modes_and_times_come_back_on_the_machine_and_with_pull(at
 
 
 def test_a_link_out_of_the_folder_saves_its_content_and_an_absolute_link_within_it_still_works(attempt, tmp_path):
-    first = attempt(1, data=tmp_path / "data").write({"w": "1"})
+    first = attempt(1).write({"w": "1"})
     for name in ("export", "data"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "file").write_text(name)
@@ -74,7 +74,7 @@ def test_a_link_out_of_the_folder_saves_its_content_and_an_absolute_link_within_
     first.succeed()
     assert first.shown == {"final/file": b"export", "w": b"1", "abs": b"1"}
     assert str((attempt(2).folder / "abs").readlink()) == "w"
-    assert "'up'" in first.log.warnings[0]
+    assert (attempt(3).folder / "up").readlink() == tmp_path
 
 
 def test_a_restore_or_a_pull_never_writes_outside_its_folder(attempt, tmp_path):
@@ -84,7 +84,7 @@ def test_a_restore_or_a_pull_never_writes_outside_its_folder(attempt, tmp_path):
     manifest = first.run.snapshots.get()
     link = Saved("", 0, None, 0o777, 0, LINK, str(outside))
     others = {"sub": link, ".gitignore": dataclasses.replace(link, target=str(outside / "marker"))}
-    first.run.snapshots.put(dataclasses.replace(manifest, others=others))
+    first.run.snapshots.put(dataclasses.replace(manifest, latest=manifest.latest | others))
     attempt(2)
     pulled(first, tmp_path / "out")
 
@@ -105,7 +105,7 @@ def test_a_restore_or_a_pull_never_writes_outside_its_folder(attempt, tmp_path):
 def test_a_host_that_dies_mid_upload_leaves_the_last_snapshot_whole(attempt, monkeypatch):
     first = attempt(1).write({"weights": "1", "optimizer": "1"}).save()
 
-    def die(name, size):
+    def die(size):
         raise Died
 
     during_upload(monkeypatch, die)
@@ -114,21 +114,12 @@ def test_a_host_that_dies_mid_upload_leaves_the_last_snapshot_whole(attempt, mon
     assert attempt(2).files == first.shown == {"weights": b"1", "optimizer": b"1"}
 
 
-def test_a_file_that_is_caught_while_it_is_being_truncated_does_not_count(attempt):
-    first = attempt(1).write({"ckpt": "good"}).save().write({"ckpt": ""})
-    os.utime(first.folder / "ckpt", (1e9, 1e9))
-    first.saver.save()
-    first.saver.save_last()
-    assert first.shown == {"ckpt": b"good"}
-    assert first.succeed().shown == {"ckpt": b""}
-
-
-def test_a_file_that_is_rewritten_while_it_is_read_does_not_count(attempt, monkeypatch):
-    first = attempt(1).write({"old": "good"}).save()
-    (first.folder / "old").unlink()
-    during_upload(monkeypatch, lambda name, size: first.write({"new": os.urandom(100)}))
-    first.write({"new": "half"}).save()
-    assert attempt(2).files == {"old": b"good"}
+def test_a_large_file_that_is_overwritten_during_its_upload_is_copied_first_the_next_time(attempt, monkeypatch):
+    first, size = attempt(1).write({"ckpt": "good"}).save(), capture.SMALL + 1
+    during_upload(monkeypatch, lambda _: first.write({"ckpt": os.urandom(size)}))
+    assert first.write({"ckpt": bytes(size)}).save().shown == {"ckpt": b"good"}
+    at_that_moment = first.files
+    assert first.save().shown == at_that_moment != first.files
 
 
 @pytest.mark.parametrize("can_hold_files", [True, False])
@@ -136,59 +127,89 @@ def test_a_folder_that_is_rotated_faster_than_it_uploads_never_comes_back_in_par
     first, sent = attempt(1), []
 
     def checkpoint(step):
-        first.write({f"{step}.tmp/shard{number}": str(step) for number in range(20)})
-        (first.folder / f"{step}.tmp").rename(first.folder / str(step))
+        first.write({f"{step}/shard{number}": str(step) for number in range(20)})
         shutil.rmtree(first.folder / str(step - 1), ignore_errors=True)
 
-    def rotate(name, size):
-        sent.append(name)
-        if len(sent) % 12 == 0:
-            checkpoint(2 + len(sent) // 12)
+    def rotate(size):
+        sent.append(size)
+        if len(sent) == 12:
+            checkpoint(3)
 
     checkpoint(1)
     first.save()
     monkeypatch.setattr(threads, "THREADS", 1)
-    monkeypatch.setattr(uploader, "MOST_HELD", 100 if can_hold_files else 0)
+    monkeypatch.setattr(capture, "SMALL", 0)
+    monkeypatch.setattr(capture, "MOST_HELD", 100 if can_hold_files else 0)
     during_upload(monkeypatch, rotate)
     checkpoint(2)
-    first.saver.save()
+    first.save()
     step = 2 if can_hold_files else 1
     assert attempt(2).files == {f"{step}/shard{number}": b"%d" % step for number in range(20)}
 
 
-def orbax_step(step):
-    names = ("_CHECKPOINT_METADATA", "default/manifest.ocdbt", f"default/d/{'abc'[step] * 32}")
-    return {f"ckpt/{step}/{name}": b"%d" % step for name in names}
-
-
-@pytest.mark.parametrize("was_saved", [True, False])
-@pytest.mark.parametrize("deleted", ["_CHECKPOINT_METADATA", "default/d/*", "**/*"])
-def test_an_old_folder_that_is_caught_while_it_is_deleted_is_whole_or_absent(attempt, was_saved, deleted):
-    first = attempt(1).write(orbax_step(1))
-    if was_saved:
-        first.save()
-    first.write(orbax_step(2))
-    time.sleep(0.02)
-    for path in filter(os.path.isfile, list((first.folder / "ckpt/1").glob(deleted))):
-        path.unlink()
+def test_no_rule_looks_at_names_so_markers_pointers_and_smaller_folders_come_back_as_they_were(attempt):
+    first = attempt(1).write(
+        {"step_1/model": "1", "step_1/eval.json": "1", "step_1/INCOMPLETE": "", "latest": "step_1"}
+    )
     first.save()
+    (first.folder / "step_1/INCOMPLETE").unlink()
+    first.write({"step_2/model": "2", "latest": "step_2", "scratch.tmp": "x"}).save()
+    assert attempt(2).files == first.files
+
+
+def test_what_the_job_makes_or_changes_in_its_work_folder_comes_back_without_the_caches(attempt, tmp_path):
+    code = {"train.py": "code", "conf/a.yaml": "old", "moved/file": "from setup"}
+    first = attempt(1, code=code).write({"model.pt": "m"})
+    outputs = {"outputs/last.ckpt": b"w", "conf/a.yaml": b"new", "conf/b.yaml": b"b"}
+    caches = ["conf/__pycache__/a.pyc", "env/pyvenv.cfg", "env/bin/python", "c/CACHEDIR.TAG", "c/blob"]
+    first.write(outputs | dict.fromkeys(caches, "x"), first.work)
+    (first.work / "moved").rename(first.work / "there")
+    (first.work / "results").symlink_to(first.folder)
+    outputs["there/file"] = b"from setup"
+    first.save()
+    second = attempt(2, code=code)
+    assert files_in(second.work) == {name: text.encode() for name, text in code.items()} | outputs
+    assert (second.work / "results").is_symlink()
+    expected = {"model.pt": b"m"} | {f"workdir/{name}": content for name, content in outputs.items()}
+    assert second.save().succeed().shown == expected
+    pulled(second, tmp_path / "out")
+    assert files_in(tmp_path / "out").items() > expected.items()
+
+
+@pytest.mark.parametrize(
+    ("outputs", "kept"),
+    [([], set()), (["out"], {"out/a.pt", "out/b.bin"}), (["*/a.pt", "log"], {"out/a.pt", "data/a.pt", "log"})],
+)
+def test_outputs_narrows_what_is_kept_of_the_work_folder(attempt, outputs, kept):
+    first = attempt(1, outputs=outputs)
+    first.write(dict.fromkeys(["out/a.pt", "out/b.bin", "data/a.pt", "log"], "x"), first.work)
+    assert first.succeed().shown.keys() == {f"workdir/{name}" for name in kept}
+    assert first.run.snapshots.get().empty == (not kept)
+
+
+def test_a_folder_of_model_dir_that_is_named_workdir_keeps_its_name(attempt):
+    first = attempt(1).write({"workdir/a": "model"})
+    assert first.write({"a": "work"}, first.work).succeed().shown == {"workdir/a": b"model", "workdir_/a": b"work"}
     second = attempt(2)
-    kept = orbax_step(1) if (second.folder / "ckpt/1").exists() else {}
-    assert second.files == kept | orbax_step(2)
+    assert (second.files, files_in(second.work)) == ({"workdir/a": b"model"}, {"a": b"work"})
 
 
-def test_a_folder_with_fewer_files_than_the_one_before_waits_with_its_link_but_not_for_ever(attempt):
-    first = attempt(1, patience=4).write({"step_1/model": "1", "step_1/optimizer": "1"})
-    (first.folder / "latest").symlink_to("step_1")
-    first.save()
-    shutil.rmtree(first.folder / "step_1")
-    (first.folder / "latest").unlink()
-    (first.folder / "latest").symlink_to("step_2")
-    first.write({"step_2/model": "2"}).saver.save()
-    assert first.shown == {"step_1/model": b"1", "step_1/optimizer": b"1"}
-    assert first.run.snapshots.get().others["latest"].target == "step_1"
-    time.sleep(4)
-    assert first.save().shown == {"step_2/model": b"2"}
+def test_resume_from_gives_the_outputs_but_never_replaces_the_new_code(attempt):
+    first = attempt(1, code={"train.py": "old"})
+    first.write({"train.py": "old, patched", "out/w": "w"}, first.work).succeed()
+    resumed = attempt(1, run="next", resume_from=first.run, code={"train.py": "new"})
+    assert files_in(resumed.work) == {"train.py": b"new", "out/w": b"w"}
+    assert "train.py" in resumed.log.warnings[0]
+    assert resumed.succeed().shown == {"workdir/out/w": b"w"}
+
+
+def test_a_secret_in_a_saved_file_is_masked_and_the_file_is_sent_only_once(attempt, monkeypatch):
+    secrets, sent = Secrets(), []
+    secrets.add("a-long-secret")
+    during_upload(monkeypatch, sent.append)
+    first = attempt(1, mask=secrets.in_file).write({"env.txt": "KEY=a-long-secret"}).save().save()
+    assert (first.succeed().shown, sent) == ({"env.txt": b"KEY=[secret]"}, [12])
+    assert attempt(1, run="b", mask=secrets.in_file).write({"a": "a-long-secret"}).succeed().shown == {"a": b"[secret]"}
 
 
 @pytest.mark.parametrize("late", ["upload", "publication"])
@@ -201,11 +222,11 @@ def test_an_old_attempt_that_writes_late_changes_nothing(attempt, late):
 
 
 def test_only_changes_are_uploaded_and_two_snapshots_are_kept(attempt, monkeypatch, store):
-    first, sent = attempt(1).write({"same": "0", "half.tmp": "x"}), []
-    during_upload(monkeypatch, lambda name, size: sent.append(name.rpartition("/")[2]))
+    first, sent = attempt(1).write({"same": "0"}), []
+    during_upload(monkeypatch, sent.append)
     for version in ("1", "22", "333"):
         first.write({"weights": version}).save()
-    assert sorted(sent) == ["same", "weights", "weights", "weights"]
+    assert sorted(sent) == [1, 1, 2, 3]
     assert len(store.objects(first.run.blobs)) == 3
 
     store.delete(first.run.snapshots.get().latest["weights"].blob)
@@ -229,7 +250,7 @@ def test_the_previous_snapshot_has_an_older_checkpoint_and_not_just_a_shorter_lo
 
 def test_only_the_new_bytes_of_a_growing_file_are_sent_until_its_start_changes(attempt, monkeypatch, tmp_path):
     first, sent, choose = attempt(1), [], random.Random(0)
-    during_upload(monkeypatch, lambda name, size: sent.append(size))
+    during_upload(monkeypatch, sent.append)
     for host in (first, None):
         host = host or attempt(2)
         with (host.folder / "samples.bin").open("ab", buffering=0) as file:
@@ -244,11 +265,26 @@ def test_only_the_new_bytes_of_a_growing_file_are_sent_until_its_start_changes(a
     assert host.succeed().shown == host.files
 
 
-def test_one_file_that_cannot_be_saved_costs_only_that_file(attempt):
-    first = attempt(1).write({"final_model.bin": "weights", "cat\r.png": "x", "out.tmp": "x"})
+def test_a_name_that_a_bucket_cannot_hold_is_still_restored_and_pulled(attempt, tmp_path):
+    first = attempt(1).write({"model.tmp": "weights", "cat\r.png": "x", os.fsdecode(b"\xff"): "y"})
     os.mkfifo(first.folder / "pipe")
-    assert first.succeed().shown == {"final_model.bin": b"weights"}
-    assert ["cat\\r.png" in first.log.warnings[0], "out.tmp" in first.log.warnings[1]] == [True, True]
+    assert first.succeed().shown == {"model.tmp": b"weights"}
+    assert pulled(first, tmp_path / "out").keys() == attempt(2).files.keys() == first.files.keys()
+
+
+def test_a_file_that_cannot_be_read_fails_the_run_and_costs_only_that_file(attempt, monkeypatch):
+    first, open_file = attempt(1).write({"weights": "w", "private": "p"}), capture.Capture._open
+
+    def refusing(self, key):  # root can read any file
+        if key == "private":
+            raise PermissionError(13, "Permission denied")
+        return open_file(self, key)
+
+    monkeypatch.setattr(capture.Capture, "_open", refusing)
+    with pytest.raises(Failure, match=r"'private' cannot be read \(Permission denied\)"):
+        first.succeed()
+    assert first.shown == {"weights": b"w"}
+    assert not first.run.snapshots.get().final
 
 
 @pytest.mark.parametrize(("text", "problem"), [("{'loss': 1}", "not valid JSON"), ("1" + " " * (1 << 20), "larger")])
@@ -257,10 +293,15 @@ def test_a_result_that_cannot_be_shown_gets_a_warning(attempt, text, problem):
     assert problem in warning
 
 
-def test_too_many_files_are_refused(attempt, monkeypatch):
-    monkeypatch.setattr(scan, "MOST_FILES", 3)
-    with pytest.raises(Failure, match="over 3 files"):
-        attempt(1).write(dict.fromkeys("abcd", "")).save()
+def test_past_the_limit_the_job_is_warned_early_and_its_largest_files_are_still_saved(attempt, monkeypatch):
+    monkeypatch.setattr(scan, "MOST_FILES", 20)
+    first = attempt(1).write({f"samples/{number}": "xx" for number in range(17)}).save()
+    first.saver.poll()
+    assert "'samples'" in first.log.warnings[0]
+    first.write({f"samples/{number}": "xx" for number in range(99)} | {"deep/model.pt": "weights", "a.json": "1"})
+    with pytest.raises(Failure, match="83 of its smallest files were not saved"):
+        first.succeed()
+    assert first.shown.keys() > {"deep/model.pt", "a.json"}
 
 
 def test_the_results_are_complete_though_the_job_emptied_the_bucket(attempt, store):
@@ -272,7 +313,7 @@ def test_the_results_are_complete_though_the_job_emptied_the_bucket(attempt, sto
     assert not store.objects(first.run.blobs)
 
 
-def test_the_only_copy_on_a_persistent_disk_is_never_erased(attempt, tmp_path):
+def test_the_only_copy_on_a_persistent_disk_is_never_erased(attempt, tmp_path, monkeypatch):
     disk = tmp_path / "disk/model"
     attempt(1, folder=disk).write({"saved": "1"}).save().write({"unsaved": "1"})
     second = attempt(2, folder=disk)
@@ -281,7 +322,9 @@ def test_the_only_copy_on_a_persistent_disk_is_never_erased(attempt, tmp_path):
     assert kept.name == "unsaved"
     assert str(kept.parent) in second.log.warnings[0]
 
-    second.write({"final": "2"}).saver.upload_results()  # and the host dies before the manifest is swapped
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        during_upload(patch, lambda size: 1 / 0)
+        second.write({"final": "2"}).succeed()
     assert attempt(3, folder=disk).succeed().shown == {"saved": b"1", "final": b"2"}
     other = attempt(1, run="other", folder=disk)
     assert (other.files, other.log.warnings) == ({}, [])
@@ -297,6 +340,22 @@ def test_a_snapshot_of_the_first_release_is_restored_and_pulled(attempt, store, 
     pull_run(run, "r", tmp_path / "out", print)
     assert (tmp_path / "out/step_1/w").read_text() == "weights"
     assert attempt(2).save().succeed().shown == {"step_1/w": b"weights"}
+
+
+@pytest.mark.parametrize("release", ["c9ea74d", "3152391"])
+def test_the_snapshot_before_the_last_of_an_earlier_release_is_restored(attempt, store, release):
+    run = Results(store).run("r")
+    items = [store.write(f"{run.blobs}1-{text}", text.encode()) for text in ("old", "new")]
+    old, new = ({"blob": item.name, "size": item.size, "md5": item.md5} for item in items)
+    link = {"blob": "", "size": 0, "md5": None, "kind": "link", "target": "w"}
+    manifest = {"format": 1, "attempt": 1, "latest": {"w": new, "log": new | {"kind": "grown"}}}
+    shapes = {
+        "c9ea74d": {"previous": {"w": old}},
+        "3152391": {"others": {"last": link}, "undo": {"w": old, "log": None, "last": None}},
+    }
+    store.write(run.snapshots.name, json.dumps(manifest | shapes[release]).encode())
+    assert attempt(2).files == {"w": b"new", "log": b"new"} | ({"last": b"new"} if release == "3152391" else {})
+    assert attempt(3, previous_from=3).files == {"w": b"old"}
 
 
 def test_a_bucket_with_a_customer_managed_key_restores_and_copies_nothing_twice(

@@ -2,72 +2,70 @@
 
 import json
 import os
-import signal
 import subprocess
-import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.project import eventually
 from tests.support.saving import SavingHost
 
-JOBS_PYTHON = Path(__file__).resolve().parents[2] / ".venv/jobs/bin/python"
-WRITERS = ("torch", "keras", "numpy", "safetensors", "orbax", "trainer")
+ROOT = Path(__file__).resolve().parents[2]
+JOBS_PYTHON = ROOT / ".venv/jobs/bin/python"
+WRITERS = ("torch", "lightning", "trainer", "keras", "hydra", "optuna", "orbax")
 WAYS = ("preemption", "crash", "lost host")
-ONLY_CPU = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+QUIET = 0.4  # the writers pause for about twice as long
+VARIABLES = {
+    "JAX_PLATFORMS": "cpu",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "PYTHONPATH": str(ROOT / ".venv/writers"),
+}
 
 
 @dataclass
 class Kill:
     way: str
-    hit_a_save: bool
-    resumed_from: int = 0
+    left_unfinished: bool
+    resumed_from: int | None = None  # None: the job could not load its files, or they were from two steps
 
 
 def kill_repeatedly(store, root, writer, count, choose):
-    """Fails unless every attempt after the first loads a checkpoint that is no older than the attempt before's."""
+    """Stops at the first attempt that does not resume."""
     command = [JOBS_PYTHON, "-P", Path(__file__).with_name("real_writers.py"), writer]
-    kills, step = [], 0
+    kills = []
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen(command, env=os.environ | ONLY_CPU, **pipes) as server:
+    with subprocess.Popen(command, env=os.environ | VARIABLES, **pipes) as server:
+        assert server.stdout.readline() == "imported\n"
         for attempt in range(1, count + 2):
-            host = SavingHost(store, root, attempt, run=writer)
-            host.start("bash", "-c", "echo $$; echo ready; exec sleep 600").until_printed("ready")
-            group = int(host.log.tail()[0])
+            host = SavingHost(store, root, attempt, run=writer, quiet=QUIET)
+            host.bash("echo $$; echo ready; exec sleep 600").until_printed("ready")
             try:
-                print(json.dumps({"group": group, "folder": str(host.folder)}), file=server.stdin)
+                print(json.dumps({"group": int(host.log.tail()[0]), "folder": str(host.work)}), file=server.stdin)
                 word, *number = server.stdout.readline().split()
-                assert word == "resumed", f"{writer} cannot resume after {kills[-1:]}: {sorted(host.files)}"
+                if word != "resumed":
+                    break
                 if kills:
-                    assert int(number[0]) >= max(step, 1), f"{writer} lost its checkpoint after {kills[-1]}"
-                    step = kills[-1].resumed_from = int(number[0])
+                    kills[-1].resumed_from = int(number[0])
                 if attempt <= count:
-                    kills.append(_kill(host, group, WAYS[attempt % 3], choose, server, is_first=not kills))
+                    kills.append(_kill(host.keep_saving(), WAYS[attempt % 3], choose, is_first=not kills))
+                    assert server.stdout.readline() == "ended\n"
             finally:
-                host.stop.set()
-                host.wait()
+                host.lose()
     return kills
 
 
-def _kill(host, group, way, choose, server, is_first):
-    while is_first and not any(path.startswith(("ckpt", "step_", "checkpoint-")) for path in host.shown):
-        host.saver.save()
-    over = threading.Event()
-
-    def keep_saving():
-        while not over.wait(0.1):
-            host.saver.save()
-
-    saving = threading.Thread(target=keep_saving)
-    saving.start()
-    time.sleep(choose.uniform(0.1, 0.9))
-    host.stop.set() if way == "preemption" else os.killpg(group, signal.SIGKILL)
-    over.set()
-    assert server.stdout.readline() == "ended\n"
-    host.wait()
-    saving.join()
-    if way == "lost host":
-        return Kill(way, False)
-    host.saver.save_last()
-    has_temporary = any("tmp" in path.name for path in host.folder.rglob("*"))
-    return Kill(way, bool(host.saver.uploader.unfinished or host.saver.gate.held or has_temporary))
+def _kill(host, way, choose, is_first):
+    if is_first:  # so that there is a checkpoint to lose
+        started = time.time()
+        eventually(lambda: host.saver.manifest.latest.moment > started + 2 or host.saver.uploader.number > 4)
+    time.sleep(choose.uniform(0, 2))
+    if way == "preemption":
+        host.preempt()
+    elif way == "crash":
+        host.saver.ending.processes.kill()
+        host.wait().saver.save_last()
+    else:
+        host.lose()
+    return Kill(way, way != "lost host" and not host.saver.ending.left_whole_files(host.saver.moments.tree))

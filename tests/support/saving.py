@@ -4,58 +4,86 @@ import os
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from tpustack.agent.report.log import Log
+from tpustack.agent.saving.activity import keep_looking
 from tpustack.agent.saving.notes import Notes
 from tpustack.agent.saving.saver import Saver, Setup
-from tpustack.agent.saving.writers import JobWatch
 from tpustack.agent.shell import Shell, Stopped
 from tpustack.cloud.api import Api, send
 from tpustack.cloud.storage import Store
 from tpustack.record.buckets import Results
+from tpustack.record.snapshots import DONE, RUNNING
+
+QUICK = {"interval": 0.1, "quiet": 0.1, "patience": 60}
 
 
 class SavingHost:
-    """One host in one attempt. It has restored its folder by the time that it is made."""
+    """One host in one attempt. It has restored its folders by the time that it is made.
 
-    def __init__(self, store, root, attempt=1, worker=0, run="r", folder=None, transport=send, **setup):
+    `code` is what its work folder holds after `setup`.
+    """
+
+    def __init__(self, store, root, attempt=1, worker=0, run="r", folder=None, transport=send, code=None, **setup):
         store = Store(Api(store.api.credentials, store.api.endpoint, transport=transport), store.bucket)
-        self.run = Results(store).run(run)
-        self.folder = folder or root / f"{run}-{attempt}-{worker}" / "model"
-        self.log, self.watch, self.stop = Log(self.run.worker(attempt, worker)), JobWatch(), threading.Event()
-        setup = Setup(self.run, attempt, self.folder, worker, **{"interval": 1, "patience": 60, **setup})
-        self.saver = Saver(setup, self.watch, Notes(self.log.say, self.log.warn), time.sleep)
+        self.run, home = Results(store).run(run), root / f"{run}-{attempt}-{worker}"
+        self.folder, self.work = folder or home / "model", home / "work"
+        self.work.mkdir(parents=True, exist_ok=True)
+        self.log, self.stop = Log(self.run.worker(attempt, worker)), threading.Event()
+        setup = Setup(self.run, attempt, self.folder, self.work, root / "data", worker=worker, **{**QUICK, **setup})
+        self.saver = Saver(setup, Notes(self.log.say, self.log.warn), time.sleep)
         self.saver.take_over()
-        self.saver.restore(lambda: None, lambda done, total: None)
-        self.saver.begin()
-        self.code, self._job = None, None
+        self.saver.restore_model(lambda: None, lambda done, total: None)
+        self.write(code or {}, self.work)
+        self.saver.begin(lambda done, total: None)
+        self.code, self._job, self._saving, self._over = None, None, [], threading.Event()
 
-    def write(self, files):
+    def write(self, files, folder=None):
         for name, content in files.items():
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+            path = (folder or self.folder) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
         return self
 
     def save(self):
-        """Until nothing waits for a rest."""
-        self.saver.save()
-        if self.saver.changes.recent or self.saver.changes.unfinished:
-            time.sleep(1)
-            self.saver.save()
+        """One try at a snapshot, after a pause."""
+        self.saver.activity.look()
+        time.sleep(self.saver.setup.quiet + 0.02)
+        self.saver.moments.take(self.saver.setup.patience)
+        self.saver.exchange(RUNNING)
+        return self
+
+    def keep_saving(self):
+        """In the background, as the agent does, until the job ends or the host is lost."""
+
+        def poll():
+            while not self._over.wait(0.05):
+                self.saver.poll()
+
+        looking = threading.Thread(target=keep_looking, args=(self.saver.activity, self._over), daemon=True)
+        self._saving = [looking, threading.Thread(target=poll, daemon=True)]
+        for thread in self._saving:
+            thread.start()
         return self
 
     def succeed(self):
         self.saver.upload_results()
-        self.saver.wait_for_others(lambda: None)
+        while self.saver.others_are_running():
+            time.sleep(0.05)
+            self.saver.exchange(DONE)
         self.saver.complete()
+        if self.saver.setup.worker == 0:
+            self.saver.manifest.tidy()
         return self
 
-    def start(self, *command, env=None):
-        shell = Shell(self.log, self.stop, self.folder, {**os.environ, "MODEL_DIR": str(self.folder), **(env or {})})
+    def start(self, *command, env=None, cwd=None):
+        variables = {**os.environ, "MODEL_DIR": str(self.folder), **(env or {})}
+        shell = Shell(self.log, self.stop, cwd or self.folder, variables)
 
         def run():
             try:
-                self.code = shell.run(list(map(str, command)), watch=self.watch)
+                self.code = shell.run(list(map(str, command)), job=self.saver.ending)
             except Stopped:
                 self.code = "stopped"
 
@@ -63,8 +91,11 @@ class SavingHost:
         self._job.start()
         return self
 
-    def python(self, program):
-        return self.start(sys.executable, "-S", "-u", "-c", program)
+    def bash(self, script, **options):
+        return self.start("bash", "-e", "-o", "pipefail", "-c", script, **options)
+
+    def python(self, program, **options):
+        return self.start(sys.executable, "-S", "-u", "-c", program, **options)
 
     def until_printed(self, word, seconds=120):
         deadline = time.time() + seconds
@@ -75,6 +106,7 @@ class SavingHost:
 
     def wait(self):
         self._job.join()
+        self._stop_saving()
         return self
 
     def preempt(self):
@@ -82,16 +114,35 @@ class SavingHost:
         self.wait().saver.save_last()
         return self
 
+    def lose(self):
+        """The host goes without a warning."""
+        self._stop_saving()
+        self.saver.ending.processes.kill()
+        return self.wait()
+
+    def _stop_saving(self):
+        self._over.set()
+        for thread in self._saving:
+            thread.join()
+
     @property
     def files(self):
-        paths = (path for path in self.folder.rglob("*") if path.is_file())
-        return {path.relative_to(self.folder).as_posix(): path.read_bytes() for path in paths}
+        return files_in(self.folder)
 
     @property
     def shown(self):
         """What `model/` holds in the bucket."""
         store = self.run.store
         return {name: store.read(item.name)[0] for name, item in store.tree(self.run.model).items()}
+
+
+def side_by_side(hosts, act):
+    with ThreadPoolExecutor(len(hosts)) as pool:
+        list(pool.map(act, hosts))
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def described(folder):

@@ -88,12 +88,12 @@ class HostAttempt:
             self.reporter.nat.sample()
         self.reporter.beat()
         ended_at = self.reporter.failed_at or time.time()
-        merges = outcome != SUCCEEDED and self.reporter.started and self.hosts > 1 and self.host.worker == 0
-        report = Exit(ended_at, outcome, reason, retryable, tail, self.log.warnings, self.bad_host, idle=not merges)
+        has_more_to_do = self.host.worker == 0 and self.reporter.started and (outcome == SUCCEEDED or self.hosts > 1)
+        report = Exit(ended_at, outcome, reason, retryable, tail, self.log.warnings, self.bad_host, not has_more_to_do)
         self.own.exit.put(report)
-        if merges:
-            self.files.merge_late_changes(self.shutting_down)
-            self.own.exit.put(replace(report, idle=True))
+        if has_more_to_do:
+            self.files.wind_up(outcome == SUCCEEDED, self.shutting_down)
+            self.own.exit.put(replace(report, warnings=self.log.warnings, idle=True))
 
     def _claim(self) -> bool:
         """False if this host has been part of this attempt before: the job is gone, so the attempt is over."""
@@ -177,17 +177,25 @@ class HostAttempt:
             self.log.hide(value)
             shell.env[name] = value
         self.files.restore(self._progress("restoring"))
-        step("copying the data")
-        inputs = [staging.in_bucket(each, self.attempt.lease.bucket) for each in job.inputs]
-        if present := staging.stage_data(self.api, inputs, self.host, self._progress("copying the data")):
-            self.log.say(f"{present:,} file(s) of the data were already on this machine")
+        self._stage_data()
         _repeat(caches.drop_inputs_if_full, self.host.beat)
         if self.kind == "gpu":
             self._await_driver()
         self._install()
+        self.files.begin(self._progress("restoring the work folder"))
         if self.hosts > 1:
             step("waiting for the other hosts", READY)
             self.reporter.meet(shell.pause)
+
+    def _stage_data(self) -> None:
+        self.reporter.step("copying the data")
+        located = [staging.located(self.api, each) for each in self.job.inputs]
+        self.shell.env.update(contract.stream_variables([source for source, _ in located]))
+        inputs = [staging.in_bucket(source, self.attempt.lease.bucket) for source, _ in located]
+        trees = {source.name: tree for source, tree in located if not source.stream}
+        owner, report = f"{self.request.id} {self.files.saver.setup.fresh_from}", self._progress("copying the data")
+        if present := staging.stage_data(self.api, inputs, trees, self.host, owner, report, self.log.warn):
+            self.log.say(f"{present:,} file(s) of the data were already on this machine")
 
     def _install(self) -> None:
         """What fails on a reused machine, perhaps because of an earlier run, is tried again on a new one."""

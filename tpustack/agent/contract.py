@@ -8,12 +8,12 @@ import os
 from pathlib import Path
 
 from tpustack.agent.host import Failure, Host, home
-from tpustack.agent.prepare.processes import HOST_MARKER
+from tpustack.agent.job_processes import HOST_MARKER
 from tpustack.agent.report.secrets import SHORTEST_IN_FILES
 from tpustack.cloud.api import Api, ApiError
 from tpustack.record import job_variables
 from tpustack.record.buckets import RunFolder
-from tpustack.record.plan import Request
+from tpustack.record.plan import Input, Request
 
 USER = "tpustack"
 
@@ -24,9 +24,6 @@ def device_kind(request: Request) -> str:
 
 def variables(request: Request, attempt: int, results_bucket: str, run: RunFolder, host: Host) -> dict[str, str]:
     job = request.job
-    streams = {
-        f"DATA_URL_{each.name}".rstrip("_").upper().replace("-", "_"): each.url for each in job.inputs if each.stream
-    }
     return {
         **os.environ,
         "HOME": str(home()),
@@ -38,7 +35,6 @@ def variables(request: Request, attempt: int, results_bucket: str, run: RunFolde
         "LANG": os.environ.get("LANG") or "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
         "DATA_DIR": str(host.data),
-        **streams,
         "MODEL_DIR": str(host.model),
         "STORAGE_BUCKET": f"gs://{results_bucket}",
         "RUN_URL": run.url,
@@ -55,6 +51,10 @@ def variables(request: Request, attempt: int, results_bucket: str, run: RunFolde
         "ATTEMPT": str(attempt),
         **job.env,
     }
+
+
+def stream_variables(inputs: list[Input]) -> dict[str, str]:
+    return {f"DATA_URL_{each.name}".rstrip("_").upper().replace("-", "_"): each.url for each in inputs if each.stream}
 
 
 def read_secrets(api: Api, versions: dict[str, str]) -> dict[str, str]:

@@ -30,6 +30,13 @@ def home() -> Path:
     return under_root("/home/tpustack")
 
 
+def put_aside(folder: Path) -> Path:
+    """For a folder on a persistent disk that may hold the only copy of a file. Returns its new place."""
+    aside = folder.with_name("unsaved") / time.strftime(f"%Y-%m-%d-%H%M%S-{folder.name}", time.gmtime())
+    aside.parent.mkdir(exist_ok=True)
+    return folder.rename(aside)
+
+
 @dataclass(frozen=True)
 class Host:
     control: str

@@ -14,10 +14,9 @@ from typing import Sequence
 
 from tpustack.agent.host import Failure
 from tpustack.agent.report.log import Log
-from tpustack.agent.saving.writers import JobWatch
+from tpustack.agent.saving.ending import Ending
 
 GRACE_SECONDS = 15  # a spot machine has about 30, and the last upload needs some of them
-LINGER_SECONDS = 2  # helpers, such as those of multiprocessing, end a moment after their parent
 
 
 class Stopped(Exception):
@@ -36,14 +35,14 @@ class Shell:
         if code := self.run(command):
             raise Failure(f"{what} {ending(code)}")
 
-    def run(self, command: Sequence[str], leave_children: bool = False, watch: JobWatch | None = None) -> int:
+    def run(self, command: Sequence[str], leave_children: bool = False, job: Ending | None = None) -> int:
         """Run a command with its output in the log. Its children end with it, as one could still hold the TPU."""
         self.pause(0)
         try:
             process = subprocess.Popen(
                 command,
                 cwd=self.cwd,
-                env={**self.env, **watch.env} if watch else self.env,
+                env={**self.env, **job.processes.env} if job else self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -54,18 +53,12 @@ class Shell:
             return 127
         assert process.stdout
         output = process.stdout.fileno()
-        if watch:
-            watch.started(process.pid)
-        try:
-            was_stopped = self._wait(process, output, watch)
-        finally:
-            if watch:
-                watch.ended(process.poll() or 0)
-        deadline = time.time() + LINGER_SECONDS
-        while watch and not (was_stopped or process.returncode) and watch.find_background() and time.time() < deadline:
-            self._pump(output, 0.1)
-        if not leave_children or was_stopped:
-            _end(process, signal.SIGKILL, watch)
+        if job:
+            job.processes.group = process.pid
+            self._follow(process, output, job)
+        elif self._wait(process, output) or not leave_children:
+            _signal(process, signal.SIGKILL)
+        process.wait()
         for _ in range(32):
             if not self._pump(output, 0):
                 break
@@ -74,22 +67,38 @@ class Shell:
         self.pause(0)
         return process.returncode
 
-    def _wait(self, process: subprocess.Popen[bytes], output: int, watch: JobWatch | None) -> bool:
+    def _wait(self, process: subprocess.Popen[bytes], output: int) -> bool:
         """Returns whether the command had to be stopped."""
-        kill_at = None
-        # After a signal bash goes at once, but its job may still be saving.
-        while process.poll() is None or (kill_at and _signal(process, 0)):
-            if watch:
-                watch.poll()
-            if self.stop.is_set() and kill_at is None:
-                _end(process, signal.SIGTERM, watch)
-                kill_at = time.time() + GRACE_SECONDS
-            elif kill_at and time.time() > kill_at:
-                _end(process, signal.SIGKILL, watch)
-                process.wait()
-                break
+        while process.poll() is None and not self.stop.is_set():
             self._pump(output, 0.1)
-        return kill_at is not None
+        if process.returncode is not None:
+            return False
+        _signal(process, signal.SIGTERM)
+        deadline = time.time() + GRACE_SECONDS
+        while (process.poll() is None or _signal(process, 0)) and time.time() < deadline:
+            self._pump(output, 0.1)
+        return True
+
+    def _follow(self, process: subprocess.Popen[bytes], output: int, job: Ending) -> None:
+        def wait(seconds: float) -> None:
+            until = time.time() + seconds
+            while time.time() < until:
+                job.poll()
+                self._pump(output, 0.05)
+
+        stopped_at, is_late = 0.0, False
+        try:
+            # After a signal bash goes at once, but its job may still be saving.
+            while not is_late and (process.poll() is None or (job.signalled and job.processes.is_alive())):
+                if self.stop.is_set():
+                    stopped_at = stopped_at or time.time()
+                    is_late = time.time() > stopped_at + GRACE_SECONDS
+                    job.terminate(time.time() - stopped_at)
+                wait(0.05)
+            if process.returncode == 0 and not self.stop.is_set():
+                job.linger(wait, self.stop)
+        finally:
+            job.ended(None if is_late else process.poll())
 
     def _pump(self, output: int, timeout: float) -> bool:
         if not select.select([output], [], [], timeout)[0]:
@@ -107,11 +116,6 @@ class Shell:
         with process.stdout as output:
             while os.read(output.fileno(), 1 << 16):
                 pass
-
-
-def _end(process: subprocess.Popen[bytes], number: int, watch: JobWatch | None) -> None:
-    with watch.signalling(number) if watch else contextlib.nullcontext():
-        _signal(process, number)
 
 
 def _signal(process: subprocess.Popen[bytes], number: int) -> bool:

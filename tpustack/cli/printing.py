@@ -15,6 +15,7 @@ from tpustack.spec import sweep
 from tpustack.spec.experiment import Experiment
 from tpustack.workspace.progress import format_size
 
+LARGE_BYTES, MANY_FILES = 10**9, 10_000
 _MACHINE_WORDS = {
     Phase.WAITING: "requested",
     Phase.PREPARING: "up",
@@ -65,6 +66,7 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
             *(("", f"| {line}") for line in status.history.tail),
             *(("warning", warning) for warning in view.warnings),
             ("result", _result(view.result)),
+            ("saved", _saved(view)),
             ("files", "" if advice else model_url(status.history.files.bucket or stack.bucket, status.id)),
             ("next", advice or status.advice),
         ]
@@ -100,6 +102,16 @@ def print_runs_table(stack: Experiment, views: list[RunView], metrics: list[str]
 def print_candidates(candidates: list[tuple[str, str]]) -> None:
     if candidates:
         print("Candidates:", *(f"  {plain_line(line)}" for line in aligned(candidates)), sep="\n")
+
+
+def _saved(view: RunView) -> str:
+    """The largest folders are named so that a data set among the outputs is noticed."""
+    kept = view.heartbeat and view.heartbeat.kept
+    if not kept or not kept.files:
+        return ""
+    largest = ", ".join(f"{name} ({format_size(size)})" for name, size in kept.largest.items())
+    is_large = kept.size >= LARGE_BYTES or kept.files >= MANY_FILES
+    return f"{kept.files:,} file(s), {format_size(kept.size)}" + (f"; the largest are {largest}" if is_large else "")
 
 
 def _where(view: RunView) -> str:

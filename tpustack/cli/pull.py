@@ -18,7 +18,7 @@ def pull(
         bool, typer.Option("--checkpoints", help="Also fetch `CHECKPOINT_URL`, into DIR/checkpoints.")
     ] = False,
 ) -> None:
-    """Fetch a run's `MODEL_DIR`, or those of stages or a sweep into a folder each. Nothing is fetched twice."""
+    """Fetch a run's `MODEL_DIR`, with the work folder's outputs in DIR/workdir. Several runs get a folder each."""
     deployed = find_deployed(stack)
     views = deployed.views(deployed.run_ids(run))
     targets = places(views, folder)

@@ -129,7 +129,7 @@ def _fetch_part(
 ) -> Path:
     """Download to a hidden file beside `target`, and continue one that an earlier try left."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    tag = hashlib.md5(f"{target.name} {size} {checksum}".encode()).hexdigest()
+    tag = hashlib.md5(f"{target.name} {size} {checksum}".encode(errors="replace")).hexdigest()
     part = target.with_name(f".{tag}.tmp")
     with part.open("a+b") as file:
         retrying(lambda: _fetch_rest(get, file, size, moved))

@@ -231,6 +231,7 @@ def _job(stack: Experiment, run: RunSpec, gathered: Code, inputs: list[Resolved]
         secrets=stack.secrets,
         params=settings.params,
         inputs=[each.input for each in inputs],
+        outputs=None if settings.outputs is None else list(settings.outputs),
         resume_from=settings.resume_from,
         git=gathered.commit,
     )

@@ -13,7 +13,7 @@ from tpustack.record.assignment import Assignment
 from tpustack.record.ledger import Board, BoardIndex, Ledger, Run, Status
 from tpustack.record.plan import Command, Index, Plan, Request
 from tpustack.record.reports import Claim, Exit, Heartbeat, UsageHistory
-from tpustack.record.snapshots import HostChanges, Snapshots
+from tpustack.record.snapshots import HostChanges, HostReport, PodBase, Snapshots, blobs_of
 
 T = TypeVar("T")
 PLAN, ASSIGNMENTS = "plan.json", "slots/"
@@ -141,18 +141,23 @@ class RunFolder:
     def has_saved(self) -> bool:
         """Whether there is anything to resume from, in MODEL_DIR or in CHECKPOINT_URL."""
         manifest = self.snapshots.get_or_none() or Snapshots(0)
-        return bool(manifest.latest or (manifest.checkpoints and next(self.store.listing(manifest.checkpoints), None)))
+        return bool(
+            blobs_of(manifest.latest) or (manifest.checkpoints and next(self.store.listing(manifest.checkpoints), None))
+        )
 
-    def pod_base(self, attempt: int) -> Record[Snapshots]:
-        """What the hosts of a pod restored at the start of an attempt."""
-        return Record(self.store, f"{self.pod_records}{attempt}/base.json", Snapshots, SNAPSHOT_BYTES)
+    def pod_base(self, attempt: int) -> Record[PodBase]:
+        return Record(self.store, f"{self.pod_records}{attempt}/base.json", PodBase, SNAPSHOT_BYTES)
 
-    def host_changes(self, attempt: int, worker: int) -> Record[HostChanges]:
-        return Record(self.store, f"{self.pod_records}{attempt}/worker-{worker}.json", HostChanges, SNAPSHOT_BYTES)
+    def host_changes(self, attempt: int, worker: int, number: int) -> Record[HostChanges]:
+        name = f"{self.pod_records}{attempt}/changes/worker-{worker}-{number}.json"
+        return Record(self.store, name, HostChanges, SNAPSHOT_BYTES)
 
-    def published_changes(self, attempt: int) -> dict[int, int]:
-        """For each worker that has any, the generation of its changes."""
-        items = self.store.listing(f"{self.pod_records}{attempt}/")
+    def host_report(self, attempt: int, worker: int) -> Record[HostReport]:
+        return Record(self.store, f"{self.pod_records}{attempt}/worker-{worker}.json", HostReport, SNAPSHOT_BYTES)
+
+    def host_reports(self, attempt: int) -> dict[int, int]:
+        """For each worker that has one, the generation of its report."""
+        items = self.store.listing(f"{self.pod_records}{attempt}/worker-")
         matches = ((re.search(r"/worker-(\d{1,4})\.json$", item.name), item) for item in items)
         return {int(match[1]): item.generation for match, item in matches if match}
 

@@ -6,10 +6,13 @@ A job can write its own manifest, so no path is trusted. Nothing is ever written
 from __future__ import annotations
 
 import os
+import posixpath
 from pathlib import Path
 
 from tpustack.cloud.transfer import inside
 from tpustack.record.snapshots import FOLDER, LINK, Saved, Tree
+
+MOST_LINKS_IN_A_CHAIN = 40
 
 
 def parents(path: str) -> list[str]:
@@ -25,6 +28,16 @@ def without_clashes(tree: Tree) -> Tree:
         for path, each in tree.items()
         if all(parent not in tree or tree[parent].kind == FOLDER for parent in parents(path))
     }
+
+
+def resolved(tree: Tree, path: str) -> str:
+    """The path without the links in it, as far as the tree knows them."""
+    for _ in range(MOST_LINKS_IN_A_CHAIN):
+        link = next((each for each in (*parents(path), path) if each in tree and tree[each].kind == LINK), None)
+        if link is None:
+            break
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(link), tree[link].target) + path[len(link) :])
+    return path
 
 
 def obstacle(folder: Path, target: Path) -> Path | None:

@@ -85,12 +85,26 @@ def _refusal(old: Document) -> Document:
     return {**old, "permanent": old["lasting"]}
 
 
+def _snapshots(old: Document) -> Document:
+    """Folders and links were apart from the files. The first release stored the whole snapshot before the last."""
+    latest, previous = {**old.get("others", {}), **old.get("latest", {})}, old.get("previous")
+    undo = {**dict.fromkeys(latest), **previous} if previous else old.get("undo", {})
+    return {**old, "latest": latest, "undo": undo}
+
+
+def _saved(old: Document) -> Document:
+    """Logs were of two kinds."""
+    return {**old, "kind": "open"} if old.get("kind") == "grown" else old
+
+
 FROM_FORMAT_1: dict[str, Callable[[Document], Document]] = {
     "Ledger": _ledger,
     "Plan": _plan,
     "Request": _request,
     "Machine": _machine,
     "Job": _job,
+    "Snapshots": _snapshots,
+    "Saved": _saved,
     "Attempt": _attempt,
     "Lease": _lease,
     "Refusal": _refusal,

@@ -136,6 +136,7 @@ class Job:
     secrets: dict[str, str] = field(default_factory=dict)  # variable -> the secret version's full name
     params: dict[str, Any] = field(default_factory=dict)
     inputs: list[Input] = field(default_factory=list)
+    outputs: list[str] | None = None  # what is kept of the work folder; None: all
     resume_from: str | None = None  # a run in the same bucket
     environment: Environment = field(default_factory=Environment)
     git: Commit | None = None

@@ -58,6 +58,15 @@ class UsageHistory:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """The size of a run's latest snapshot."""
+
+    files: int
+    size: int
+    largest: dict[str, int] = field(default_factory=dict)  # the bytes of a few folders at the top
+
+
+@dataclass(frozen=True)
 class Heartbeat:
     at: float
     phase: str
@@ -73,6 +82,7 @@ class Heartbeat:
     usage: Usage | None = None
     idle_seconds: float = 0.0  # for how long every sample has shown that its accelerators do no work
     nat_bytes: int = 0  # to and from the internet, during this attempt
+    kept: Kept | None = None  # only worker 0 knows it
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 import time
 
 from tpustack.record import codec
-from tpustack.record.snapshots import Snapshots
+from tpustack.record.snapshots import FILE, Snapshots
 from tpustack.rehearsal.storage.buckets import Bucket
 from tpustack.rehearsal.web import HttpError
 
@@ -34,7 +34,9 @@ class FirstSave:
     def _is_in_model_dir(self) -> bool:
         files = codec.load(Snapshots, self._bucket.read(f"{self._run}snapshots/manifest.json")).latest
         own = (path for path, each in files.items() if each.size and f"/files/{self._attempt}-" in each.blob)
-        return any(not files[path].grows and (CHECKPOINT.search(path) or not OTHER_FILE.search(path)) for path in own)
+        return any(
+            files[path].kind == FILE and (CHECKPOINT.search(path) or not OTHER_FILE.search(path)) for path in own
+        )
 
     def _is_in_checkpoint_url(self) -> bool:
         """The stand-in's generations are times in microseconds."""

@@ -7,7 +7,7 @@ from tpustack.cloud import parallel
 from tpustack.cloud.storage import Stored
 from tpustack.record.buckets import DATA, RunFolder
 from tpustack.record.ledger import ENDED, SUCCEEDED, Run
-from tpustack.record.snapshots import Snapshots
+from tpustack.record.snapshots import Snapshots, blobs_of, plain_paths
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.needs import Needs
 from tpustack.spec.problems import BadInput
@@ -96,7 +96,7 @@ class Cleaner:
             return Finding(run, spare, [item for item in items if item.name in records])
         manifest, generation = folder.snapshots.read_or_none()
         lighter = manifest and _from_results(manifest, folder, items)
-        needed = {each.blob for each in lighter.latest.values()} if lighter else set()
+        needed = blobs_of(lighter.latest, lighter.unfinished) if lighter else set()
         caches = (folder.compile_cache, *((folder.blobs, folder.pod_records) if lighter else ()))
         is_spare = {item.name: item.name.startswith(caches) and item.name not in needed for item in items}
         return Finding(
@@ -110,8 +110,9 @@ class Cleaner:
 def _from_results(manifest: Snapshots, folder: RunFolder, items: list[Stored]) -> Snapshots:
     """The last snapshot alone, with the files of `model/` wherever they are the same. So the run can still resume."""
     stored, tree = {item.name: item for item in items}, manifest.tree()
+    paths = plain_paths(tree)
     for path, saved in tree.items():
-        blob, twin = stored.get(saved.blob), stored.get(folder.model + path)
+        blob, twin = stored.get(saved.blob), stored.get(folder.model + paths[path])
         if saved.is_file and blob and twin and (blob.size, blob.md5, blob.crc32c) == (twin.size, twin.md5, twin.crc32c):
             tree[path] = replace(saved, blob=twin.name)
-    return Snapshots.of(manifest.attempt, tree, {}, manifest.checkpoints, manifest.final)
+    return replace(manifest, latest=tree, undo={})

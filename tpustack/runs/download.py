@@ -13,7 +13,8 @@ from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Store, Stored
 from tpustack.record import layout
 from tpustack.record.buckets import RunFolder
-from tpustack.record.snapshots import FOLDER, LINK, Saved, Snapshots, Tree
+from tpustack.record.run_inputs import CHECKPOINTS, OTHER_PLACE
+from tpustack.record.snapshots import FOLDER, LINK, UNFINISHED, Saved, Snapshots, Tree, plain_paths
 from tpustack.runs import table
 from tpustack.runs.views import RunView, by_stage, tally
 from tpustack.spec.problems import BadInput
@@ -21,7 +22,6 @@ from tpustack.workspace.progress import Progress, Say, format_size
 
 LISTING_NOTE = "# The results of a sweep: not code.\n/.gitignore\n/runs.csv\n"
 MARKER_START = "# The results of run"
-CHECKPOINTS, OTHER_PLACE = "checkpoints", "checkpoint-url"  # the second is used if MODEL_DIR has the first
 
 
 def is_empty(folder: Path) -> bool:
@@ -45,11 +45,9 @@ def write_run_list(views: list[RunView], folder: Path, may_replace: bool, say: S
 
 
 def pull_run(run: RunFolder, run_id: str, folder: Path, say: Say, force: bool = True, checkpoints: bool = False) -> int:
-    """Fetch MODEL_DIR, and CHECKPOINT_URL if asked. Returns the number of files."""
+    """Fetch the latest snapshot, and CHECKPOINT_URL if asked. Returns the number of files."""
     manifest = run.snapshots.get_or_none() or Snapshots(0)
-    # Downloads use names that end in .tmp, and a job's own files never have them.
-    tree = {path: each for path, each in manifest.tree().items() if not path.endswith(".tmp")}
-    files = run.store.tree(run.model)
+    tree, files = _saved_files(run, manifest)
     if checkpoints and manifest.checkpoints:
         place = CHECKPOINTS if not any(path.split("/")[0] == CHECKPOINTS for path in (*files, *tree)) else OTHER_PLACE
         files |= {f"{place}/{path}": item for path, item in run.store.tree(manifest.checkpoints).items()}
@@ -80,6 +78,16 @@ def pull_run(run: RunFolder, run_id: str, folder: Path, say: Say, force: bool = 
     total = format_size(sum(item.size for item in files.values()))
     say(f"{folder} holds the {len(files)} file(s) of run {run_id}, {total}.")
     return len(files)
+
+
+def _saved_files(run: RunFolder, manifest: Snapshots) -> tuple[Tree, dict[str, Stored]]:
+    """By their paths here. `model/` may be halfway between two snapshots, so a snapshot's own objects come first."""
+    saved = manifest.tree() | {UNFINISHED + key: each for key, each in manifest.unfinished.items()}
+    tree = {path: saved[key] for key, path in plain_paths(saved).items()}
+    gone = set(plain_paths(manifest.tree_before()).values()) - tree.keys()
+    files = {path: item for path, item in run.store.tree(run.model).items() if path not in gone}
+    objects = {item.name: item for item in (*run.store.objects(run.blobs), *files.values())}
+    return tree, files | {path: objects[each.blob] for path, each in tree.items() if each.blob in objects}
 
 
 def _in_the_way(tree: Tree, folder: Path) -> list[Path]:

@@ -362,6 +362,10 @@ class Settings(HasData):
         {},
         description="A path, `gs://`, `s3://`, `hf://`, `https://`, `stack://`, `stage://` or `sample://`, or a map.",
     )
+    outputs: Annotated[tuple[str, ...] | None, _by(readers.outputs)] = Field(
+        None,
+        description="[What is kept](checkpoints.md) of the job's work folder: `all` (the default), paths or `none`.",
+    )
     allow_egress: Flag = Field(False, description="Allow buckets outside the machine's region. The traffic is billed.")
     disk: Disk | None = Field(None, description="A persistent disk, at `/mnt/disks/persist`.")
     bucket: Bucket = Field(
@@ -409,7 +413,7 @@ class Settings(HasData):
     )
     resume_from: Annotated[
         str | None, _by(values.matching(r"[\w.-]+-[0-9a-f]{10}", "a run's id. Copy one from `tpustack status`", False))
-    ] = Field(None, description="The id of a run in the same bucket. The job starts from that run's `MODEL_DIR`.")
+    ] = Field(None, description="The id of a run in the same bucket. The job starts from that run's saved files.")
     on_change: Annotated[str, _by(values.one_of(REFUSE, KEEP, RESUME, RESTART))] = Field(
         REFUSE,
         description="What `up` does when [the job has changed](changes.md) and paid work is at stake: `refuse`, "

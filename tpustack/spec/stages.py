@@ -26,6 +26,7 @@ OWN = (
     *OF_THE_JOB,
     *OF_ITS_PACKAGES,
     *OF_ITS_LIMITS,
+    "outputs",
     "rehearsal",
     "sweep",
     "maxParallel",

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from tpustack.record.candidate import RESERVED
-from tpustack.spec import sweep
+from tpustack.spec import repeated_commands, sweep
 from tpustack.spec.catalog import runtimes
 from tpustack.spec.catalog.accelerators import CPU, GPU
 from tpustack.spec.experiment import WEBHOOK_VARIABLE, Experiment
@@ -51,6 +51,7 @@ def _of_job(stack: Experiment) -> Iterator[str]:
         yield "One user reports that a grant pays only for queued resources. To be safe, remove queued: false."
     if stack.local and sweep.ACCELERATOR in settings.sweep:
         yield "In a rehearsal this computer stands in for every accelerator, so their speeds cannot be compared."
+    yield from dict.fromkeys(repeated_commands.warnings(settings.run or "", settings.outputs))
     yield from stack.notes
 
 

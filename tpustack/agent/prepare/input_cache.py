@@ -6,30 +6,48 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
-from tpustack.agent.host import Host
+from tpustack.agent.host import Host, put_aside
 from tpustack.agent.prepare import caches
+
+PARTIAL = re.compile(r"\.[0-9a-f]{32}(\.plain)?\.tmp")
 
 
 class InputCache:
     """A note beside DATA_DIR has each input's identity, size and time, so one that a job has changed is not kept."""
 
     def __init__(self, host: Host) -> None:
+        self._host = host
         self._data, self._folder, self._note = host.data, host.storage / caches.INPUTS, host.storage / "data.json"
 
-    def take_back(self) -> None:
-        """Move the unchanged inputs into the cache, and remove DATA_DIR."""
+    def take_back(self) -> Path | None:
+        """Move the unchanged inputs into the cache, and remove DATA_DIR.
+
+        On a persistent disk, what a job has written there is moved to the folder that is returned.
+        """
         for name, (identity, *stamp) in self._noted().items():
             with contextlib.suppress(OSError):
                 if _stamp(self._data / name) == stamp:
                     self._folder.mkdir(exist_ok=True)
                     os.utime(self._data / name)
                     (self._data / name).rename(self._path(identity))
+        aside = put_aside(self._data) if self._host.has_disk and self.written_by_job() else None
         shutil.rmtree(self._data, ignore_errors=True)
         self._note.unlink(missing_ok=True)
+        return aside
+
+    def written_by_job(self) -> bool:
+        """Whether DATA_DIR has a file that is neither an unchanged input nor a part of a download."""
+        noted = self._noted()
+        for path in self._data.rglob("*"):
+            is_file = path.is_file() and not path.is_symlink() and not PARTIAL.fullmatch(path.name)
+            if is_file and noted.get(str(path.relative_to(self._data)), [])[1:] != _stamp(path):
+                return True
+        return False
 
     def put_at(self, target: Path, identity: str) -> bool:
         """Returns whether the cache had it."""

@@ -12,9 +12,8 @@ import time
 from pathlib import Path
 
 from tpustack.agent.host import home
-from tpustack.agent.saving.writers import all_processes
+from tpustack.agent.job_processes import HOST_MARKER, all_processes
 
-HOST_MARKER = "TPUSTACK_HOST"  # in the job's environment; it finds what `tpustack ssh` and `exec` have started
 PR_SET_CHILD_SUBREAPER = 36
 
 

@@ -17,9 +17,10 @@ from tpustack.agent.prepare.input_cache import InputCache
 from tpustack.cloud import transfer
 from tpustack.cloud.api import TRANSIENT, Api, retry, send
 from tpustack.cloud.storage import Store, Stored, split_url
-from tpustack.record import data_version
+from tpustack.record import data_version, layout, run_inputs
 from tpustack.record.places import copied_input
 from tpustack.record.plan import HOME, Input
+from tpustack.record.snapshots import LINK, Tree
 
 THREADS = 8
 SPARE_BYTES = 200 << 20
@@ -67,19 +68,39 @@ def in_bucket(source: Input, bucket: str) -> Input:
     return replace(source, url=f"gs://{bucket}/{copied_input(*split_url(source.url))}")
 
 
-def stage_data(api: Api, inputs: list[Input], host: Host, report: Callable[[int, int], None]) -> int:
-    """Copy inputs to DATA_DIR, and return how many files were already on this host.
+def located(api: Api, source: Input) -> tuple[Input, Tree]:
+    """For a part of another run's results: its real address, and its links, folders and modes."""
+    if not source.url.startswith("gs://"):
+        return source, {}
+    bucket, name = split_url(source.url)
+    found = run_inputs.locate(Store(api, bucket), name)
+    return replace(source, url=f"gs://{bucket}/{found.name}"), found.tree
 
-    What an earlier attempt left on a persistent disk is kept, if it is the same data.
+
+def stage_data(
+    api: Api,
+    inputs: list[Input],
+    trees: dict[str, Tree],
+    host: Host,
+    owner: str,
+    report: Callable[[int, int], None],
+    warn: Callable[[str], None],
+) -> int:
+    """Copy inputs to DATA_DIR, and return how many files were already on this host. `trees` are by input.
+
+    What an earlier attempt of the same `owner` left on a persistent disk is kept, if it is the same data.
     """
     for source in inputs:
         if source.stream and source.version and host.worker == 0:
             _require_same(source, _current_version(api, source))
     downloads = [each for source in inputs if not source.stream for each in _downloads(api, source, host.data)]
-    key = hashlib.sha256(repr([(str(each.target), each.identity) for each in downloads]).encode()).hexdigest()
+    links = {host.data / name / path for name, tree in trees.items() for path in tree if tree[path].kind == LINK}
+    downloads = [each for each in downloads if each.target not in links]
+    key = hashlib.sha256(repr([owner, *((str(each.target), each.identity) for each in downloads)]).encode()).hexdigest()
     marker, cache = host.storage / "data.key", InputCache(host)
-    if not marker.exists() or marker.read_text() != key:
-        cache.take_back()
+    is_the_same = marker.exists() and marker.read_text() == key
+    if not is_the_same and (aside := cache.take_back()):
+        warn(f"An earlier job had written files to DATA_DIR on the disk. They were moved to {aside}.")
     host.data.mkdir(parents=True, exist_ok=True)
     marker.write_text(key)
     absent = [each for each in downloads if not each.target.exists()]
@@ -88,6 +109,8 @@ def stage_data(api: Api, inputs: list[Input], host: Host, report: Callable[[int,
         cache.clear()
     try:
         fetch_all(missing, host.data, report)
+        for name, tree in trees.items():
+            layout.complete(host.data / name, tree, folder_bits=0o700)
     finally:
         cache.note({each.target: each.identity for each in absent})
     return len(downloads) - len(missing)

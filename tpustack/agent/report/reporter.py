@@ -16,7 +16,7 @@ from tpustack.agent.report.nat_meter import NatMeter
 from tpustack.agent.report.usage import Sampler
 from tpustack.cloud.api import ApiError
 from tpustack.record.buckets import WorkerFolder
-from tpustack.record.reports import FINISHING, PREPARING, WORKING, Heartbeat
+from tpustack.record.reports import FINISHING, PREPARING, WORKING, Heartbeat, Kept
 
 METRICS_TAIL_BYTES = 64 << 10
 MOST_METRICS = 40
@@ -29,6 +29,7 @@ class Reporter:
         self.phase, self.doing, self.started = PREPARING, "booting", False
         self.failed_at: float | None = None
         self.advice = ""
+        self.kept: Kept | None = None
         self.metrics_worker = host.worker  # the host that writes metrics.jsonl; only worker 0's metrics are shown
         self.sampler: Sampler | None = None  # from the job's start
         self.nat: NatMeter | None = None  # None for a host that has an external address
@@ -57,6 +58,7 @@ class Reporter:
                 tail=self.log.tail(),
                 warnings=list(self.log.warnings),
                 advice=self.advice,
+                kept=self.kept,
                 since=self.host.started_at,
                 usage=self.sampler.latest if self.sampler else None,
                 idle_seconds=self.sampler.idle_seconds if self.sampler and self.phase == WORKING else 0.0,

@@ -1,6 +1,6 @@
-"""MODEL_DIR to the bucket and back.
+"""The job's files to the bucket and back. A snapshot is the files as they were at one moment.
 
-Each host uploads its changed files under new names (`uploader`). Worker 0 merges the hosts' changes (`merge`), and a
-file counts only once the manifest that lists it has been swapped in (`manifest`). So a host may die at any point and
-leave the last snapshot complete.
+Each host waits for a moment at which no save is under way (`activity`), holds on to the files (`capture`), and uploads
+them under new names (`uploader`). Worker 0 finds a moment that suits all hosts (`pod`). A file counts only once the
+manifest that lists it has been swapped in (`manifest`), so a host may die at any point.
 """

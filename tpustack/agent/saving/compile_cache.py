@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from pathlib import Path
 
-from tpustack.agent.saving import writers
-from tpustack.agent.saving.scan import Found
+from tpustack.agent.saving.ending import DYING_SECONDS
+from tpustack.agent.saving.scan import inode_of
 from tpustack.agent.saving.threads import for_each
+from tpustack.agent.saving.writers import Opened
 from tpustack.cloud import transfer
 from tpustack.cloud.storage import Stored
 from tpustack.record.buckets import RunFolder
@@ -20,8 +20,8 @@ MOST_ENTRIES = 2000
 class CompileCache:
     """An entry never changes once it is written, and only one host of a pod writes them."""
 
-    def __init__(self, run: RunFolder, folder: Path, watch: writers.JobWatch) -> None:
-        self.store, self.prefix, self.folder, self.watch = run.store, run.compile_cache, folder, watch
+    def __init__(self, run: RunFolder, folder: Path) -> None:
+        self.store, self.prefix, self.folder = run.store, run.compile_cache, folder
         self._sizes: dict[str, int] = {}
 
     def restore(self) -> None:
@@ -32,20 +32,13 @@ class CompileCache:
 
         for_each(fetch, self.store.objects(self.prefix))
 
-    def save(self) -> None:
-        """JAX never repairs a truncated entry, so one is uploaded only when it is known to be finished."""
-        started = time.time()
-        paths = [path for path in self.folder.glob("*-cache") if path.name not in self._sizes]
-        if not paths:
-            return
-        new = {path: Found.of(path.stat()) for path in paths}
-        look = writers.look(writers.all_processes())
-        if not self.watch.undisturbed(started, look.at):
-            return
-        for path, found in new.items():
-            has_room = len(self._sizes) < MOST_ENTRIES and sum(self._sizes.values()) + found.size < MOST_BYTES
-            if has_room and found.inode not in look.files and self.watch.verdict(found) != writers.TORN:
-                with contextlib.suppress(FileNotFoundError, transfer.Damaged), path.open("rb") as file:
-                    if found.size and Found.of(path.stat()).stamp == found.stamp:
-                        transfer.upload(self.store, self.prefix + path.name, file, found.size)
-                        self._sizes[path.name] = found.size
+    def save(self, opened: dict[int, Opened], at: float) -> None:
+        """JAX never repairs a truncated entry, so one must have been finished well before the look `at`."""
+        for path in [path for path in self.folder.glob("*-cache") if path.name not in self._sizes]:
+            with contextlib.suppress(FileNotFoundError, transfer.Damaged), path.open("rb") as file:
+                status = path.stat()
+                how, size = opened.get(inode_of(status)), status.st_size
+                has_room = len(self._sizes) < MOST_ENTRIES and sum(self._sizes.values()) + size < MOST_BYTES
+                if size and has_room and max(status.st_mtime, how.seen if how else 0) < at - DYING_SECONDS:
+                    transfer.upload(self.store, self.prefix + path.name, file, size)
+                    self._sizes[path.name] = size

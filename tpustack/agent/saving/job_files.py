@@ -8,13 +8,13 @@ import time
 import traceback
 from typing import Callable, Iterator, Sequence
 
-from tpustack.agent.host import Failure
+from tpustack.agent.host import POLL_SECONDS, Failure
 from tpustack.agent.report.reporter import Reporter
+from tpustack.agent.saving.activity import LOOK_SECONDS, View, keep_looking
 from tpustack.agent.saving.compile_cache import CompileCache
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.agent.saving.notes import Notes
 from tpustack.agent.saving.saver import Saver, Setup
-from tpustack.agent.saving.writers import JobWatch
 from tpustack.agent.shell import Shell, Stopped
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict
@@ -23,8 +23,10 @@ from tpustack.record.buckets import Results
 from tpustack.record.ledger import Run
 from tpustack.record.plan import Request
 from tpustack.record.reports import FINISHING, WORKING
+from tpustack.record.snapshots import DONE
 
 SHUTDOWN_WAIT = 8  # seconds that worker 0 waits for the other hosts' last saves
+LEAST_PATIENCE = 60
 
 
 class JobFiles:
@@ -34,19 +36,21 @@ class JobFiles:
         setup = Setup(
             run=self.run,
             attempt=len(history.attempts),
-            folder=self.host.model,
+            model=self.host.model,
+            work=self.host.work,
+            data=self.host.data,
+            outputs=request.job.outputs,
             worker=self.host.worker,
             hosts=request.machine.hosts,
             fresh_from=history.fresh_from,
             previous_from=history.previous_from,
             resume_from=results.run(resume_from) if resume_from else None,
-            data=self.host.data,
             interval=self.host.save_interval,
-            patience=self.host.patience,
+            patience=max(self.host.patience, LEAST_PATIENCE),
+            mask=self.log.secrets.in_file,
         )
-        self.watch = JobWatch()
-        self.saver = Saver(setup, self.watch, Notes(self.log.say, self.log.warn), shell.pause, self._waiting)
-        self.cache = CompileCache(self.run, self.host.compile_cache, self.watch)
+        self.saver = Saver(setup, Notes(self.log.say, self.log.warn), shell.pause)
+        self.cache = CompileCache(self.run, self.host.compile_cache)
         self.failure: Failure | None = None  # why the saving thread stopped the job
         self._saving, self._job_over = threading.Lock(), threading.Event()
         self._newest_checkpoint = 0  # by its generation
@@ -58,21 +62,31 @@ class JobFiles:
         self.saver.take_over()
 
     def restore(self, report: Callable[[int, int], None]) -> None:
-        self.saver.restore(lambda: self.reporter.step(f"restoring MODEL_DIR from {self.run.url}"), report)
+        self.saver.restore_model(lambda: self.reporter.step(f"restoring MODEL_DIR from {self.run.url}"), report)
         with self._optional("JAX's compilation cache could not be restored"):
             self.cache.restore()
 
+    def begin(self, report: Callable[[int, int], None]) -> None:
+        """After `setup`."""
+        self.saver.begin(report)
+
     def run_job(self, command: Sequence[str]) -> int:
-        self.saver.begin()
+        threading.Thread(target=keep_looking, args=(self.saver.activity, self._job_over), daemon=True).start()
         threading.Thread(target=self._keep_saving, daemon=True).start()
         try:
-            code = self.shell.run(command, watch=self.watch)
+            code = self.shell.run(command, job=self.saver.ending)
         finally:
             self._job_over.set()
-        if self.watch.background:
+        if background := self.saver.ending.background:
+            raise Failure(
+                f"the job ended while `{self.log.secrets.in_text(background)[:100]}` was still at work in the "
+                "background. A run ends when its `run` script does, so remove `&` and `nohup`, or end it with `wait`",
+                retryable=False,
+            )
+        if not code and any("Traceback (most recent call last)" in line for line in self.log.tail()):
             self.log.warn(
-                f"The job ended while `{self.watch.background[0][:100]}` was still running in the background. A run "
-                "ends when its `run` script does, so remove `&` and `nohup`, or end the script with `wait`."
+                "The job exited with 0, but its last lines show a Python error. If `run` calls a script, start that "
+                "script with `set -eo pipefail`, so that it stops at a failure."
             )
         return code
 
@@ -81,48 +95,62 @@ class JobFiles:
             self.reporter.beat()  # worker 0 may show this host's last metrics
             self.reporter.step("uploading the results", FINISHING)
             self.saver.upload_results()
-            self.saver.wait_for_others(self._after_merge)
+            self._wait_for_others()
             self.saver.complete()
+            self.reporter.kept = self.saver.notes.kept
 
     def save_last(self) -> None:
         self._job_over.set()
         with self._saving:
             self._guarded(self.saver.save_last)
-            with self._optional("JAX's compilation cache could not be saved"):
-                self.cache.save()
+            self.reporter.kept = self.saver.notes.kept
+            self._save_cache(self.saver.ending.last)
 
-    def merge_late_changes(self, shutting_down: threading.Event) -> None:
-        seconds = SHUTDOWN_WAIT if shutting_down.is_set() else self.host.patience
+    def wind_up(self, has_succeeded: bool, shutting_down: threading.Event) -> None:
+        """Worker 0's slow work after its exit record. The other hosts of a pod may still be saving."""
+        deadline = time.time() + (SHUTDOWN_WAIT if shutting_down.is_set() else self.host.patience)
         with self._saving:
-            self._guarded(lambda: self.saver.merge_late_changes(time.time() + seconds))
+            if has_succeeded:
+                with self._optional("the earlier snapshots could not be deleted"):
+                    self.saver.manifest.tidy()
+            while self.saver.others_are_running() and time.time() < deadline:
+                time.sleep(POLL_SECONDS)
+                self._guarded(lambda: self.saver.exchange(self.saver.report.state))
 
-    @contextlib.contextmanager
-    def _waiting(self) -> Iterator[None]:
+    def _wait_for_others(self) -> None:
         """An upload counts as progress for stallTimeout, but a wait must not, as the other host may hang."""
         self.log.touch()
         self.reporter.doing, self.reporter.phase = "waiting for the other hosts to finish", WORKING
-        yield  # after an exception the phase stays, so that the attempt makes its last save
+        while self.saver.others_are_running():
+            self.shell.pause(POLL_SECONDS)
+            self.saver.exchange(DONE)
+            self._after_exchange()
+        self._after_exchange()
+        self.saver.wait_if_another_failed()
         self.reporter.doing, self.reporter.phase = "uploading the results", FINISHING
 
     def _keep_saving(self) -> None:
-        """All hosts look at the same times by the clock, so that they see the same checkpoints."""
-        interval = self.host.save_interval
-        while not self._job_over.wait(interval - time.time() % interval):
+        while not self._job_over.wait(LOOK_SECONDS):
             with self._saving:
-                if not self._job_over.is_set():
-                    self._guarded(self._save)
+                if not self._job_over.is_set() and not self._guarded(self._save):
+                    self._job_over.wait(self.host.save_interval)
 
     def _save(self) -> None:
-        if self.saver.save():
+        if self.saver.activity.written_at > self.log.progress_at:
             self.log.touch()
-        self._after_merge()
-        with self._optional("JAX's compilation cache could not be saved"):
-            self.cache.save()
+        if self.saver.poll():
+            self._after_exchange()
+            self._save_cache(self.saver.activity.view)
 
-    def _after_merge(self) -> None:
-        self.reporter.advice = self.saver.notes.advice
+    def _save_cache(self, view: View) -> None:
+        with self._optional("JAX's compilation cache could not be saved"):
+            self.cache.save(view.opened, view.at)
+
+    def _after_exchange(self) -> None:
+        self.reporter.advice = next((each.advice for each in self.saver.pod.reports if each.advice), "")
         if self.host.worker == 0:
-            self.reporter.metrics_worker = self.saver.writer_of("metrics.jsonl") or 0
+            self.reporter.kept = self.saver.notes.kept
+            self.reporter.metrics_worker = self.saver.pod.writer_of("metrics.jsonl") or 0
             self._count_checkpoints_as_progress()
 
     def _count_checkpoints_as_progress(self) -> None:
@@ -134,16 +162,18 @@ class JobFiles:
                 self.log.touch()
             self._newest_checkpoint = newest
 
-    def _guarded(self, save: Callable[[], None]) -> None:
+    def _guarded(self, save: Callable[[], None]) -> bool:
         try:
             save()
+            return True
         except (ApiError, Conflict, OSError) as error:
-            self.log.say(f"MODEL_DIR could not be uploaded this time: {error}")
+            self.log.say(f"the job's files could not be uploaded this time: {error}")
         except (Failure, Superseded, Stopped) as error:
             self.failure = error if isinstance(error, Failure) else self.failure
             self.shell.stop.set()
         except Exception:  # a thread that died would stop the saving for good
-            self.log.say(f"MODEL_DIR could not be uploaded this time:\n{traceback.format_exc()}")
+            self.log.say(f"the job's files could not be uploaded this time:\n{traceback.format_exc()}")
+        return False
 
     @contextlib.contextmanager
     def _optional(self, problem: str) -> Iterator[None]:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import collections
 import json
 import time
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Callable, Iterable
 
-from tpustack.agent.saving.scan import Scan
+from tpustack.agent.saving import scan
+from tpustack.agent.saving.activity import View
 from tpustack.agent.saving.uploader import Uploader
 from tpustack.record.buckets import REPORT_BYTES
+from tpustack.record.reports import Kept
+from tpustack.record.snapshots import Tree
 
 SHOWN = 3
 USE_CHECKPOINT_URL = (
     "Orbax needs one folder that all hosts share, and each host has its own MODEL_DIR, so a save there hangs. "
     "Give Orbax the gs:// folder in CHECKPOINT_URL."
 )
+FEWER_FILES = "Pack small files in archives, or set `outputs` to the paths of the work folder that you need"
 
 
 class Notes:
@@ -23,55 +28,60 @@ class Notes:
 
     def __init__(self, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
         self.say, self.warn = say, warn
-        self.own_advice = ""  # the likely cause, if the attempt ends badly
-        self.advice = ""  # that of any host
+        self.advice = ""  # the likely cause, if the attempt ends badly
+        self.kept: Kept | None = None
         self._orbax_folders: dict[str, float] = {}
+        self._has_warned_of_count = False
 
-    def after_pass(self, uploader: Uploader, scan: Scan, hosts: int, succeeded: bool) -> None:
-        for path, problem in sorted(uploader.problems.items())[:SHOWN]:
-            self.warn(f"{_names([path])} in MODEL_DIR was not saved: {problem}.")
-        if len(uploader.problems) > SHOWN:
-            self.warn("More files in MODEL_DIR were not saved, for reasons like these.")
-        now = time.time()
-        for path in sorted(path for path, since in uploader.unfinished.items() if now - since > 2 * uploader.patience):
-            if path in scan.found:
-                self.warn(f"{_names([path])} in MODEL_DIR could not be saved for a long time, as it was being written.")
+    def while_running(self, view: View, hosts: int, patience: float) -> None:
+        if len(view.scan.found) > 0.8 * scan.MOST_FILES and not self._has_warned_of_count:
+            self._has_warned_of_count = True
+            self.warn(
+                f"The job has many files, most of them in {_fullest(view)}. Past {scan.MOST_FILES:,}, only the largest "
+                f"are saved, and the run fails. {FEWER_FILES}."
+            )
         if hosts > 1:
-            self._look_for_orbax(scan, now, uploader.patience / 5)
-        if succeeded:
-            self._after_success(uploader, scan)
+            folders = [key for key in view.scan.found if ".orbax-checkpoint-tmp" in key]
+            self._orbax_folders = {key: self._orbax_folders.get(key, time.time()) for key in folders}
+            is_stuck = any(time.time() - since > patience / 5 for since in self._orbax_folders.values())
+            self.advice = USE_CHECKPOINT_URL if is_stuck else ""
+            if is_stuck:
+                self.warn(USE_CHECKPOINT_URL)
 
-    def left_out(self, paths: Sequence[str]) -> None:
-        if paths:
-            self.say(f"{_names(sorted(paths))}: not finished when the job ended, so any earlier copy is kept")
+    def unsaved(self, view: View, uploader: Uploader) -> str:
+        """Why some of the job's files are not in the bucket, or nothing."""
+        if unreadable := {**view.scan.unreadable, **uploader.unreadable}:
+            return f"{_names(unreadable)} cannot be read ({unreadable[min(unreadable)]}); the other files were saved"
+        if view.scan.left_out:
+            return (
+                f"{view.scan.left_out:,} of its smallest files were not saved, because the limit is "
+                f"{scan.MOST_FILES:,}. Most files are in {_fullest(view)}. {FEWER_FILES}"
+            )
+        return ""
 
-    def overruled(self, paths: Sequence[str]) -> None:
-        if paths:
+    def kept_code(self, keys: Iterable[str]) -> None:
+        if names := _names(keys):
+            self.warn(f"The run of `resumeFrom` had changed {names}. This run starts with its own version.")
+
+    def unfinished(self, keys: Iterable[str]) -> None:
+        if names := _names(keys):
             self.warn(
-                f"Several hosts wrote different content to {_names(paths)} in MODEL_DIR, and only the copy of the "
-                "lowest worker was kept. To keep them all, put WORKER_ID in the name."
+                f"The job may have ended during a save, so the snapshot lacks its last changes: {names}. "
+                "`tpustack pull DIR` puts them in DIR/unfinished."
             )
 
-    def _look_for_orbax(self, scan: Scan, now: float, seconds: float) -> None:
-        folders = [path for path in scan.temporary if ".orbax-checkpoint-tmp" in path]
-        self._orbax_folders = {path: self._orbax_folders.get(path, now) for path in folders}
-        is_stuck = any(now - since > seconds for since in self._orbax_folders.values())
-        self.own_advice = USE_CHECKPOINT_URL if is_stuck else ""
-        if is_stuck:
-            self.warn(USE_CHECKPOINT_URL)
-
-    def _after_success(self, uploader: Uploader, scan: Scan) -> None:
-        if unfinished := sorted(uploader.unfinished.keys() & scan.found.keys()):
-            self.warn(
-                f"A background process was still writing {_names(unfinished)} in MODEL_DIR when the job ended, so the "
-                "last changes were not saved."
-            )
-        if scan.temporary:
-            # A folder with such a name is the usual place for scratch files. A file is more likely a lost result.
-            tell = self.say if all(Path(scan.root, path).is_dir() for path in scan.temporary) else self.warn
-            tell(f"Temporary names in MODEL_DIR are never saved: {_names(sorted(scan.temporary))}.")
-        if "result.json" in scan.found and (problem := _result_problem(Path(scan.root, "result.json"))):
+    def after_success(self, model: Path) -> None:
+        path = model / "result.json"
+        if path.is_file() and (problem := _result_problem(path)):
             self.warn(f"result.json is saved, but it is not shown as the result, because {problem}.")
+
+
+def size_of(tree: Tree) -> Kept:
+    sizes: collections.Counter[str] = collections.Counter()
+    for key, each in tree.items():
+        sizes[_top(key)] += each.size
+    largest = {top.lstrip("/")[:200]: size for top, size in sizes.most_common(SHOWN)}
+    return Kept(sum(each.is_file for each in tree.values()), sum(sizes.values()), largest)
 
 
 def _result_problem(path: Path) -> str:
@@ -84,6 +94,15 @@ def _result_problem(path: Path) -> str:
     return ""
 
 
-def _names(paths: Sequence[str]) -> str:
+def _fullest(view: View) -> str:
+    return _names([collections.Counter(map(_top, view.scan.found)).most_common(1)[0][0]])
+
+
+def _top(key: str) -> str:
+    return "/".join(key.split("/")[: 3 if key.startswith("/") else 1])
+
+
+def _names(keys: Iterable[str]) -> str:
+    paths = sorted(key.lstrip("/") for key in keys)
     more = f" and {len(paths) - SHOWN:,} more" if len(paths) > SHOWN else ""
-    return ", ".join(f"{path!r:.120}" for path in paths[:SHOWN]) + more
+    return ", ".join(map(repr, paths[:SHOWN])) + more

@@ -1,4 +1,4 @@
-"""Brings a snapshot back into MODEL_DIR, and protects what a persistent disk still has there."""
+"""Brings a snapshot back, and protects what a persistent disk still has in MODEL_DIR."""
 
 from __future__ import annotations
 
@@ -6,23 +6,47 @@ import contextlib
 import functools
 import os
 import shutil
-import time
 from pathlib import Path
 from typing import Callable
 
+from tpustack.agent.host import put_aside
 from tpustack.agent.prepare.staging import Download, fetch_all
+from tpustack.agent.saving.scan import Folders
 from tpustack.cloud import transfer
 from tpustack.cloud.storage import NO_GENERATION, Store, Stored
 from tpustack.record import layout
-from tpustack.record.snapshots import Tree
+from tpustack.record.snapshots import FOLDER, WORK, Tree
 
 BATCHES = 64
 
 
-def restore(store: Store, tree: Tree, folder: Path, report: Callable[[int, int], None]) -> None:
+def model(store: Store, tree: Tree, folder: Path, report: Callable[[int, int], None]) -> None:
     """`folder` must not exist."""
     folder.mkdir(parents=True)
-    tree = layout.without_clashes(tree)
+    _fetch(store, {key: each for key, each in tree.items() if not key.startswith(WORK)}, folder, report)
+
+
+def work(
+    store: Store, tree: Tree, folders: Folders, is_inherited: bool, report: Callable[[int, int], None]
+) -> list[str]:
+    """Puts the job's files over those of the code and of `setup`, unless another run wrote them. Returns those."""
+    root, wanted, refused = Path(folders.work), {}, []
+    for key in sorted(key for key in tree if key.startswith(WORK) and folders.is_output(key)):
+        path = transfer.inside(root, key[len(WORK) :])
+        is_folder = path.is_dir() and not path.is_symlink()
+        if is_folder and tree[key].kind == FOLDER:
+            folders.given.pop(str(path), None)
+        elif layout.obstacle(root, path) or (is_inherited and os.path.lexists(path)):
+            refused.append(key)
+            continue
+        elif os.path.lexists(path):
+            shutil.rmtree(path) if is_folder else path.unlink()
+        wanted[key[len(WORK) :]] = tree[key]
+    _fetch(store, wanted, root, report)
+    return refused
+
+
+def _fetch(store: Store, tree: Tree, folder: Path, report: Callable[[int, int], None]) -> None:
     paths = sorted((path for path in tree if tree[path].is_file), key=lambda path: -tree[path].size)
 
     def fetch(batch: list[str], moved: Callable[[int], None]) -> None:
@@ -76,9 +100,7 @@ class LocalCopy:
         if not kept:
             shutil.rmtree(self.folder)
             return None
-        aside = self.folder.with_name("unsaved") / time.strftime("%Y-%m-%d-%H%M%S", time.gmtime())
-        aside.parent.mkdir(exist_ok=True)
-        return self.folder.rename(aside)
+        return put_aside(self.folder)
 
     def _is_in(self, tree: Tree, path: Path) -> bool:
         saved = tree.get(path.relative_to(self.folder).as_posix())

@@ -1,228 +1,233 @@
-"""One host's MODEL_DIR through one attempt: restored, saved while the job runs, and completed when it ends."""
+"""One host's files through one attempt: restored, saved while the job runs, and completed when it ends."""
 
 from __future__ import annotations
 
-import contextlib
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Callable, ContextManager
+from typing import Callable
 
 from tpustack.agent.host import Failure
-from tpustack.agent.saving import merge
-from tpustack.agent.saving.manifest import HostReports, Manifest
-from tpustack.agent.saving.notes import Notes
-from tpustack.agent.saving.restore import LocalCopy, restore
-from tpustack.agent.saving.scan import Scan
+from tpustack.agent.job_processes import JobProcesses
+from tpustack.agent.saving import restore
+from tpustack.agent.saving.activity import Activity, Spell
+from tpustack.agent.saving.capture import Mask
+from tpustack.agent.saving.ending import Ending
+from tpustack.agent.saving.manifest import Manifest
+from tpustack.agent.saving.moments import MEETING_SECONDS, Moments
+from tpustack.agent.saving.notes import Notes, size_of
+from tpustack.agent.saving.pod import Pod, own_files
+from tpustack.agent.saving.scan import Folders
 from tpustack.agent.saving.uploader import Uploader
-from tpustack.agent.saving.writers import JobWatch
+from tpustack.agent.saving.writers import Writers
 from tpustack.record.buckets import RunFolder
-from tpustack.record.snapshots import DONE, RUNNING, STOPPED, HostChanges, Snapshots
+from tpustack.record.snapshots import DONE, FAILED, OPEN, RUNNING, STOPPED, HostReport, PodBase, blobs_of
 
-PASSES = 3
-LARGE = 1 << 20  # hosts agree on who uploads a file of this size; smaller ones are just sent by each
+TRIES = 3
+FOREVER = 1e12
 
 
 @dataclass(frozen=True)
 class Setup:
     run: RunFolder
     attempt: int
-    folder: Path
+    model: Path
+    work: Path
+    data: Path
+    outputs: list[str] | None = None  # None: all
     worker: int = 0
     hosts: int = 1
     fresh_from: int = 0
     previous_from: int = 0
     resume_from: RunFolder | None = None
-    data: Path | None = None
-    interval: float = 20  # seconds between passes
-    patience: float = 600
+    interval: float = 20  # seconds between snapshots
+    quiet: float = 3  # seconds without a change, after which a save is over
+    patience: float = 600  # seconds after which the files are saved however they are
+    mask: Mask = bytes
 
 
 class Saver:
-    """One thread at a time may call it.
+    """One thread at a time may call it. `pause` sleeps, and raises when the attempt is over."""
 
-    `pause` sleeps, and raises when the attempt is over. `waiting` surrounds each wait for the job of another host.
-    """
-
-    def __init__(
-        self,
-        setup: Setup,
-        watch: JobWatch,
-        notes: Notes,
-        pause: Callable[[float], None],
-        waiting: Callable[[], ContextManager[None]] = contextlib.nullcontext,
-    ) -> None:
-        self.setup, self.run, self.notes, self.pause, self.waiting = setup, setup.run, notes, pause, waiting
-        self.rest = max(setup.interval / 4, 0.5)
-        prefix = f"{self.run.blobs}{setup.attempt}-{setup.worker}-"
-        self.uploader = Uploader(self.run, prefix, setup.folder, watch, setup.patience)
+    def __init__(self, setup: Setup, notes: Notes, pause: Callable[[float], None]) -> None:
+        self.setup, self.run, self.notes, self.pause = setup, setup.run, notes, pause
         self.manifest = Manifest(self.run, setup.attempt, self.run.checkpoints_from(setup.fresh_from))
-        self.gate = merge.Gate(setup.patience, self.rest)
-        self.local = LocalCopy(setup.folder)
-        self.changes = HostChanges()
-        self.hosts = [HostChanges()] * setup.hosts  # as last read
-        self._reports = HostReports(self.run, setup.attempt)
-        self._claimed: set[str] = set()
+        self.pod = Pod(self.run, setup.attempt, setup.hosts)
+        self.local = restore.LocalCopy(setup.model)
+        self.report, self._base = HostReport(), PodBase()
+        self._published: set[int] = set()
+        self._merged: object = None
+        self._take_at = self._logs_at = self._report_at = self._saved_at = self._tried_at = self._met_at = 0.0
+        self._waiting_since = self._apart_since = FOREVER
         self._finished_here = f"finished {self.run.prefix} {setup.fresh_from} {setup.previous_from}"
 
     def take_over(self) -> None:
         setup = self.setup
         if setup.worker == 0:
             self.manifest.take_over(setup.fresh_from, setup.previous_from, setup.resume_from, self.notes.warn)
+            self._base = PodBase(setup.hosts, self.manifest.latest.tree, self.manifest.is_inherited)
             if setup.hosts > 1:
-                self.run.pod_base(setup.attempt).put(Snapshots.of(setup.attempt, self.manifest.tree, {}, ""))
+                self.run.pod_base(setup.attempt).put(self._base)
 
-    def restore(self, announce: Callable[[], None], report: Callable[[int, int], None]) -> None:
-        tree = dict(self.manifest.tree)
-        if self.setup.worker:
-            while not (base := self.run.pod_base(self.setup.attempt).get_or_none()):
-                self.pause(self.rest)
-            tree = base.tree()
-        is_newer_here = self.local.state == self._finished_here and self.setup.folder.exists()
-        if is_newer_here:
+    def restore_model(self, announce: Callable[[], None], report: Callable[[int, int], None]) -> None:
+        while not self._base.hosts:
+            self._base = self.run.pod_base(self.setup.attempt).get_or_none() or self._base
+            self.pause(0 if self._base.hosts else 0.5)
+        self._restored = own_files(self._base.tree(), self.setup.worker)
+        if self.local.state == self._finished_here and self.setup.model.exists():
             self.notes.say("MODEL_DIR is kept from the disk: the job had finished, and its upload had not")
-        else:
-            if aside := self.local.clear(tree):
-                self.notes.warn(f"The disk had files that may not be in the bucket. They were moved to {aside}.")
-            if tree:
-                announce()
-            self.local.mark(LocalCopy.SAVED)
-            restore(self.run.store, tree, self.setup.folder, report)
-        self.uploader.restored(tree, self._scan(), is_newer_here)
+            return
+        if aside := self.local.clear(self._restored):
+            self.notes.warn(f"The disk had files that may not be in the bucket. They were moved to {aside}.")
+        if self._restored:
+            announce()
+        self.local.mark(self.local.SAVED)
+        restore.model(self.run.store, self._restored, self.setup.model, report)
 
-    def begin(self) -> None:
-        """From here on, MODEL_DIR may hold the only copy of something."""
+    def begin(self, report: Callable[[int, int], None]) -> None:
+        """After `setup`. From here on, the folders may hold the only copy of something."""
+        setup, job = self.setup, JobProcesses()
+        folders = Folders(setup.model, setup.work, setup.data, setup.outputs)
+        self.notes.kept_code(restore.work(self.run.store, self._restored, folders, self._base.inherited, report))
         self.local.mark("in use")
+        writers = Writers(job)
+        self.activity = Activity(folders, writers, setup.quiet, setup.patience)
+        self.activity.whole -= {key for key, each in self._restored.items() if each.kind == OPEN}
+        self.ending = Ending(job, writers, self.activity)
+        claims = f"{self.run.pod_records}{setup.attempt}/claims/" if setup.hosts > 1 else ""
+        self.uploader = Uploader(self.run.store, f"{self.run.blobs}{setup.attempt}-{setup.worker}-", claims, folders)
+        self.moments = Moments(self.activity, self.uploader, job, self._restored, setup.mask)
 
-    def save(self) -> bool:
-        """While the job runs. Returns whether anything has changed on this host."""
-        before = self.uploader.tree
-        self._upload(RUNNING)
-        self.merge()
-        return self.uploader.tree != before
+    def poll(self) -> bool:
+        """Several times a second while the job runs. Returns whether worker 0 has heard from the hosts."""
+        number, now = self.uploader.number, time.time()
+        self._take_if_due(now)
+        if self.uploader.number == number and now < self._report_at:
+            return False
+        self._report_at = now + max(self.setup.interval / 2, 1)
+        self.notes.while_running(self.activity.view, self.setup.hosts, self.setup.patience)
+        self.exchange(RUNNING)
+        return True
 
     def save_last(self) -> None:
-        """After the job has failed or was stopped."""
-        if self.changes.state != DONE:
-            self._upload(STOPPED)
-        self.merge()
-        self.notes.left_out([*self.uploader.unfinished, *self.gate.held])
-        if not (self.uploader.problems or self.gate.held):
-            self.local.mark(LocalCopy.SAVED)
+        """After the job has failed or was stopped. The snapshot goes first, as the machine may have little time."""
+        if self.report.state != RUNNING:
+            return
+        ending, view = self.ending, self.ending.last
+        spell = Spell(min(view.spell.since, view.at), view.at)
+        if not (ending.signalled or ending.has_crashed):  # hosts that fail together do so a moment apart
+            spell.until += self.setup.quiet
+        is_whole = ending.left_whole_files(self.moments.tree) and self.moments.take_last(view, spell)
+        if not is_whole:
+            self.moments.take_logs(view)
+            self.exchange(RUNNING)
+        is_saved = is_whole or self.moments.take_last(self.activity.look(), None)
+        self.report = replace(self.report, saved_on_request=ending.saved_on_request)
+        self.exchange(STOPPED if is_whole and ending.signalled else FAILED)
+        if is_saved and not self.report.lost and not self.notes.unsaved(view, self.uploader):
+            self.local.mark(self.local.SAVED)
 
     def upload_results(self) -> None:
         """After the job has succeeded on this host."""
         self.local.mark(self._finished_here)
-        if self.setup.worker:
-            present = {item.name for item in self.run.store.listing(self.uploader.prefix)}
-            self.uploader.forget(lambda each: each.blob.startswith(self.uploader.prefix) and each.blob not in present)
-        self._upload(DONE)
+        present = {item.name for item in self.run.store.listing(self.run.blobs)}
+        self.uploader.forget(lambda blob: blob not in present)
+        for _ in range(TRIES):
+            view = self.activity.look()
+            if is_taken := self.moments.take_last(view, Spell(min(view.spell.since, view.at), FOREVER)):
+                break
+        problem = self.notes.unsaved(view, self.uploader) if is_taken else "something kept changing its files"
+        self.exchange(FAILED if problem else DONE)
+        if problem:
+            raise Failure(f"the job exited with 0, but {problem}", retryable=False)
+        self.notes.after_success(self.setup.model)
 
-    def wait_for_others(self, after_merge: Callable[[], None]) -> None:
-        if self.setup.worker or self.setup.hosts == 1:
-            return
-        with self.waiting():
-            while True:
-                are_done = self._others_are(DONE)
-                after_merge()
-                if are_done:
-                    return
-                self.pause(self.rest)
+    def others_are_running(self) -> bool:
+        """Only worker 0 waits for the others."""
+        return self.setup.worker == 0 and any(each.state == RUNNING for each in self.pod.reports[1:])
+
+    def wait_if_another_failed(self) -> None:
+        """The supervisor then ends the attempt, and gives that host's reason."""
+        while self.setup.worker == 0 and any(each.state != DONE for each in self.pod.reports):
+            self.pause(1)
 
     def complete(self) -> None:
-        """Make `model/` complete, after which the run has succeeded."""
+        """Once every host is done. After it the run has succeeded."""
         if self.setup.worker == 0:
-            for _ in range(PASSES):
-                self.hosts[0] = self.changes
-                tree = merge.combined(self.uploader.base, self.hosts)
-                lost = self.manifest.commit(tree, self.hosts, final=True)
-                if not self._forget(lost):
-                    break
-                self._upload(DONE)
-            if lost:
+            self._merged = None
+            self.exchange(DONE)
+            if self.report.lost or not self.pod.is_complete:
                 raise Failure(f"files were deleted from {self.run.url}/snapshots while they were being saved")
-            self.notes.overruled(merge.overruled(self.uploader.base, tree, self.hosts))
             self.manifest.finish()
-        if not (self.uploader.problems or self.uploader.unfinished):
-            self.local.mark(LocalCopy.SAVED)
+        self.local.mark(self.local.SAVED)
 
-    def merge_late_changes(self, deadline: float) -> None:
-        """The other hosts of a pod may save after worker 0 has ended."""
-        while not self._others_are(DONE, STOPPED) and time.time() < deadline:
-            time.sleep(self.rest)
+    def exchange(self, state: str) -> None:
+        """Report to worker 0, and take its answers. On worker 0, also make the next snapshot."""
+        setup, pod, moments = self.setup, self.pod, self.moments
+        offered = moments.offered(pod.reports[0].used if setup.hosts > 1 else FOREVER)
+        spare = sorted(blobs_of(self.uploader.copies) - blobs_of(moments.tree))
+        number, advice = self.uploader.number - 1, self.notes.advice
+        self.report = replace(self.report, number=number, state=state, moments=offered, spare=spare, advice=advice)
+        self._publish()
+        pod.reports[setup.worker] = self.report
+        pod.changes.update({(setup.worker, number): each for number, each in moments.changes.items()})
+        pod.read(range(1) if setup.worker else range(1, setup.hosts), with_changes=not setup.worker)
+        if setup.worker == 0:
+            self._merge()
+        if self.uploader.forget(set(pod.reports[0].lost).__contains__):
+            self._saved_at = 0
 
-    def merge(self) -> None:
-        if self.setup.worker:
+    def _take_if_due(self, now: float) -> None:
+        view, moments, setup = self.activity.view, self.moments, self.setup
+        is_new = view.spell is not moments.taken[-1].spell
+        if not (is_new or self.activity.written_at >= self._saved_at):
             return
-        reports = self._reports.read(range(1, self.setup.hosts)) if self.setup.hosts > 1 else {}
-        self.hosts = [self.changes, *(reports.get(worker, HostChanges()) for worker in range(1, self.setup.hosts))]
-        wanted = merge.combined(self.uploader.base, self.hosts)
-        tree = self.gate.choose(self.manifest.tree, wanted, self.hosts, time.time())
-        self._forget(self.manifest.commit(tree, self.hosts))
-        self.notes.advice = next((host.advice for host in self.hosts if host.advice), "")
+        self._waiting_since = min(self._waiting_since, now)
+        is_overdue, meet_at = now > self._waiting_since + setup.patience, self.pod.reports[0].meet_at
+        next_turn = now + setup.interval - now % setup.interval  # by the clock, so that all hosts take the same save
+        if meet_at > max(now, self._met_at):
+            if now < meet_at - 1:
+                return
+            time.sleep(max(0, meet_at - MEETING_SECONDS - time.time()))
+            self._met_at, is_taken = meet_at, moments.take_paused(setup.patience, is_overdue, meet_at)
+        elif now >= self._take_at and view.at > self._tried_at and (view.is_calm or is_overdue):
+            is_taken = moments.take(setup.patience, is_overdue)
+            self._tried_at = time.time()
+        else:
+            is_taken = False
+        if is_taken:
+            self._take_at = self._logs_at = next_turn
+            self._waiting_since = FOREVER
+            self._saved_at = 0 if self.uploader.outdated(self.activity.view) else now
+        elif now >= self._logs_at and not view.is_calm:
+            self._logs_at = next_turn
+            moments.take_logs(view)
 
-    def writer_of(self, path: str) -> int | None:
-        """The worker whose copy of a file counts, if any has changed it."""
-        has_written = (self._size_on(host, path) for host in self.hosts)
-        return next((worker for worker, written in enumerate(has_written) if written), None)
+    def _publish(self) -> None:
+        if self.setup.hosts > 1:
+            attempt, worker, changes = self.setup.attempt, self.setup.worker, self.moments.changes
+            for number in changes.keys() - self._published:
+                self.run.host_changes(attempt, worker, number).put(changes[number])
+            self.run.host_report(attempt, worker).put(self.report)
+            for number in self._published - changes.keys():
+                self.run.store.delete(self.run.host_changes(attempt, worker, number).name)
+            self._published = set(changes)
 
-    def _others_are(self, *states: str) -> bool:
-        if self.setup.worker or self.setup.hosts == 1:
-            return True
-        self.merge()
-        return all(host.state in states for host in self.hosts[1:])
-
-    def _forget(self, lost: set[str]) -> bool:
-        return bool(lost) and self.uploader.forget(lambda each: each.blob in lost)
-
-    def _scan(self) -> Scan:
-        return Scan(self.setup.folder, self.setup.data)
-
-    def _upload(self, state: str) -> None:
-        skipped = self._left_to_lower_workers(state) if self.setup.hosts > 1 else set()
-        for _ in range(PASSES):
-            started, waiting = time.time(), set(self.uploader.unfinished)
-            scan = self.uploader.save(self._scan, skipped, state)
-            # A further pass may catch a file between two saves, but what is uploaded must not wait for it.
-            if state == STOPPED or self.uploader.unfinished.keys() <= waiting or time.time() > started + self.rest:
-                break
-            time.sleep(0.05)
-        last_write = max((found.modified for found in scan.found.values()), default=0) / 1e9
-        is_mid_save = state == RUNNING or self.uploader.watch.was_cut_off(last_write)
-        changes = self.uploader.changes(scan, self.rest if is_mid_save else 0)
-        self.notes.after_pass(self.uploader, scan, self.setup.hosts, state == DONE)
-        self._publish(replace(changes, state=state, advice=self.notes.own_advice))
-
-    def _left_to_lower_workers(self, state: str) -> set[str]:
-        """Every host may have written the same checkpoint, and only one needs to upload it."""
-        changed = self.uploader.changed_files(self._scan())
-        large = {path: found.size for path, found in changed.items() if found.size >= LARGE}
-        if not large:
-            return set()
-        if large.keys() - self.changes.changed.keys() - self._claimed:
-            self._publish(replace(self.changes, claimed=large))
-            time.sleep(min(self.rest, 1) if self.setup.worker else 0)
-        self._claimed = set(large)
-        owners = self._lower_owners(large)
-        if state == DONE and owners:
-            with self.waiting():
-                while any(host.state != DONE for _, host in owners):  # a running host may yet delete its copy
-                    self.pause(self.rest)
-                    owners = self._lower_owners(large)
-            self.notes.overruled(sorted({path for path, host in owners if self._size_on(host, path) != large[path]}))
-        return {path for path, _ in owners}
-
-    def _lower_owners(self, large: dict[str, int]) -> list[tuple[str, HostChanges]]:
-        lower = self._reports.read(range(self.setup.worker)).values() if self.setup.worker else []
-        return [(path, host) for host in lower for path in large if self._size_on(host, path)]
-
-    def _publish(self, changes: HostChanges) -> None:
-        if self.setup.hosts > 1 and replace(changes, number=0) != replace(self.changes, number=0):
-            self.run.host_changes(self.setup.attempt, self.setup.worker).put(changes)
-        self.changes = changes
-
-    def _size_on(self, host: HostChanges, path: str) -> int:
-        """0 if that host has not written the file."""
-        saved = host.changed.get(path)
-        is_new = saved and merge.has_new_content(self.uploader.base, path, saved)
-        return host.claimed.get(path) or (saved.size if saved and is_new else 0)
+    def _merge(self) -> None:
+        """Commits only if the hosts' choice has changed, since even that takes a while for many files."""
+        pod, last, now = self.pod, self.manifest.latest, time.time()
+        choice = pod.choice()
+        if choice != self._merged:
+            lost = self.manifest.commit(pod.merge(self._base.latest, last), pod)
+            self.report, self._merged = replace(self.report, lost=sorted(lost)), None if lost else choice
+            self.notes.kept = size_of(self.manifest.latest.tree)
+            if self.manifest.latest.unfinished != last.unfinished:
+                self.notes.unfinished(self.manifest.latest.unfinished)
+        used = self.manifest.latest.moment
+        is_apart = used == last.moment and any(each.moments[-1].since > used for each in pod.reports if each.moments)
+        self._apart_since = min(self._apart_since, now) if is_apart else FOREVER
+        self.report = pod.reports[0] = replace(self.report, used=used)
+        if now > max(self._apart_since, self.report.meet_at) + self.setup.patience / 10:
+            # The notice grows, so that in the end every host has finished its upload by then.
+            notice = 2 * max(self.setup.interval, 2) + (now - self._apart_since) / 4
+            self.report = pod.reports[0] = replace(self.report, meet_at=now + min(notice, self.setup.patience))

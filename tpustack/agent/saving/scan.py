@@ -1,146 +1,161 @@
-"""What is in MODEL_DIR at one moment."""
+"""What is in MODEL_DIR, and what the job has made or changed in its work folder."""
 
 # Plain strings are several times faster than Path objects.
-# ruff: noqa: PTH112, PTH113, PTH117, PTH118, PTH119, PTH120, PTH208
+# ruff: noqa: PTH110, PTH112, PTH117, PTH118, PTH119, PTH120, PTH208
 from __future__ import annotations
 
+import heapq
 import os
-import re
 import stat
 import sys
+import time
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
-from tpustack.agent.host import Failure
-from tpustack.record.snapshots import FILE, FOLDER, LINK
+from tpustack.record.snapshots import FILE, FOLDER, LINK, WORK
 
-MOST_FILES = 50_000
-MOST_ENTRIES = 2 * MOST_FILES  # with folders and links
+MOST_FILES = 50_000  # with folders and links
 MOST_PATH_BYTES = 12 << 20  # together; more would not fit the manifest
-MOST_OUTSIDE = 10_000  # entries behind one link that leads out of MODEL_DIR
-LONGEST_PATH = 800
-TEMPORARY = re.compile(r"\.tmp$|\.orbax-checkpoint-tmp.*")
+CLOCK_STEP = 0.02  # a file's times may be this much too early
+CACHE_TAG = "CACHEDIR.TAG"
+ENVIRONMENT_SIGNS = frozenset({"pyvenv.cfg", "conda-meta"})
 
 
 class Found(NamedTuple):
     kind: str
     size: int
     modified: int
+    changed: int  # which a job cannot set back
     inode: int
     mode: int
-    renamed: bool  # or its mode or time was set: something followed the last write, so the writer had finished
     target: str = ""
 
     @classmethod
     def of(cls, status: os.stat_result, kind: str = FILE, target: str = "") -> Found:
-        renamed = status.st_ctime_ns > status.st_mtime_ns
-        return cls(kind, status.st_size, status.st_mtime_ns, status.st_ino, status.st_mode & 0o777, renamed, target)
-
-    @property
-    def stamp(self) -> tuple[int, int, int]:
-        """Changes whenever a file's content does."""
-        return self.size, self.modified, self.inode
+        mode = status.st_mode & 0o777
+        return cls(kind, status.st_size, status.st_mtime_ns, status.st_ctime_ns, inode_of(status), mode, target)
 
 
-class _TooMany(Exception):
-    pass
+def inode_of(status: os.stat_result) -> int:
+    return status.st_dev << 64 | status.st_ino
+
+
+class Folders:
+    """The places that are saved. Make it after `setup`: what the work folder holds by then is not the job's."""
+
+    def __init__(self, model: Path, work: Path, data: Path, outputs: Sequence[str] | None) -> None:
+        self.model, self.work, self.data = (os.path.realpath(each) for each in (model, work, data))
+        self._patterns = None if outputs is None else [each.split("/") for each in outputs]
+        self.has_outputs = self._patterns != []
+        self.given = {parent: os.lstat(parent).st_ino for parent, _, _ in os.walk(self.work) if self.has_outputs}
+        self.since = time.time_ns()
+        time.sleep(CLOCK_STEP)
+
+    def location(self, key: str) -> str:
+        return os.path.join(self.work, key[len(WORK) :]) if key.startswith(WORK) else os.path.join(self.model, key)
+
+    def is_output(self, key: str, or_above_one: bool = False) -> bool:
+        if self._patterns is None:
+            return True
+        parts = key[len(WORK) :].split("/")
+        patterns = (each for each in self._patterns if or_above_one or len(each) <= len(parts))
+        return any(all(map(fnmatchcase, parts, pattern)) for pattern in patterns)
 
 
 class Scan:
-    """A link within the folder, or to a folder of `data`, stays a link. Others are replaced by what they lead to."""
+    """A link that leads out of the saved folders and the data is replaced by what it leads to."""
 
-    def __init__(self, folder: Path, data: Path | None = None) -> None:
-        self.root = os.path.realpath(folder)
-        self._data = os.path.realpath(data) if data else None
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
         self.found: dict[str, Found] = {}
-        self.temporary: list[str] = []
-        self.problems: dict[str, str] = {}  # why a path cannot be saved
-        try:
-            self._walk(self.root, "", MOST_ENTRIES, (self.root,))
-            if sum(each.kind == FILE for each in self.found.values()) > MOST_FILES:
-                raise _TooMany
-            if sum(len(ascii(path)) for path in self.found) > MOST_PATH_BYTES:
-                raise _TooMany
-        except _TooMany:
-            reason = f"MODEL_DIR holds over {MOST_FILES:,} files, or too many long names; pack small files in archives"
-            raise Failure(reason, retryable=False) from None
+        self.unreadable: dict[str, str] = {}  # with the reason
+        self.left_out = 0  # entries past the limit
+        self._walk(folders.model, "", (folders.model,), 0)
+        if folders.has_outputs:
+            self._walk(folders.work, WORK, (folders.work,), folders.since)
+        self._keep_largest()
 
-    def _walk(self, folder: str, prefix: str, limit: int, followed: tuple[str, ...]) -> None:
+    def _walk(self, folder: str, prefix: str, followed: tuple[str, ...], since: int) -> bool:
+        """Adds what has changed after `since`. Returns False for a cache, which is not saved."""
         try:
             names = os.listdir(folder)
-        except FileNotFoundError:
-            return
+        except (FileNotFoundError, NotADirectoryError):
+            return False
         except OSError as error:
-            self.problems[prefix.rstrip("/")] = f"it cannot be read ({error.strerror})"
-            return
+            if not since:
+                self.unreadable[prefix.rstrip("/")] = error.strerror or ""
+            return False
+        in_work = prefix.startswith(WORK)
+        is_cache = CACHE_TAG in names or (in_work and not ENVIRONMENT_SIGNS.isdisjoint(names))
+        if is_cache and prefix not in ("", WORK):
+            return False
         for name in names:
-            path = sys.intern(prefix + name)  # one copy for all the tables that have this path
-            if TEMPORARY.search(name):
-                self.temporary.append(path)
-            elif re.search("[\r\n\udc80-\udcff]", name) or len(path.encode()) > LONGEST_PATH:
-                self.problems[path] = "a bucket cannot hold that name; rename it"
-            else:
-                self._add(os.path.join(folder, name), path, limit, followed)
-            if len(self.found) > limit:
-                raise _TooMany
+            key = sys.intern(prefix + name)  # one copy for all the tables that have this key
+            if not in_work or (name != "__pycache__" and self._folders.is_output(key, or_above_one=True)):
+                self._add(f"{folder}/{name}", key, followed, since)
+            if len(self.found) > 1.2 * MOST_FILES:
+                self._keep_largest()
+        return True
 
-    def _add(self, location: str, path: str, limit: int, followed: tuple[str, ...]) -> None:
+    def _add(self, location: str, key: str, followed: tuple[str, ...], since: int) -> None:
         try:
             status = os.lstat(location)
-            if stat.S_ISLNK(status.st_mode):
-                self._add_link(location, path, status, followed)
-        except FileNotFoundError:
-            return
-        except OSError as error:
-            self.problems[path] = f"it cannot be read ({error.strerror})"
-            return
-        if stat.S_ISREG(status.st_mode):
-            self.found[path] = Found.of(status)
-        elif stat.S_ISDIR(status.st_mode):
-            self._add_folder(location, path, status, limit, followed)
-
-    def _add_folder(
-        self, location: str, path: str, status: os.stat_result, limit: int, followed: tuple[str, ...]
-    ) -> None:
-        """Its time is read again after its files, so that it shows a deletion that began in between."""
-        count = len(self.found)
-        self.found[path] = Found.of(status, FOLDER)
-        self._walk(location, path + "/", limit, followed)
-        try:
-            self.found[path] = Found.of(os.lstat(location), FOLDER)
+            if stat.S_ISDIR(status.st_mode):
+                is_given = since and self._folders.given.get(location) == status.st_ino
+                if self._walk(location, key + "/", followed, since if is_given else 0) and not is_given:
+                    self._note(key, Found.of(status, FOLDER))
+            elif stat.S_ISLNK(status.st_mode):
+                self._add_link(location, key, status, followed, since)
+            elif stat.S_ISREG(status.st_mode) and status.st_ctime_ns > since:
+                self._note(key, Found.of(status))
         except (FileNotFoundError, NotADirectoryError):
-            self._keep_first(count)
+            pass
+        except OSError as error:
+            self.unreadable[key] = error.strerror or ""
 
-    def _keep_first(self, count: int) -> None:
-        while len(self.found) > count:
-            self.found.popitem()
+    def _note(self, key: str, found: Found) -> None:
+        if not key.startswith(WORK) or self._folders.is_output(key):
+            self.found[key] = found
 
-    def _add_link(self, location: str, path: str, status: os.stat_result, followed: tuple[str, ...]) -> None:
-        target, real = os.readlink(location), os.path.realpath(location)
-        is_folder = os.path.isdir(real)
-        if _is_within(real, self.root):
-            target = self._relative(location, path, target, real)
-        elif is_folder and any(_is_within(each, real) for each in followed):
-            self.problems[path] = "it is a link to a folder that contains it, so only the link is saved"
-        elif os.path.isfile(real) or (is_folder and not (self._data and _is_within(real, self._data))):
-            count = len(self.found)
-            try:
-                self._add(real, path, count + MOST_OUTSIDE, (*followed, real))
-                return
-            except _TooMany:
-                self._keep_first(count)
-                self.problems[path] = f"it is a link to over {MOST_OUTSIDE:,} files, so only the link is saved"
-        self.found[path] = Found.of(status, LINK, target)
+    def _add_link(self, location: str, key: str, status: os.stat_result, followed: tuple[str, ...], since: int) -> None:
+        if status.st_ctime_ns <= since:
+            return
+        folders, target, real = self._folders, os.readlink(location), os.path.realpath(location)
+        in_work = key.startswith(WORK)
+        root = folders.work if in_work else folders.model
+        is_data = _is_within(real, folders.data) and (in_work or os.path.isdir(real))
+        is_loop = any(_is_within(each, real) for each in followed)
+        if _is_within(real, root):
+            target = _relative(location, folders.location(key), target, root)
+        elif in_work and _is_within(real, folders.model):
+            target = os.path.relpath(real, os.path.dirname(folders.location(key)))
+        elif os.path.exists(real) and not (is_data or is_loop):
+            self._add(real, key, (*followed, real), 0)
+            return
+        self._note(key, Found.of(status, LINK, target))
 
-    def _relative(self, location: str, path: str, target: str, real: str) -> str:
-        """A link must still work when MODEL_DIR is at another path, as it is after `pull`."""
-        parent = os.path.dirname(os.path.join(self.root, path))
-        leaves_folder = os.path.normpath(os.path.join(os.path.dirname(path), target)).startswith("../")
-        if os.path.dirname(location) == parent and not os.path.isabs(target) and not leaves_folder:
-            return target
-        named = os.path.join(os.path.dirname(location), target)
-        next_in_chain = os.path.join(os.path.realpath(os.path.dirname(named)), os.path.basename(named))
-        return os.path.relpath(next_in_chain if _is_within(next_in_chain, self.root) else real, parent)
+    def _keep_largest(self) -> None:
+        """Past the limit, a tenth of the places go to the top folders, where small results and markers lie."""
+        found, length = self.found, sum(map(len, map(ascii, self.found)))
+        room = min(MOST_FILES, len(found) * MOST_PATH_BYTES // max(length, 1))
+        if len(found) > room:
+            kept = set(heapq.nsmallest(room // 10, found, key=lambda key: (key.count("/"), key)))
+            rest = (key for key in found if key not in kept)
+            kept.update(heapq.nlargest(room - len(kept), rest, lambda k: (found[k].kind == FILE, found[k].size, k)))
+            self.found = {key: each for key, each in found.items() if key in kept}
+            self.left_out += len(found) - room
+
+
+def _relative(location: str, place: str, target: str, root: str) -> str:
+    """A link within a folder must still work when that folder is at another path, as it is after `pull`."""
+    parent = os.path.dirname(place)
+    from_root = os.path.normpath(os.path.join(os.path.relpath(parent, root), target))
+    if location == place and not os.path.isabs(target) and not from_root.startswith("../"):
+        return target
+    named = os.path.join(os.path.dirname(location), target)
+    next_in_chain = os.path.join(os.path.realpath(os.path.dirname(named)), os.path.basename(named))
+    return os.path.relpath(next_in_chain if _is_within(next_in_chain, root) else os.path.realpath(location), parent)
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -1,286 +1,182 @@
-"""One host's side: uploads the files that have changed, but never a half-written one in place of a whole one."""
+"""Uploads the files of a moment that the bucket does not have yet."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
-import heapq
 import os
-import re
-import resource
 import time
 import uuid
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Callable, Container, Iterator
+from typing import Callable
 
-from tpustack.agent.saving import writers
-from tpustack.agent.saving.merge import series
-from tpustack.agent.saving.scan import TEMPORARY, Found, Scan
+from tpustack.agent.saving.activity import LOG, SAMPLE, View
+from tpustack.agent.saving.capture import SMALL, Capture, Piece
+from tpustack.agent.saving.scan import Folders, Found
 from tpustack.agent.saving.threads import for_each
-from tpustack.agent.saving.writers import CLOCK_STEP, DOUBTFUL, TORN, UNWINDING_SECONDS, JobWatch, Look
+from tpustack.agent.saving.writers import MAPPED
 from tpustack.cloud import transfer
 from tpustack.cloud.api import ApiError
-from tpustack.record.buckets import RunFolder
+from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
 from tpustack.record.layout import parents
-from tpustack.record.snapshots import DONE, FILE, FOLDER, GROWN, OPEN, RUNNING, STOPPED, HostChanges, Saved, Tree
+from tpustack.record.snapshots import FILE, OPEN, Saved, Tree
 
-SMALL = 64 << 10  # a file that grows is sent whole until it has this size
-SAMPLE = 4096
-MOST_HELD = 5000  # files that are open at once
-SETTLED = 0.9  # seconds; a file that has waited for this long was also seen by an earlier round of passes
-SLOW_CHECK = 20  # seconds; a log that must wait this long for its next check does not delay a shutdown
-NOT_TEXT = re.compile(rb"[\x00-\x07\x0e-\x1a\x1c-\x1f]")
+WHOLE_UP_TO = 64 << 10  # a file that grows is sent whole until it has this size
+CLAIMS_KEPT = 4  # for this many later changes
+SLOWEST_RATE = 10 << 20  # bytes a second at which another host is expected to upload
 
 
 class Uploader:
-    """`patience` is how long a file may stay open before it is taken for a stream, and not for a save in progress."""
+    """Objects are named `prefix`, the number of the next changes, and a random part. `claims` is given on a pod."""
 
-    def __init__(self, run: RunFolder, prefix: str, folder: Path, watch: JobWatch, patience: float) -> None:
-        self.store, self.prefix, self.folder = run.store, prefix, folder
-        self.watch, self.patience = watch, patience
-        self.number = 0
-        self.base: Tree = {}  # what was restored
-        self.tree: Tree = {}  # the last good copy of everything here
-        self.unfinished: dict[str, float] = {}  # since when
-        self.problems: dict[str, str] = {}
-        self._inodes: dict[str, int] = {}
-        self._emptied: dict[str, tuple[tuple[int, int, int], float]] = {}  # each one's stamp, and since when
-        self._held: dict[str, IO[bytes]] = {}
+    def __init__(self, store: Store, prefix: str, claims: str, folders: Folders) -> None:
+        self.store, self.prefix, self._claims, self._folders = store, prefix, claims, folders
+        self.number = 1
+        self.copies: Tree = {}  # the newest copy of each file in the bucket
+        self.unreadable: dict[str, str] = {}
+        self._copied: dict[str, Found] = {}  # what each file was like then
+        self._mapped: set[str] = set()
         self._next_check: dict[str, float] = {}
-        self._series: dict[str, Saved] = {}  # the newest whole file among those whose names differ only in numbers
-        self._state = RUNNING
+        self._own_claims: dict[str, int] = {}  # with the number of the changes that they are for
 
-    def restored(self, base: Tree, scan: Scan, on_disk_already: bool = False) -> None:
-        self.base, self.tree = base, {}
-        for path, found in scan.found.items():
-            if (saved := base.get(path)) and not (on_disk_already and saved.modified != found.modified):
-                if saved.modified != found.modified or saved.mode != found.mode:
-                    saved = base[path] = replace(saved, modified=found.modified, mode=found.mode)
-                self.tree[path], self._inodes[path] = saved, found.inode
+    def restored(self, tree: Tree, view: View) -> None:
+        """`setup` may have changed a file since, and a persistent disk may have a newer one."""
+        for key, saved in tree.items():
+            found = view.scan.found.get(key)
+            if found and saved.is_file and saved.size == found.size and saved.modified in (None, found.modified):
+                self.copies[key], self._copied[key] = saved, found
 
-    def changed_files(self, scan: Scan) -> dict[str, Found]:
-        return {path: found for path, found in scan.found.items() if found.kind == FILE and self._differs(path, found)}
+    def outdated(self, view: View) -> list[str]:
+        return [key for key, each in view.scan.found.items() if each.kind == FILE and self._copied.get(key) != each]
 
-    def save(self, take_scan: Callable[[], Scan], skipped: Container[str], state: str) -> Scan:
-        """One pass over the folder. `state` is the job's."""
-        started, self._state = time.time(), state
-        scan = take_scan()
-        changed = {path: found for path, found in self.changed_files(scan).items() if path not in skipped}
-        self.number += 1
-        self.problems = scan.problems
-        self._series = self._newest_of_each_series(changed) if changed else self._series
-        copies: Tree = {}
-        with self._holding(changed):
-            time.sleep(CLOCK_STEP if changed else 0)  # so that any further write changes the modification time
-            look = writers.look(writers.all_processes()) if changed or scan.temporary else Look(started, {})
-            for_each(lambda path: self._try(path, changed[path], look, copies), changed)
-        if copies and not self.watch.undisturbed(started, look.at):
-            copies = {}
-        self._adopt(scan, copies)
-        busy = {path for path in changed if path not in copies and path not in self.problems}
-        busy -= self._next_check.keys() if state == RUNNING else set()
-        busy.update(_opened_since(scan, look))
-        self._emptied = {path: each for path, each in self._emptied.items() if path in busy}
-        self.unfinished = {path: self.unfinished.get(path, started) for path in busy}
-        return scan
-
-    def changes(self, scan: Scan, rest: float) -> HostChanges:
-        """A new folder is `recent` until it has had no change for `rest` seconds."""
-        since = (time.time() - rest) * 1e9
-        changed = {path: each for path, each in self.tree.items() if self.base.get(path) != each}
-        fresh = (path for path, each in changed.items() if (each.modified or 0) > since and not each.grows)
-        recent = {folder for path in fresh for folder in (*parents(path), path)}
-        folders = [path for path, each in changed.items() if each.kind == FOLDER and path not in self.base]
-        # An empty file that stays open is a log whose buffer has not been written yet.
-        idle = {path for path, found in scan.found.items() if not found.size and found.modified < since}
-        return HostChanges(
-            self.number,
-            changed=changed,
-            deleted=sorted(self.base.keys() - self.tree.keys()),
-            unfinished=sorted(self.unfinished.keys() - idle),
-            recent=sorted(recent.intersection(folders)),
-            renamed=sorted(path for path in folders if path in scan.found and scan.found[path].renamed),
-        )
-
-    def forget(self, is_lost: Callable[[Saved], bool]) -> bool:
+    def forget(self, is_lost: Callable[[str], bool]) -> bool:
         """Files whose objects are gone from the bucket are uploaded again."""
-        lost = [path for path, each in self.tree.items() if each.is_file and is_lost(each)]
-        for path in lost:
-            del self.tree[path]
+        lost = [key for key, each in self.copies.items() if is_lost(each.blob)]
+        for key in lost:
+            del self.copies[key]
+            self._copied.pop(key, None)
         return bool(lost)
 
-    def _differs(self, path: str, found: Found) -> bool:
-        saved = self.tree.get(path)
-        return not saved or not saved.is_file or (saved.size, saved.modified, self._inodes.get(path)) != found.stamp
+    def flush_mappings(self, view: View, keys: list[str]) -> None:
+        """A write to a mapped page changes the file's time only if that page was on the disk before."""
+        for key in _mapped(view, keys):
+            with contextlib.suppress(OSError), Path(self._folders.location(key)).open("rb") as file:
+                os.fsync(file.fileno())
 
-    def _newest_of_each_series(self, changed: dict[str, Found]) -> dict[str, Saved]:
-        """One that the job has deleted by now still shows how large a complete file is."""
-        wanted = set(map(series, changed))
-        newest = {name: each for name, each in self._series.items() if name in wanted}
-        for path, each in self.tree.items():
-            name = series(path)
-            is_newer = name not in newest or (each.modified or 0) >= (newest[name].modified or 0)
-            if name in wanted and each.kind == FILE and is_newer:
-                newest[name] = each
-        return newest
+    def check_mappings(self) -> None:
+        """After the job's end, because a folder in memory never changes those times."""
+        for key in self._mapped & self._copied.keys():
+            with contextlib.suppress(OSError, transfer.Damaged), Path(self._folders.location(key)).open("rb") as file:
+                if transfer.md5_of(file, self._copied[key].size) != self.copies[key].content_md5:
+                    del self._copied[key]
 
-    def _adopt(self, scan: Scan, copies: Tree) -> None:
-        tree = {}
-        for path, each in self.tree.items() if scan.problems else ():  # what cannot be read was not deleted
-            if not scan.problems.keys().isdisjoint(["", *parents(path), path]):
-                tree[path] = each
-        for path, found in scan.found.items():
-            saved = copies.get(path) or self.tree.get(path)
-            if found.kind != FILE:
-                made = Saved("", 0, None, found.mode, found.modified, found.kind, found.target)
-                tree[path] = saved if saved and saved == made else made
-            elif saved and saved.is_file:
-                tree[path] = saved if saved.mode == found.mode else replace(saved, mode=found.mode)
-            if path in copies:
-                self._inodes[path] = found.inode
-        self.tree = tree
-        self._inodes = {path: inode for path, inode in self._inodes.items() if path in tree}
+    def upload(self, view: View, keys: list[str], capture: Capture, is_flushed: bool, may_put_off: bool) -> bool:
+        """False if the job has overwritten one of the files in the meantime. A log just keeps its earlier copy."""
+        overwritten: list[str] = []
+        mapped = _mapped(view, keys)
+        self._mapped |= mapped
 
-    @contextlib.contextmanager
-    def _holding(self, changed: dict[str, Found]) -> Iterator[None]:
-        """Open the newest files at once, so that a checkpoint is uploaded in full even if the job then deletes it."""
-        room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, MOST_HELD)
-        try:
-            for path in heapq.nlargest(room, changed, key=lambda path: changed[path].modified):
-                with contextlib.suppress(OSError):
-                    self._held[path] = (self.folder / path).open("rb", buffering=0)
-            yield
-        finally:
-            while self._held:
-                self._held.popitem()[1].close()
-
-    def _try(self, path: str, found: Found, look: Look, copies: Tree) -> None:
-        try:
-            with self._held.pop(path, None) or (self.folder / path).open("rb", buffering=0) as file:
-                if saved := self._copy(path, found, look, file):
-                    copies[path] = replace(saved, mode=found.mode, modified=found.modified)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, transfer.Damaged):
-            pass  # it has changed since the scan
-        except OSError as error:
-            self.problems[path] = f"it cannot be read ({error.strerror})"
-
-    def _copy(self, path: str, found: Found, look: Look, file: IO[bytes]) -> Saved | None:
-        now = Found.of(os.fstat(file.fileno()))
-        if now.inode != found.inode:
-            return None
-        verdict = self.watch.verdict(found)
-        is_open = found.inode in look.files or now.stamp != found.stamp or verdict == TORN
-        earlier = self.tree.get(path)
-        earlier = earlier if earlier and earlier.is_file else None
-        if earlier and self._inodes.get(path) == found.inode and found.size > earlier.size > 0:
-            wait = self._next_check.get(path, 0) - time.time()
-            if (self._state == RUNNING and wait > 0) or (self._state == STOPPED and wait > SLOW_CHECK):
-                return None
-            if grown := self._copy_growth(path, file, earlier, found.size):
-                # A log stays open to replacement after a kill, as the next attempt may start it again with `>`.
-                still_open = earlier.kind == OPEN and (is_open or self._state == STOPPED)
-                return replace(grown, kind=OPEN if still_open else GROWN)
-        self._next_check.pop(path, None)
-        if is_open:
-            return self._copy_open(path, found, look, file, earlier)
-        if self._may_be_in_truncation(path, found, earlier, file) or self._is_cut_short(path, found, earlier, verdict):
-            return None
-        saved = self._upload(file, found.size)
-        if Found.of(os.fstat(file.fileno())).stamp == found.stamp:
-            return saved
-        return saved if self._only_grew(file, saved) else None
-
-    def _copy_open(self, path: str, found: Found, look: Look, file: IO[bytes], earlier: Saved | None) -> Saved | None:
-        """A log is worth having up to any point. A checkpoint is not."""
-        if earlier and earlier.size and earlier.kind != OPEN:
-            return None
-        appending = look.files[found.inode].appending if found.inode in look.files else self.watch.was_appending(found)
-        if not (appending or "tfevents" in path or (earlier and earlier.kind == OPEN)):
-            if not earlier and series(path) in self._series:  # the next in a series of checkpoints
-                return None
-            waited = self._waited(path)
-            if waited < self.patience and not _is_lines(file, found.size, may_end_mid_line=waited > SETTLED):
-                return None
-        saved = self._upload(file, found.size)
-        unchanged = Found.of(os.fstat(file.fileno())).stamp == found.stamp
-        return replace(saved, kind=OPEN) if unchanged or self._only_grew(file, saved) else None
-
-    def _may_be_in_truncation(self, path: str, found: Found, earlier: Saved | None, file: IO[bytes]) -> bool:
-        """While `open` truncates a file, it is empty, still has its old times, and is not among the open files yet."""
-        if found.size or self._state == DONE:
-            return False
-        if not ((earlier and earlier.size) or path in self.unfinished or os.fstat(file.fileno()).st_blocks):
-            return False
-        stamp, since = self._emptied.get(path, (None, 0.0))
-        if stamp != found.stamp:
-            self._emptied[path] = (found.stamp, time.time())
-            return True
-        return self._state == STOPPED or time.time() - since < UNWINDING_SECONDS
-
-    def _is_cut_short(self, path: str, found: Found, earlier: Saved | None, verdict: str) -> bool:
-        """An exception closes a file in good order, so the only sign is that it is smaller than the last one."""
-        if verdict == DOUBTFUL:
-            whole = earlier or self._series.get(series(path))
-            return whole is not None and whole.kind != OPEN and found.size < whole.size
-        if self._state != RUNNING or found.renamed or not earlier or found.size >= earlier.size:
-            return False
-        job_may_be_failing = time.time() - found.modified / 1e9 < UNWINDING_SECONDS
-        return job_may_be_failing and self._waited(path) <= SETTLED
-
-    def _waited(self, path: str) -> float:
-        return time.time() - self.unfinished.get(path, time.time())
-
-    def _copy_growth(self, path: str, file: IO[bytes], earlier: Saved, size: int) -> Saved | None:
-        """All of the old part is read again, as formats such as HDF5 both append and change earlier bytes."""
-        started, whole, added = time.thread_time(), hashlib.md5(), hashlib.md5()
-        self._next_check.pop(path, None)
-        for block in transfer.blocks(file, 0, earlier.size):
-            whole.update(block)
-        if transfer.encoded(whole) != earlier.content_md5:
-            return None
-        if (took := time.thread_time() - started) > 0.05:  # so that this takes a tenth of a processor at most
-            self._next_check[path] = time.time() + 10 * took
-        for block in transfer.blocks(file, earlier.size, size):
-            whole.update(block)
-            added.update(block)
-        if earlier.size > SMALL:
-            part = transfer.upload(self.store, self._new_name(), file, size, earlier.size)
-            if part.md5 != transfer.encoded(added):
-                raise transfer.Damaged(f"{path} was rewritten")
+        def send(key: str) -> None:
+            found, is_log = view.scan.found[key], view.streams.get(key) == LOG
+            if overwritten or (is_log and may_put_off and time.time() < self._next_check.get(key, 0)):
+                return
+            self.unreadable.pop(key, None)
             try:
-                joined = self.store.compose([earlier.blob, part.name], self._new_name())
-                return Saved(joined.name, size, None, joined_md5=transfer.encoded(whole))
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-        saved = self._upload(file, size)
-        if saved.md5 != transfer.encoded(whole):
-            raise transfer.Damaged(f"{path} was rewritten")
-        return saved
+                with capture.piece(key, found, is_log) as piece:
+                    saved = self._send(key, piece)
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError, transfer.Damaged):
+                if not is_log:
+                    overwritten.append(key)
+            except OSError as error:
+                self.unreadable[key] = error.strerror or ""
+            else:
+                self.copies[key] = saved
+                self._copied[key] = found if is_flushed or key not in mapped else found._replace(changed=0)
 
-    def _upload(self, file: IO[bytes], size: int) -> Saved:
-        stored = transfer.upload(self.store, self._new_name(), file, size)
+        for_each(send, keys)
+        for claim in [claim for claim, number in self._own_claims.items() if number < self.number - CLAIMS_KEPT]:
+            self.store.delete(claim)
+            del self._own_claims[claim]
+        return not overwritten
+
+    def tree(self, view: View, last: Tree) -> Tree:
+        """The files of a view that has been uploaded. What cannot be read keeps its entry of the `last` tree."""
+        found, hidden = view.scan.found, view.scan.unreadable.keys()
+        tree = {key: each for key, each in last.items() if hidden and not hidden.isdisjoint(["", *parents(key), key])}
+        for key, each in found.items():
+            if each.kind != FILE:
+                made = Saved("", 0, None, each.mode, each.modified, each.kind, each.target)
+                tree[key] = last[key] if last.get(key) == made else made
+            elif saved := self.copies.get(key):
+                tree[key] = self.copies[key] = _described(saved, self._copied.get(key, each), key in view.streams)
+        self.copies = {key: each for key, each in self.copies.items() if key in tree and tree[key].is_file}
+        self._copied = {key: each for key, each in self._copied.items() if key in self.copies}
+        self.unreadable = {key: reason for key, reason in self.unreadable.items() if key in found}
+        return tree
+
+    def _send(self, key: str, piece: Piece) -> Saved:
+        earlier, size = self.copies.get(key), piece.end - piece.start
+        is_longer = earlier is not None and WHOLE_UP_TO < earlier.size < size
+        if earlier and is_longer and (earlier.kind == OPEN or size - earlier.size > WHOLE_UP_TO):
+            grown = self._send_growth(key, piece, earlier)
+            if grown:
+                return grown
+        name = self._new_name()
+        if self._claims and size >= SMALL and (shared := self._sent_by_another(key, piece, name)):
+            return shared
+        stored = transfer.upload(self.store, name, piece.file, piece.end, piece.start)
         return Saved(stored.name, stored.size, stored.md5)
 
-    @staticmethod
-    def _only_grew(file: IO[bytes], saved: Saved) -> bool:
-        return os.fstat(file.fileno()).st_size > saved.size and transfer.md5_of(file, saved.size) == saved.md5
+    def _send_growth(self, key: str, piece: Piece, earlier: Saved) -> Saved | None:
+        """All of the old part is read again, as formats such as HDF5 both append and change earlier bytes."""
+        started, whole, middle = time.thread_time(), hashlib.md5(), piece.start + earlier.size
+        for block in transfer.blocks(piece.file, piece.start, middle):
+            whole.update(block)
+        if (took := time.thread_time() - started) > 0.05:  # so that a log takes a tenth of a processor at most
+            self._next_check[key] = time.time() + 10 * took
+        if transfer.encoded(whole) != earlier.content_md5:
+            return None
+        for block in transfer.blocks(piece.file, middle, piece.end):
+            whole.update(block)
+        part = transfer.upload(self.store, self._new_name(), piece.file, piece.end, middle)
+        try:
+            joined = self.store.compose([earlier.blob, part.name], self._new_name())
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+        return Saved(joined.name, joined.size, None, joined_md5=transfer.encoded(whole))
+
+    def _sent_by_another(self, key: str, piece: Piece, name: str) -> Saved | None:
+        """Every host may have written the same checkpoint. The first to claim it uploads it, and the others compare."""
+        size, fingerprint = piece.end - piece.start, hashlib.md5(f"{key!a} {piece.end - piece.start}".encode())
+        for start in range(piece.start, piece.end, size // 64):
+            fingerprint.update(os.pread(piece.file.fileno(), min(SAMPLE, piece.end - start), start))
+        claim = self._claims + fingerprint.hexdigest()
+        with contextlib.suppress(Conflict):
+            self.store.write(claim, name.encode(), NO_GENERATION)
+            self._own_claims[claim] = self.number
+            return None
+        other = (self.store.read(claim, SAMPLE)[0] or b"").decode(errors="replace")
+        if not other or other.startswith(self.prefix):
+            return None
+        deadline, md5 = time.time() + 5 + size / SLOWEST_RATE, transfer.md5_of(piece.file, piece.end, piece.start)
+        while not (stored := self.store.stat(other)) and time.time() < deadline:
+            time.sleep(0.5)
+        return Saved(other, size, md5) if stored and stored.md5 == md5 else None
 
     def _new_name(self) -> str:
         return f"{self.prefix}{self.number}-{uuid.uuid4().hex[:16]}"
 
 
-def _is_lines(file: IO[bytes], size: int, may_end_mid_line: bool) -> bool:
-    start = max(size - SAMPLE, 0)
-    end = os.pread(file.fileno(), size - start, start)
-    if NOT_TEXT.search(os.pread(file.fileno(), SAMPLE, 0) + end):
-        return False
-    return end.endswith(b"\n") or (may_end_mid_line and (b"\n" in end or b"\r" in end))
+def _mapped(view: View, keys: list[str]) -> set[str]:
+    inodes = {inode for inode, how in view.opened.items() if how.is_open and how.way == MAPPED}
+    return {key for key in keys if view.scan.found[key].inode in inodes}
 
 
-def _opened_since(scan: Scan, look: Look) -> set[str]:
-    """Open files that the scan does not have, by the names that they will get."""
-    inside = (each.path[len(scan.root) + 1 :] for each in look.files.values() if each.path.startswith(scan.root + "/"))
-    missing = (path for path in inside if path not in scan.found)
-    return {"/".join(TEMPORARY.sub("", name) for name in path.split("/")) for path in missing}
+def _described(saved: Saved, found: Found, is_stream: bool) -> Saved:
+    is_same = (saved.mode, saved.modified) == (found.mode, found.modified)
+    if is_same and (saved.kind == OPEN or not is_stream):
+        return saved
+    return replace(saved, mode=found.mode, modified=found.modified, kind=OPEN if is_stream else FILE)

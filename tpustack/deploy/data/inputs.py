@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import IO
 
 from tpustack.cloud.api import ApiError
-from tpustack.cloud.storage import split_url
+from tpustack.cloud.storage import Store, Stored, split_url
 from tpustack.deploy.checks import notices
 from tpustack.deploy.code import file_tree
 from tpustack.deploy.data import local_files, missing_data
 from tpustack.deploy.identities import Identities
-from tpustack.record import data_version
+from tpustack.record import data_version, run_inputs
 from tpustack.record.buckets import DATA, Results, RunFolder, model_url
 from tpustack.record.ledger import ENDED, SUCCEEDED
 from tpustack.record.plan import Input
@@ -210,7 +210,7 @@ class Resolver:
         url = f"{model_url(self.experiment.bucket, run_id)}/{within}".rstrip("/")
         folder = Results(self.connection.store(self.experiment.bucket)).run(run_id) if self.connection else None
         status = folder.status.get_or_none() if folder else None
-        if folder and status and status.state == SUCCEEDED and not folder.store.tree(split_url(url)[1]):
+        if folder and status and status.state == SUCCEEDED and not _objects_at(folder.store, split_url(url)[1]):
             if folder.store.stat(folder.cleaned):
                 raise ValueError(
                     f"was deleted by `tpustack clean`. Change a parameter of {stage}, so that it runs again."
@@ -274,7 +274,7 @@ class Resolver:
         bucket, prefix = split_url(url)
         store = self.connection.store(bucket)
         try:
-            objects = store.tree(prefix)
+            objects = _objects_at(store, prefix)
         except ApiError as error:
             if self.experiment.local:
                 raise OutOfReach("is on Google Cloud, which a rehearsal never reaches. Set rehearsal.data.") from None
@@ -318,3 +318,7 @@ class Resolver:
                 f"is billed: about ${rate:.2f} a GB, or ${rate * total / 1e9:,.2f} each time a host reads its "
                 f"{format_size(total)}. Copy it to a bucket in {region}, change gcp:zone, or set allowEgress: true."
             )
+
+
+def _objects_at(store: Store, name: str) -> dict[str, Stored]:
+    return store.tree(run_inputs.locate(store, name).name)

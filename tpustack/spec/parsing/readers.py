@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import posixpath
 import re
 import subprocess
 from collections.abc import Callable
@@ -59,6 +60,23 @@ def variables(read: Callable[[object], str]) -> Callable[[object], dict[str, str
 
 def each_matching(pattern: str, what: str) -> Callable[[object], tuple[str, ...]]:
     return lambda value: tuple(map(values.matching(pattern, what), values.words(value)))
+
+
+def outputs(value: object) -> tuple[str, ...] | None:
+    """None stands for all."""
+    listed = [values.text(each) for each in value] if isinstance(value, list | tuple) else [values.text(value)]
+    if not isinstance(value, list | tuple):
+        word = listed[0].strip().lower()
+        if word in ("all", "true", "none", "false"):
+            return None if word in ("all", "true") else ()
+        listed = listed[0].split(",")
+    paths = tuple(posixpath.normpath(each.strip().replace("\\", "/")) for each in listed)
+    for path in paths:
+        if path.startswith(("/", "~", "$")) or ".." in path.split("/"):
+            raise ValueError(f"has {path}, which is not in the work folder. Write it like [outputs, logs/*.csv].")
+        if "**" in path:
+            raise ValueError(f"has {path}, but `*` matches only within one name. Name the folder that holds the files.")
+    return None if "." in paths else paths
 
 
 def ports(value: object) -> tuple[str, ...]:

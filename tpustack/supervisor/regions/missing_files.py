@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import NO_GENERATION, Store, Stored, split_url
+from tpustack.record import run_inputs
 from tpustack.record.buckets import Results, RunFolder
 from tpustack.record.places import copied_input
 from tpustack.supervisor.regions.routes import RUNS, Route
@@ -47,7 +48,9 @@ def difference(results: Results, route: Route, check_time: Callable[[], None]) -
     name = copied_as = route.name
     if route.name.startswith("gs://"):
         bucket, name = split_url(route.name)
-        source, copied_as = results.in_bucket(bucket), copied_input(bucket, name)
+        source = results.in_bucket(bucket)
+        name = run_inputs.locate(source.store, name).name
+        copied_as = copied_input(bucket, name)
     listed = source.store.tree(name, check_time).values()
     wanted = {copied_as + each.name.removeprefix(name): each for each in listed}
     if route.source == route.target:
