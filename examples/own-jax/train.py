@@ -25,7 +25,7 @@ for step in range(int(saved["step"]) + 1, steps + 1):
     if worker == 0 and (step % 100 == 0 or step == steps):
         with (model_dir / "metrics.jsonl").open("a") as metrics:
             print(json.dumps({"step": step, "total_steps": steps, "loss": float(loss)}), file=metrics)
-        # A name that ends in .tmp is never uploaded, so the bucket cannot get half a checkpoint.
+        # The rename is atomic, so an exception cannot leave half a checkpoint under its real name.
         with checkpoint.with_suffix(".tmp").open("wb") as file:
             np.savez(file, step=step, weights=np.asarray(weights))
         checkpoint.with_suffix(".tmp").replace(checkpoint)

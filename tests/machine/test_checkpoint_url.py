@@ -84,14 +84,15 @@ def test_the_compilation_cache_comes_back_after_a_preemption_and_is_not_a_result
 def test_warnings_and_a_nan_from_any_host_reach_the_status_as_valid_json(deployed):
     run = """cd "$MODEL_DIR"; [ "$WORKER_ID" = 0 ] && exit 0
         echo '{"step": 3, "loss": NaN}' > metrics.jsonl; echo '{"score": 1e999}' > result.json
-        echo png > "$(printf 'cat\\r.png')"; nohup sleep 171 &"""
+        python -c "1 / 0" || true; nohup sleep 171 &"""
     deployed.submit(run=run, **POD).ends("succeeded")
     (shown,) = json.loads(deployed.cli("status", "--json").out, parse_constant=int)["runs"]
     assert shown["result"] == {"score": "Infinity"}
-    assert [bool(re.match(r"Worker 1: .*(background|cat\\r)", each)) for each in shown["warnings"]] == [True, True]
+    (warning,) = shown["warnings"]
+    assert re.match(r"Worker 1: .*a Python error", warning)
     printed = deployed.cli("status").out
     assert "loss nan" in printed
-    assert "sleep 171" in printed
+    assert "2 file(s)" in printed
 
 
 def test_retry_previous_resumes_from_the_snapshot_before_the_last(deployed):

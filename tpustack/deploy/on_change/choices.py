@@ -89,7 +89,9 @@ def _with_job_of(work: Work, new: Request) -> Request:
     return replace(
         new,
         id=old.id,
-        jobs={name: replace(old.jobs[name], secrets=job.secrets) for name, job in new.jobs.items()},
+        jobs={
+            name: replace(old.jobs[name], secrets=job.secrets, outputs=job.outputs) for name, job in new.jobs.items()
+        },
         origin=replace(old.origin or Origin(), kept_against=new.id),
     )
 
