@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.scripted_hosts import NEVER, Script
 from tests.support.world import HOUR, IN_TURN, World, chain, seeds
+from tpustack.deploy import identities
 from tpustack.deploy.on_change.choices import Impossible, kept
 from tpustack.deploy.on_change.stake import Work
 from tpustack.deploy.requests import prepare
@@ -141,6 +142,7 @@ def test_keep_is_not_possible_on_another_runtime_or_with_other_data():
     world.results.store.write("data/set/shard", b"one")
     world.work = NEVER
     world.up(data=f"gs://{world.stack.bucket}/data/set").settle()
+    identities.keep(world.results.store, prepare(world.stack, world.connection, print).identities)
     world.results.store.write("data/set/shard", b"other")
     assert "no longer holds the data" in refusal(world, maxDuration=3 * HOUR, onChange="keep")
     changed = prepare(world.write(tfVersion="2.19.1").stack, None, print).requests
