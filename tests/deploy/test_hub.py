@@ -126,7 +126,7 @@ def test_a_run_keeps_its_commit_and_the_token_is_not_stored(deployed, hub, monke
     run_id = deployed.ends("succeeded").id
     assert deployed.model()["copy"] == b"1"
     assert sorted(hub.downloads) == ["README.md", "data/test.jsonl", "data/train.jsonl"]
-    stored = [path for path in deployed.root.rglob("*") if path.is_file()]
+    stored = deployed.stored_files()
     assert [path for path in stored if TOKEN.encode() in path.read_bytes()] == []
 
     def id_with(url):

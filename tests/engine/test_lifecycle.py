@@ -147,6 +147,6 @@ def test_a_queued_run_reads_another_stacks_results_and_a_secret_that_is_stored_n
     assert "made upstream\ntoken [secret]\n" in log
     deployed.run("tpustack", "pull", "out", "-s", "next")
     assert int((deployed.root / "out/length").read_text()) == len(secret)
-    files = [path for path in deployed.root.rglob("*") if path.is_file()]
+    files = deployed.stored_files()
     assert secret not in said
     assert [path for path in files if secret.encode() in path.read_bytes()] == []

@@ -41,7 +41,7 @@ def test_an_idle_run_is_seen_ended_and_told_and_no_secret_leaks(deployed):
     started, ended = (json.loads(text) for _, text in server.received)
     assert started["title"].endswith("started") and ended["title"] == f"exp (rehearsal): run {run['id']} stalled"
     assert "everyone" in ended["message"] and "@everyone" not in ended["message"] and SECRET not in ended["message"]
-    stored = [path for path in deployed.root.rglob("*") if path.is_file() and not path.is_symlink()]
+    stored = deployed.stored_files()
     assert "env" in deployed.model() and not [path for path in stored if PATH.encode() in path.read_bytes()]
     deployed.cli("plot", "usage.svg")
     assert "duty cycle" in (deployed.root / "usage.svg").read_text()

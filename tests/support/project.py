@@ -93,6 +93,11 @@ class Project(contextlib.AbstractContextManager):
         (self.root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return self.root / name
 
+    def stored_files(self):
+        """Those of the project, of its cloud and of Pulumi's state."""
+        paths = (*self.root.rglob("*"), *(self.root / ".tpustack/state").resolve().rglob("*"))
+        return [path for path in paths if path.is_file() and not path.is_symlink()]
+
     # Commands
 
     def start(self, *command):
