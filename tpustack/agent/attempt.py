@@ -80,6 +80,7 @@ class HostAttempt:
         _repeat(self.reporter.beat, self.host.beat)
         _repeat(self._heed_supervisor, POLL_SECONDS)
         outcome, reason, retryable = self._work()
+        reason = self.log.secrets.in_text(reason)  # it may name a file or a command of the job
         tail = self.log.tail()
         if outcome == FAILED and self.reporter.started and not self.bad_host:
             copy_libtpu_log(self.log)  # after the job's own last lines were taken for the status
