@@ -73,11 +73,7 @@ class DeployedStack:
         return [status.history for status in self.results.statuses(self.stack.names.base)]
 
     def index(self) -> Index:
-        """The stack's current runs, as they were when first asked for."""
-        return self._once(self._read_index)
-
-    def _read_index(self) -> Index:
-        """The board has the plan's copy after `destroy`."""
+        """The stack's current runs. The board has the plan's copy after `destroy`."""
         plan = self.control.plan.get_or_none()
         if index := (plan and plan.index) or self.results.index_or_none(self.stack.names.base):
             return index
