@@ -38,14 +38,18 @@ def kill_up(project, count):
     changes = (line for line in engine.stdout if re.search(r" gcp:\S+ \S+ (created|updated|deleted(?!.*retain))", line))
     made = len(list(itertools.islice(changes, count)))
     time.sleep(2)  # the engine prints a step before it has stored it
+    kill(project, engine)
+    project.conditions(outages=[])
+    return made == count
+
+
+def kill(project, engine):
     with contextlib.suppress(psutil.NoSuchProcess):
         for process in [psutil.Process(engine.pid), *psutil.Process(engine.pid).children(recursive=True)]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(signal.SIGKILL)
     engine.communicate()
-    project.conditions(outages=[])
     project.pulumi("cancel", "--yes", "-s", STACK)
-    return made == count
 
 
 def kill_a_change(project, change, count):
