@@ -50,7 +50,7 @@ def working_machines(world):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_preview_names_exactly_the_runs_that_lose_their_machine(seed):
     choose = random.Random(seed).choice
-    world = running(sweep=seeds(2), hourlyPrice=None, maxDuration=24 * HOUR)
+    world = running(sweep=seeds(2), hourlyPrice=None, maxDuration=24 * HOUR, maxCost=10**6)
     for _ in range(5):
         world.until(lambda: set(world.states) == {"running"})
         before = working_machines(world)

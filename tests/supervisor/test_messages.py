@@ -52,7 +52,13 @@ def test_the_start_and_a_preemption_are_told_only_if_asked_for():
 
 
 def test_a_sweep_gets_one_start_and_one_summary():
-    world = telling(World(sweep=seeds(30), maxParallel=4), Script("fail"), Script("fail"), Script(), events=["started"])
+    world = telling(
+        World(sweep=seeds(30), maxParallel=4, maxCost=10**6),
+        Script("fail"),
+        Script("fail"),
+        Script(),
+        events=["started"],
+    )
     world.until(lambda: len(world.sent) > 1)
     assert titles(world)[1:] == ["exp: 30 runs ended: 28 succeeded, 2 failed"]
     assert "and 1 more" in world.sent[-1][1].body

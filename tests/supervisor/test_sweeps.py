@@ -107,7 +107,7 @@ def test_no_machine_outlives_the_grant_and_an_extension_resumes_the_run(alive):
 
 def test_a_tick_touches_only_the_statuses_that_changed_and_repairs_the_rest_in_turn(monkeypatch):
     monkeypatch.setattr(publish, "MOST_STATUSES", 25)
-    world = sweep(60, 2)
+    world = sweep(60, 2, maxCost=10**6)
     world.default_script = Script(after=10**9)
     world.up().until(lambda: world.states[:2] == ["running"] * 2)
     calls = []

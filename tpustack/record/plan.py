@@ -103,9 +103,8 @@ class Machine:
 @dataclass(frozen=True)
 class Input:
     name: str  # empty for the unnamed one
-    url: str  # gs:// or https://
+    url: str  # gs://, or https:// if it is streamed
     stream: bool = False
-    sha256: str | None = None
     size: int | None = None  # of an https:// file, if its server said
     version: str | None = None  # of data that someone could change: see data_version.py
 
