@@ -174,6 +174,7 @@ class Experiment(pulumi.ComponentResource):
             slots=rollout.slots,
             backstop_account=accounts.backstop_email,
             runs=len(launch.requests),
+            hosts=max(machine.hosts for machine in launch.requests[0].machines),
             has_choices=stack.has_choices or bool(stack.stages),
             job_account=accounts.job_email,
             opts=self._after(settled),

@@ -40,7 +40,8 @@ class FirstMachine:
     def follow(self, plan: pulumi.Resource, content: pulumi.Output[str], is_kept: bool) -> None:
         """`is_kept` says that the run is expected to get a machine that is already up."""
         if self.ledger:
-            past = [self.ledger.runs.get(run_id) or Run(run_id) for run_id in self.ids]
+            known = self.results.runs_known_to(self.ledger, self.ids)
+            past = [known.get(run_id) or Run(run_id) for run_id in self.ids]
         else:  # after `destroy`
             past = [view.status.history for view in self.reader.views(self.ids)]
         if all(run.state == SUCCEEDED for run in past):
@@ -54,7 +55,7 @@ class FirstMachine:
                 message = f"These stages have already succeeded, and do not run again: {', '.join(over)}."
                 pulumi.log.info(notices.tagged(notices.NOTE, message))
         elif len(past) > 1 and self.ledger:
-            new = sum(run_id not in self.ledger.runs for run_id in self.ids)
+            new = sum(run_id not in known for run_id in self.ids)
             pulumi.log.info(f"{new:,} of the sweep's {len(past):,} runs are new.")
         if pulumi.runtime.is_dry_run():
             if self.pulumi_launches and not is_kept:
@@ -113,7 +114,7 @@ class FirstMachine:
                 return None
             if Fleet(self.connection.api).observe([self.slot])[self.slot].state != ABSENT:
                 adopt = DRIVERS[self.slot.kind].resource_id(self.slot)  # Pulumi lacks it if its create timed out
-            elif first.lease.seen:
+            elif first.lease.is_answered:
                 return None
         elif run.state in ENDED and not pulumi.runtime.is_dry_run():
             return None

@@ -37,12 +37,13 @@ class Supervisor(pulumi.ComponentResource):
         job_account: pulumi.Input[str],
         slots: Sequence[Slot] = (),
         runs: int = 1,
+        hosts: int = 1,
         has_choices: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("tpustack:index:Supervisor", name, None, opts)
         child, files = pulumi.ResourceOptions(parent=self), bundles.function()
-        is_large = max(runs, len(slots)) > 1 or has_choices
+        is_large = max(runs, len(slots), hosts) > 1 or has_choices
         source = gcp.storage.BucketObject(
             f"{name}-source",
             bucket=control_bucket,
@@ -63,7 +64,7 @@ class Supervisor(pulumi.ComponentResource):
             },
             service_config={
                 "service_account_email": account,
-                # 256 MB come with a sixth of a CPU, which is too little for a sweep or a copy between regions.
+                # 256 MB come with a sixth of a CPU, which is too little for a sweep, a pod or a copy between regions.
                 "available_memory": "512Mi" if is_large else "256M",
                 "available_cpu": "1" if is_large else None,
                 "timeout_seconds": FUNCTION_TIMEOUT,

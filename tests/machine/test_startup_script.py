@@ -95,8 +95,8 @@ def test_the_agent_loads_on_an_images_own_python_and_is_always_the_same_bytes(co
     (tmp_path / "agent.pyz").write_bytes(agent.content)
     program = (
         "import sys; sys.path.insert(0, 'agent.pyz'); import tpustack.agent.main\n"
-        "from tpustack.record import attempt, codec, ledger\n"
-        "first = attempt.Attempt(1, attempt.Lease('s', 'e', 1, 0, 0), [None])\n"
+        "from tpustack.record import attempt, codec, lease, ledger\n"
+        "first = attempt.Attempt(1, lease.Lease('s', 'e', 1, 0, 0), [None])\n"
         "status = ledger.Status.of('s', ledger.Run('r', attempts=[first], usage=ledger.Usage(1.0)))\n"
         "assert codec.load(ledger.Status, codec.dump(status)) == status"
     )

@@ -7,7 +7,8 @@ from tpustack.deploy import machine
 from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.requests import prepare
 from tpustack.deploy.rollout import Rollout
-from tpustack.record.attempt import Attempt, Lease
+from tpustack.record.attempt import Attempt
+from tpustack.record.lease import Lease
 from tpustack.record.ledger import Ledger, Run, Status
 from tpustack.runs import table
 from tpustack.runs.views import RunView

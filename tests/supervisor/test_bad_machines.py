@@ -105,4 +105,31 @@ def test_googles_refusals_are_told_apart(code, message, cause):
         if code > 99
         else refusals.from_rpc_error({"code": code, "message": message})
     )
-    assert (found.cause, found.permanent) == (cause, cause not in ("temporary", "no capacity"))
+    assert (found.cause, found.permanent) == (cause, cause in ("not offered", "not allowed"))
+
+
+@pytest.mark.parametrize(
+    ("message", "lasts"),
+    [
+        ("Quota 'TPUV6EPerProjectPerRegionForTPUAPI' exhausted. Limit 0 in region us-east5", True),
+        ("Quota 'TPUV6EPerProjectPerRegionForTPUAPI' exhausted. Limit 4 in region us-east5", True),
+        ("Quota 'TPUV6EPerProjectPerRegionForTPUAPI' exhausted. Limit 8 in region us-east5", False),
+        ("QUOTA_EXCEEDED: Quota 'GPUS_ALL_REGIONS' exceeded.  Limit: 1.0 globally.", True),
+        ("QUOTA_EXCEEDED: Quota 'IN_USE_ADDRESSES' exceeded.  Limit: 4.0 in region us-east5.", False),
+        ("You have reached HEALTH_CHECKS limit. Please request an increase.", False),
+        ("Specified reservation r does not have available resources for the request.", False),
+    ],
+)
+def test_a_quota_lasts_only_if_it_is_too_small_for_eight_chips(message, lasts):
+    assert refusals.is_permanent(refusals.from_status(message, 403), chips=8) == lasts
+
+
+@every_kind
+@pytest.mark.parametrize(("hours", "state"), [(1, "succeeded"), (3, "limit")])
+def test_a_quota_that_others_have_filled_is_waited_for_within_max_wait(kind, hours, state):
+    world = World(kind, maxWait=2 * 3600)
+    world.cloud.conditions.quota = 0
+    world.up().wait(hours * 3600)
+    assert "quota" in world.status.reason.lower()
+    world.cloud.conditions.quota = 1
+    assert world.settle().state == state

@@ -1,25 +1,33 @@
 """What is counted when a price changes, or a machine comes or goes at an awkward moment."""
 
-import dataclasses
-
 import pytest
 
+from tests.support.promises import OVERSHOOT
+from tests.support.scripted_hosts import NEVER, Script
 from tests.support.simulated_api import Outage
 from tests.support.world import (
     FOREVER,
+    GROUP,
     HOME_A,
+    HOUR,
     HOURLY,
+    INSTANCE,
+    KINDS,
+    MULTISLICE,
+    NODE,
     QUEUED,
     TICK,
     World,
     running,
 )
+from tpustack.cloud.api import ApiError
 from tpustack.machines.fleet import Fleet
+from tpustack.record.attempt import Phase
 from tpustack.runs.guard import GuardError
 
 
 def test_a_bill_that_is_shortened_after_the_price_fell_is_shortened_at_the_old_price():
-    world = running()
+    world = running(INSTANCE)
     world.outages.append(Outage(" results/", world.now + 900))
     world.cloud.preempt(world.machine)
     world.wait(600, ticking=False)
@@ -64,16 +72,67 @@ def test_a_request_that_failed_in_the_queue_costs_nothing_even_if_it_goes_unobse
     assert world.settle().cost == 0
 
 
-def test_a_first_report_shortens_the_bill_of_a_machine_that_came_unobserved():
-    world = World(QUEUED)
-    world.cloud.conditions.no_capacity_until, world.default_script = world.now + 1500, FOREVER
-    world.up().until(lambda: world.cloud.requests)
+def counts_the_bill(world, ticks=3):
+    return world.bill - 1e-6 <= world.ledger.cost <= world.bill + ticks * TICK * HOURLY / 3600
+
+
+@pytest.mark.parametrize("kind", [QUEUED, GROUP, MULTISLICE])
+@pytest.mark.parametrize("goes", [False, True])
+def test_a_machine_that_came_unwatched_is_counted_from_when_it_came_although_no_host_reports(kind, goes):
+    world = World(kind, maxDuration=HOUR)
+    world.cloud.conditions.no_capacity_until, world.default_script = world.now + 1500, Script(boot=NEVER)
+    world.up().until(lambda: not world.empty)
     world.wait(2 * TICK)
-    world.alive = False
-    world.until(lambda: world.billed)
-    world.all_hosts[0].script = dataclasses.replace(FOREVER, boot=100)
+    world.wait(3 * HOUR if goes else 2400, ticking=False)
     world.tick()
-    assert world.ledger.cost > world.bill + 10 * TICK * HOURLY / 3600
+    assert world.bill > 5 and counts_the_bill(world)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("broken", ["the API", "the supervisor"])
+def test_a_create_whose_answer_is_lost_is_counted_and_held_to_max_cost(kind, broken):
+    world = World(kind, maxCost=50, maxDuration=24 * HOUR)
+    world.default_script = FOREVER
+
+    def lose_the_answer(call):
+        if world.creates and not world.outages:
+            world.outages = [Outage(f"{call.split()[0]} GET", world.now + 3 * HOUR * (broken == "the API"))]
+            world.alive = broken == "the API"
+            raise ApiError(503, "The service is currently unavailable.")
+
+    world.afterwards = lose_the_answer
+    world.up().wait(3 * HOUR + 10 * TICK)
     world.alive = True
-    world.wait(5 * TICK)
-    assert world.ledger.cost == pytest.approx(world.bill, abs=2 * TICK * HOURLY / 3600)
+    world.wait(10 * TICK)
+    assert (world.status.state, world.empty) == ("limit", True)
+    assert 45 < world.bill <= 50 + OVERSHOOT * HOURLY / 3600
+    assert counts_the_bill(world)
+
+
+def test_a_machine_that_is_up_and_silent_is_counted_until_the_cloud_shows_it_gone():
+    world = running(NODE, Script("mute", after=200), maxDuration=HOUR)
+    world.wait(3 * HOUR, ticking=False)
+    world.tick()
+    assert world.billed > 3000 and counts_the_bill(world)
+
+
+def test_hosts_that_report_while_the_api_is_down_cost_nothing_if_their_machine_was_not_up():
+    world = World()
+    world.cloud.conditions.create, world.cloud.conditions.hosts_early = 3000, 2900
+    world.default_script = FOREVER
+    world.up().until(lambda: world.powered)
+    world.outages = [Outage("tpu GET", world.now + 900)]
+    world.wait(800)
+    assert world.ledger.cost > 5
+    world.wait(300)
+    assert (world.ledger.cost, world.status.history.phase) == (0, Phase.WAITING)
+
+
+@pytest.mark.parametrize("kind", [QUEUED, MULTISLICE])
+def test_a_request_that_goes_back_to_the_queue_waits_for_free(kind):
+    world = running(kind, FOREVER, Script(), maxCost=20)
+    world.cloud.conditions.no_capacity_until = world.now + 2 * HOUR
+    world.cloud.take_back(*world.cloud.requests.values())
+    assert "returned to the queue" in world.until_state("recovering").reason
+    assert world.settle().state == "succeeded"
+    assert world.status.history.waited > HOUR and counts_the_bill(world, ticks=6)

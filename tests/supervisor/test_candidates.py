@@ -21,6 +21,7 @@ from tests.support.world import (
 )
 from tpustack.machines import fleet
 from tpustack.runs import capacity_report
+from tpustack.runs.guard import GuardError
 
 
 def endless(kind=NODE, **settings):
@@ -167,3 +168,22 @@ def test_status_tells_each_candidates_last_answer_and_next_try(monkeypatch):
     assert "ago: no capacity: There is no more capacity in the zone" in first
     assert second == "being asked now"
     assert third == "not tried, because a move there and back would cost $0.04, and $0.01 of maxEgress is left"
+
+
+def test_retry_asks_every_candidate_again():
+    world = roaming(work=600, zones=ZONES[:3]).refuse(*ZONES, error="no-quota").up()
+    world.until_state("failed")
+    del world.cloud.conditions.refusals[CENTRAL]
+    world.command("retry")
+    world.wait(2 * TICK)
+    assert world.settle().state == "succeeded"
+
+
+def test_destroy_does_not_take_a_zone_that_did_not_answer_for_empty(monkeypatch):
+    world = endless(zones=ZONES[:2], maxEgress=None).up()
+    silent = fleet.Inventory(unreachable={f"projects/some-project/locations/{HOME_B}"})
+    monkeypatch.setattr(fleet.Fleet, "inventory", lambda *arguments: silent)
+    world.wait(2 * TICK)
+    assert f"the zone {HOME_B} did not answer" in world.ledger.trouble
+    with pytest.raises(GuardError, match=f"{HOME_B} did not answer"):
+        world.destroy()

@@ -114,7 +114,7 @@ def test_new_code_ends_the_old_run_before_the_new_one_gets_the_slot():
     assert world.edit().up(reuseMachine=False).settle().state == "succeeded"
     old = world.status_of(old_id)
     assert old.state == "stopped"
-    assert old.history.attempts[0].lease.billed_to <= world.status.history.attempts[0].lease.opened_at
+    assert old.history.attempts[0].lease.watched_at <= world.status.history.attempts[0].lease.opened_at
 
 
 def test_a_raised_limit_keeps_the_machine_and_moves_the_backstop():
@@ -261,7 +261,9 @@ def test_a_machine_lost_while_being_created_is_asked_for_again(kind):
 
 
 @every_kind
-@pytest.mark.parametrize("message", ["Quota limit 'TPUV4sPerProject' has been exceeded", "Billing is disabled"])
+@pytest.mark.parametrize(
+    "message", ["Quota limit 'TPUV6e' has been exceeded. Limit: 4 in region", "Billing is disabled"]
+)
 def test_quota_and_billing_stop_the_run_with_the_cause(kind, message):
     world = World(kind)
     world.cloud.conditions.create_error = {"code": 8, "message": message}
@@ -405,3 +407,24 @@ def test_a_supervisor_that_outlives_its_guard_leaves_the_statuses_to_the_next():
     world.results.run(world.run_id).status.put(running)  # as a supervisor in another region would
     world.wait(3 * TICK)
     assert world.status == running
+
+
+@every_kind
+@pytest.mark.parametrize("how", ["preempted", "silent"])
+def test_a_job_whose_results_are_complete_is_not_run_again_although_no_exit_was_recorded(kind, how):
+    world = running(kind, Script(after=100, tidies=10**9))
+    world.until(lambda: world.finished)
+    if how == "preempted":
+        world.cloud.preempt(world.machine)
+    else:
+        world.all_hosts[0].ended_at = world.now
+    assert (world.until_state("succeeded").attempts, world.settle().state, world.boots) == (1, "succeeded", 1)
+
+
+def test_a_run_that_loses_its_machine_after_a_killed_destroy_ends_and_up_resumes_it():
+    world = running(NODE, FOREVER, Script())
+    world.destroy(killed_after=1).wait(1800)
+    assert world.status.state == "running"
+    world.cloud.preempt(world.machine)
+    assert "`pulumi up`" in world.settle().advice
+    assert world.up().until_state("succeeded").attempts == 2

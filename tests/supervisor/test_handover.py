@@ -46,9 +46,9 @@ def test_an_edit_keeps_the_machine_and_counts_each_second_once(kind, size):
     world = live(kind, accelerator=size)
     old_id = world.status.id
     world.edit().up().until_state("running")
-    old, new = world.ledger.runs[old_id], world.status.history
+    old, new = world.status_of(old_id).history, world.status.history
     assert (world.boots, world.deletes, old.state) == (1, [], "stopped")
-    assert old.attempts[0].lease.billed_to == new.attempts[0].lease.unbilled_to
+    assert old.attempts[0].lease.watched_at == new.attempts[0].lease.opened_at
     assert abs(old.seconds + new.seconds - world.billed) <= 2 * TICK
 
 
@@ -58,7 +58,7 @@ def test_idle_time_goes_to_the_run_that_held_the_machine_and_the_backstop_follow
     world.wait(1200)
     world.edit().up().until_state("running")
     assert world.boots == 1
-    assert world.ledger.runs[held.id].seconds >= held.machine_seconds + 1200
+    assert world.status_of(held.id).machine_seconds >= held.machine_seconds + 1200
     assert world.status.machine_seconds <= 3 * TICK
     left = 5000 - world.status.machine_seconds
     assert 0 <= backstop.moment(world.schedule, world.now) - (world.now + left) <= 5 * TICK
@@ -190,3 +190,10 @@ def test_stages_keep_their_machine_in_another_region_and_their_results_come_home
     assert f"us-central1/inputs/{world.stack.bucket}/runs/{first}/model/ckpt" in world.away
     assert world.settle().state == "succeeded"
     assert (world.boots, world.step_at_home()) == (1, world.work)
+
+
+def test_an_outage_of_the_supervisor_does_not_count_as_the_next_stages_wait():
+    world = staged(TPU, CPU, maxWait=3600, maxDuration=4 * 3600)
+    world.until(lambda: world.starts)
+    world.wait(2.2 * 3600, ticking=False)
+    assert world.settle().state == "succeeded"

@@ -15,6 +15,7 @@ from tests.support.world import (
     QUEUED,
     TICK,
     World,
+    chain,
     running,
 )
 from tpustack.machines import driver
@@ -129,3 +130,16 @@ def test_a_machine_that_is_still_on_its_way_is_not_taken_for_the_next_runs():
     first = world.machine
     world.edit().up().until_state("running")
     assert world.machine is not first
+
+
+def test_flex_start_asks_for_the_time_of_the_later_stages_too():
+    world = World(QUEUED, provisioning="flex-start", stages=chain({"maxDuration": 3600}, {"maxDuration": 8 * 3600}))
+    world.up().until(lambda: world.machine)
+    assert world.machine.run_seconds == 9 * 3600 + 15 * TICK
+
+
+def test_flex_start_asks_for_what_max_cost_buys_at_its_own_price():
+    settings = {"provisioning": ["flex-start", "spot"], "hourlyPrice": None, "maxDuration": 24 * 3600, "maxCost": 100}
+    world = running(NODE, **settings)
+    flex, spot = (each.hourly for each in world.requests[0].machines)
+    assert flex < spot and world.machine.run_seconds == round(100 * 3600 / flex + 15 * TICK)

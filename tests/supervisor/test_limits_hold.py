@@ -160,8 +160,8 @@ def test_time_in_doubt_still_brings_the_backstop_forward():
     assert world.billed <= 900 + OVERSHOOT
 
 
-def test_a_preemption_that_no_tick_saw_is_charged_only_until_the_last_heartbeat():
-    world = running()
+def test_a_preemption_that_no_tick_saw_is_charged_only_until_compute_engine_logged_it():
+    world = running(INSTANCE)
     world.alive = False
     world.wait(300)
     world.cloud.preempt(world.machine)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.scripted_hosts import Script
 from tests.support.simulated_api import Crash, Outage
-from tests.support.world import FOREVER, TICK, World, seeds
+from tests.support.world import CENTRAL, FOREVER, TICK, World, chain, roaming, seeds
 from tpustack.record.timeouts import Timeouts
 from tpustack.runs.warnings import ledger_warnings
 from tpustack.supervisor.notify import outbox
@@ -197,3 +197,19 @@ def test_no_text_of_a_job_becomes_a_mention_or_a_link():
         text = outbox.as_text(line)
         assert not any(each in text for each in parts[:7])
         assert text.replace("\u200b", "").split() == line.split()
+
+
+def test_a_chain_that_reaches_max_cost_between_two_stages_says_that_it_has_ended():
+    world = telling(roaming(work=600, stages=chain({}, {})).offer_only(CENTRAL))
+    world.until(lambda: world.finished)
+    world.up(maxCost=1).settle()
+    assert any("of stage stage1 reached a limit" in title for title in titles(world))
+    assert not any("starts by itself" in message.body for _, message in world.sent)
+
+
+def test_a_results_bucket_that_hangs_does_not_hold_back_a_message():
+    world = telling(World(maxDuration=900), FOREVER)
+    world.until_state("running")
+    world.outages.append(Outage("PUT results/", world.now + 3600, hangs=True))
+    world.until(lambda: world.sent, most=1200)
+    assert titles(world) == ["exp: run run reached a limit"]

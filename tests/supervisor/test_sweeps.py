@@ -8,11 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.scripted_hosts import Script
+from tests.support.simulated_api import Outage
 from tests.support.world import (
     HOME_A,
     HOURLY,
     INSTANCE,
     NODE,
+    QUEUED,
     TICK,
     World,
     seeds,
@@ -131,3 +133,30 @@ def test_a_plan_gives_back_the_requests_that_it_was_made_of(runs):
     plan = codec.load(Plan, codec.dump(dataclasses.replace(world.plan, runs=packed, variants=variants)))
     assert list(map(codec.dump, plan.requests().values())) == list(map(codec.dump, requests))
     assert len(plan.runs) <= 2
+
+
+@pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
+@pytest.mark.parametrize("lack", ["room", "quota"])
+def test_runs_that_find_no_machine_get_the_warm_ones_in_order_and_do_not_use_up_max_wait(kind, lack):
+    world = sweep(8, 4, kind, reuseMachine=True, maxWait=1200)
+    setattr(world.cloud.conditions, lack, 2)
+    world.default_script = Script(after=1800)
+    assert ended(world.up()) == ["succeeded"] * 8
+    assert world.boots == 2
+    assert {start.run for start in world.starts[2:4]} == {request.id for request in world.requests[2:4]}
+
+
+@pytest.mark.parametrize("ids", ["all", "those without a machine"])
+def test_a_refund_does_not_restart_runs_that_were_stopped_at_max_cost(ids):
+    world = sweep(6, 2, INSTANCE, maxCost=40)
+    world.default_script = Script(after=10**9)
+    world.up().until(lambda: world.states[:2] == ["running"] * 2)
+    world.outages = [Outage("compute GET", world.now + 10**6)]
+    for machine in list(world.cloud.machines.values()):
+        world.cloud.preempt(machine)
+    world.until(lambda: world.states == ["limit"] * 6)
+    world.outages[0].until = world.now + 3 * TICK
+    assert world.stop(None if ids == "all" else [request.id for request in world.requests[2:]]).certain
+    world.wait(20 * TICK)
+    assert world.states[2:] == ["stopped"] * 4
+    assert ids != "all" or (world.boots, world.ledger.cost < 10) == (2, True)

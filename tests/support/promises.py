@@ -39,6 +39,12 @@ CHECKS = {
 }
 
 
+def _finds_no_machine(attempt):
+    return (
+        attempt.open and not attempt.lease.booted_at and attempt.lease.requested_at > attempt.lease.opened_at + 2 * TICK
+    )
+
+
 class Promises:
     def __init__(self, world):
         self.world = world
@@ -91,7 +97,8 @@ class Promises:
             self._crossed_while_open += 0 if world.ledger and world.ledger.closed else world.crossed - self._crossed
             self._crossed = world.crossed
         for hosts in billing:
-            self._check_flex_start(hosts)
+            if hosts.started_at == world.now - seconds and world.ledger:
+                self._check_flex_start(hosts)
 
     def _note_plan(self):
         """A higher limit holds at once, and a lower one when a tick has read it."""
@@ -104,16 +111,13 @@ class Promises:
         self._egress_ceiling = max(self._egress_ceiling, limits.max_egress or 0)
 
     def _check_flex_start(self, hosts):
+        """For a job that has just started on a machine that was asked for under the present plan."""
         world, machine = self.world, hosts.machine
-        if machine.expires_at and world.now >= machine.expires_at and hosts.started_at and not hosts.ended_at:
-            limits = world.plan.limits.of_stage(world.known[hosts.run_id].stage)
-            run_seconds = sum(each.billed for each in world.all_hosts if each.run_id == hosts.run_id)
-            dollars = limits.max_cost - world.bill - self._blind_dollars
-            left = min(limits.max_duration - run_seconds, dollars * HOUR / (self._burn or 1) / len(world.ledger.slots))
-            is_first_plan = world.committed_at < hosts.on_at and not any(
-                each.reused for each in world.all_hosts[-1:] if each.on_at < world.committed_at
-            )
-            self.judge("idle", left < HOUR / 2 or not is_first_plan or self._blind_dollars, "flex-start ended early")
+        if machine.run_seconds and not hosts.reused and world.committed_at < hosts.attempt.lease.opened_at:
+            limits, ledger = world.plan.limits.of_stage(hosts.run.stage), world.ledger
+            money = (limits.max_cost - limits.reserve - ledger.cost) * HOUR / (world.price_of(machine) or 1e-9)
+            left = min(limits.max_duration - hosts.run.seconds, money) - self._blind_dollars * HOUR
+            self.judge("idle", machine.run_seconds >= left, "a flex-start time is shorter than the limits leave")
 
     # After every tick
 
@@ -125,6 +129,8 @@ class Promises:
             self.judge("unwanted", not late, "a delete went out after the function's timeout", reached=False)
         if self.is_stopped_since and any(method == "POST" for _, method, *_ in calls):
             self.judge("stop", world.creates[-1][0] <= self.is_stopped_since, "a machine was rented after stop")
+        if is_undisturbed and not any(each.until > world.now - TICK for each in world.outages):
+            self._check_waiting_machines()
         if not (is_undisturbed and world.ledger and world.plan) or self._has_outage():
             self._healthy_ticks = 0
             return
@@ -133,7 +139,6 @@ class Promises:
             self._plan_read, self._cost_ceiling = world.plan, max(world.plan.limits.max_cost, world.bill)
         self._check_count(world.ledger.cost, world.ledger.egress_cost)
         self._check_unwanted(calls)
-        self._check_waiting_machines()
         self._check_endings()
 
     def _end_blind_spell(self):
@@ -183,7 +188,7 @@ class Promises:
         world, ledger, shape = self.world, self.world.ledger, hosts.machine.body["labels"]["shape"]
         is_settled = world.committed_at < hosts.on_at and self._healthy_ticks * TICK > world.now - hosts.on_at
         if is_settled and self.is_calm and not hosts.machine.run_seconds and not ledger.closed:
-            refused = [run for run, attempt in ledger.holders().values() if attempt.open and attempt.lease.refusal]
+            refused = [run for run, attempt in ledger.holders().values() if _finds_no_machine(attempt)]
             fitting = [run for run in refused if any(each.shape == shape for each in world.known[run.id].machines)]
             at_home = [run for run in fitting if not hosts.attempt.lease.bucket and not run.files.bucket]
             self.judge("warm", not at_home, "a machine was deleted while a run was refused one like it")
@@ -191,13 +196,18 @@ class Promises:
     def _check_waiting_machines(self):
         for hosts in self.world.powered.values():
             is_waiting = hosts.machine.state == "READY" and not (hosts.started_at or hosts.ended_at or hosts.told_at)
-            self._waiting_ticks[hosts] += is_waiting and self.is_calm
+            self._waiting_ticks[hosts] += is_waiting and not (
+                self.world.backstop_refused_at or self.world.cloud.conditions.partial_listings
+            )
             holds = self._waiting_ticks[hosts] * TICK <= LONGEST_WAIT_FOR_A_JOB
             self.judge("idle", holds, "a machine waited too long for its job", is_waiting)
 
     def _check_endings(self):
         world = self.world
         for run in world.ledger.runs.values():
+            if run.attempts and "maxEgress is left" in run.attempts[-1].reason and run.attempts[-1].lease.booted_at:
+                is_known = not run.has_started and world.committed_at < run.attempts[-1].lease.opened_at - 2 * TICK
+                self.judge("idle", not is_known or world.crossed, "a machine was rented for a move that cannot be paid")
             if self._endings.get(run.id, 0) == run.endings or run.state not in ENDED:
                 continue
             self._endings[run.id] = run.endings
@@ -256,8 +266,6 @@ class Promises:
         world = self.world
         if outcome.certain:
             self.judge("stop", world.empty, "stop said that no machine is left")
-        if not outcome.doubts:
-            self.is_stopped_since = world.now
 
     def check_destroyed(self):
         world = self.world

@@ -104,6 +104,7 @@ class History:
         self.blank = {**world.settings, "accelerator": None}
         world.now, world.hosts_wake = choose([START, LATE_ON_A_MONTHS_LAST_DAY]), choose([True, False])
         world.work, world.save_every, world.checkpoint = choose([400, 1200, 2400]), 300, choose([GIB, GIB, 8 * GIB])
+        world.copy_speed = choose([None, GIB / 20])
         world.scripts = [self._script() for _ in range(12)]
         world.cloud.conditions.hosts_early, world.cloud.conditions.suspending = choose([0, 60]), choose([0, 300])
         world.interfere, world.afterwards = self._interfere, self._lose_answer
@@ -123,9 +124,9 @@ class History:
     def play(self):
         world = self.world
         world.refused_for_good = set()
-        if self.chance(0.4):
-            self.happen(self.choose([History.capacity_goes, History.machines_are_scarce, History.answers_get_lost]))
         self._must_work(self._up)
+        if self.chance(0.5):
+            self.happen(self.choose([History.zones_empty, History.machines_are_scarce, History.answers_get_lost]))
         for _ in range(self.random.randint(3, 9)):
             self.wait(self.choose([20, 60, 120, 300, 600]))
             self.happen(self.choose(EVENTS))
@@ -240,10 +241,9 @@ class History:
         self.world.tick(before=lambda call: None)
 
     def _lose_answer(self, call):
-        share = self.lost_answers / (5 if call.startswith("storage") else 1)
+        share = self.lost_answers / (2 if call.startswith("storage") else 1)
         if share and self.chance(share):
             self.promises.is_disturbed = True
-            self.note(f"lost the answer to {call}")
             if " POST " in call and self.chance(0.3):
                 self._begin_outage(f"{call.split()[0]} GET")
             raise ApiError(self.choose([503, NO_ANSWER]), "the answer was lost")
@@ -310,7 +310,23 @@ class History:
 
     @event(35, 36, weight=2)
     def zones_empty(self):
-        self.world.offer_only(*self.random.sample(ZONES[1:], self.choose([1, 2, 3])))
+        world = self.world
+        if self.chance(0.5):
+            self.wait_until(lambda: world.steps or world.have_ended, 1200)
+        world.offer_only(*self.random.sample(ZONES[1:], self.choose([1, 2, 3])))
+        self.wait(self.choose([0, 900]))
+
+    @event(36)
+    def start_again_in_another_region(self):
+        world = self.world
+        if not (world.stack.other_regions and self.wait_until(lambda: world.steps or world.have_ended, 1200)):
+            return False
+        self.change_the_code()
+        self.wait(600)
+        self.stop()
+        world.offer_only(*ZONES[2:])
+        self._retry(fresh=True)
+        return self.wait(900)
 
     @event(32, 35)
     def zones_refuse_for_good(self):
@@ -332,6 +348,7 @@ class History:
             conditions.room = self.choose([1, 2])
         else:
             conditions.quota = self.choose([0, 1, 2])
+        self.wait(self.choose([0, 1500]))
 
     @event(1)
     def creates_turn_slow(self):
@@ -347,16 +364,22 @@ class History:
     @event(43)
     def a_request_goes_back_to_the_queue(self):
         cloud = self.world.cloud
+        self._machine_that_is_up()
         active = [each for each in cloud.requests.values() if each.state["state"] == "ACTIVE"]
         if not active:
             return False
         cloud.take_back(self.choose(active))
-        return self.capacity_goes()
+        cloud.conditions.no_capacity_until = self.world.now + HOUR / 2
+        return self.wait(HOUR / 2)
 
     @event(43)
     def listings_turn_slow(self):
-        self.world.listing_seconds = 50
-        return self.zones_empty()
+        world = self.world
+        if not (world.stack.other_regions and self._machine_that_is_up()):
+            return False
+        world.listing_seconds = 50
+        world.offer_only(*ZONES[2:])
+        return self.wait(HOUR)
 
     @event(12)
     def listings_turn_partial(self):
@@ -442,6 +465,7 @@ class History:
         if self.chance(0.3):
             world.stop([self.choose(world.requests).id])
         else:
+            self.promises.is_stopped_since = world.now + 5 * TICK  # it ticks for itself after two
             self.promises.check_stop(world.stop())
             self.wait(self.choose([0, 900]))
 

@@ -45,7 +45,6 @@ class Host:
     coordinator: str
     tick: float
     ranked: bool = True  # False while the metadata does not say which worker this is, or where worker 0 is
-    started_at: float = field(default_factory=time.time)
     slice: int = 0
     number: int = 0  # within its slice, which is all that Google counts
     instance: str = ""

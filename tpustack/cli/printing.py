@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from tpustack.formatting import format_duration, plain_line
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import model_url
+from tpustack.record.lease import LeasePhase
 from tpustack.record.ledger import ENDED, RUNNING
 from tpustack.runs import table
 from tpustack.runs.views import RunView, by_stage, current_stage, tally
@@ -158,7 +159,11 @@ def _machine(view: RunView) -> str:
     if attempt is None:
         if view.status.state not in ENDED or not view.status.attempts:
             return "none"
-        return "handed to the next run" if view.status.history.attempts[-1].lease.handed_over else "deleted"
+        return (
+            "handed to the next run"
+            if view.status.history.attempts[-1].lease.phase is LeasePhase.HANDED_OVER
+            else "deleted"
+        )
     return "not deleted" if attempt.lease.delete_error else _MACHINE_WORDS[attempt.phase]
 
 

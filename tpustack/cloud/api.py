@@ -125,7 +125,12 @@ class Api:
         return (self.endpoint or f"https://{service}.googleapis.com") + path + (f"?{given}" if given else "")
 
     def retry(self, call: Callable[[], T]) -> T:
-        return retry(call, lambda error, failures: error.status in TRANSIENT and failures < self.tries)
+        """An object takes one write a second, so a 429 is always tried for longer than that."""
+
+        def should_retry(error: ApiError, failures: int) -> bool:
+            return error.status in TRANSIENT and failures < max(self.tries, 3 if error.status == 429 else 0)
+
+        return retry(call, should_retry)
 
     def open(
         self, method: str, url: str, data: bytes | None = None, headers: Mapping[str, str] | None = None

@@ -99,7 +99,7 @@ def describe(stack: Experiment, run: RunSpec, agent: Bundle, owner: str) -> Mach
         shape=_shape(stack, run, driver.kind, body),
         script=file_tree.digest(metadata["startup-script"])[:16],
         grant=run.grant if is_granted else "",
-        chips=accelerator.chips if is_granted else 0,
+        chips=accelerator.chips,
         bucket=stack.bucket_for(run.region),
         slices=accelerator.slices,
     )

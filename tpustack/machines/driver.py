@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from tpustack.cloud.api import Api
-from tpustack.record.attempt import Refusal
 from tpustack.record.candidate import COMPUTE_API, FLEX_START, RESERVED, SPOT, Candidate
+from tpustack.record.lease import Refusal
 from tpustack.record.plan import Slot
 from tpustack.record.reports import Claim
 
@@ -103,6 +103,24 @@ class Operation:
 
 
 @dataclass(frozen=True)
+class Change:
+    """An operation that has succeeded."""
+
+    collection: str  # such as nodes or instances
+    name: str
+    has_made: bool  # otherwise it has deleted or preempted it
+    at: float
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """What a zone's operations say of a slot's machine. None means that they show no such change."""
+
+    came_at: float | None = None
+    went_at: float | None = None
+
+
+@dataclass(frozen=True)
 class Listed:
     """A machine in a listing of the whole project. It may not be tpustack's."""
 
@@ -132,8 +150,7 @@ class Driver(Protocol):
     kind: str  # stored in slots, so it never changes
     service: str  # the API's host, without .googleapis.com
     permissions: Permissions
-    create_ends_with_machine: bool  # whether a create operation that succeeds proves that the machine was up
-    goes_down_whole: bool  # if not, a host that stops says nothing about the others
+    part_suffix: str  # a pattern for what the name of each of its nodes or instances adds to that of the slot
 
     def suits(self, spec: MachineSpec) -> bool:
         """Whether this is the driver for such a machine. Exactly one is."""
@@ -155,6 +172,9 @@ class Driver(Protocol):
 
     def busy_names(self, api: Api, slot: Slot) -> set[str]:
         """The machines in this slot's zone on which an operation is under way, whoever asked for it."""
+
+    def changes(self, api: Api, slot: Slot) -> list[Change]:
+        """Of all machines in this slot's zone. The cloud remembers them for at least a day."""
 
     def list_all(self, api: Api, project: str, unreachable: set[str]) -> list[Listed]:
         """The project's machines of this kind. Zones that did not answer are added to `unreachable`."""

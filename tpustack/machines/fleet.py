@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,12 +11,12 @@ from dataclasses import dataclass, field
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError
 from tpustack.machines import refusals
-from tpustack.machines.driver import Body, Driver, Listed, MachineSpec, MachineState, Operation
+from tpustack.machines.driver import Body, Change, Driver, Lifetime, Listed, MachineSpec, MachineState, Operation
 from tpustack.machines.instance import Instance
 from tpustack.machines.instance_group import InstanceGroup
 from tpustack.machines.queued_resource import Multislice, QueuedResource
 from tpustack.machines.tpu_node import TpuNode
-from tpustack.record.attempt import Refusal
+from tpustack.record.lease import Refusal
 from tpustack.record.plan import Slot
 
 _ALL: list[Driver] = [TpuNode(), QueuedResource(), Multislice(), Instance(), InstanceGroup()]
@@ -87,6 +88,15 @@ class Fleet:
             found |= {slot for slot in group if slot.name in names}
         return found
 
+    def lifetimes(self, since: dict[Slot, float]) -> dict[Slot, Lifetime]:
+        """When each slot's machine came and went after its moment, from one listing for each zone and kind."""
+        found = {}
+        for group in _grouped(list(since)):
+            changes = DRIVERS[group[0].kind].changes(self.api, group[0])
+            for slot in group:
+                found[slot] = _lifetime(slot, [each for each in changes if each.at >= since[slot]])
+        return found
+
     def accessories(self, kinds: Iterable[str], project: str, names: list[str]) -> list[tuple[str, str]]:
         """The service and the path of what machines of those kinds have left behind."""
         drivers = [DRIVERS[kind] for kind in sorted(set(kinds))]
@@ -102,6 +112,17 @@ class Fleet:
                 except ApiError as error:
                     found.refused[driver.service] = error
         return found
+
+
+def _lifetime(slot: Slot, changes: list[Change]) -> Lifetime:
+    """A machine comes with its first node or host, and goes only as a whole."""
+    part = re.compile(re.escape(slot.name) + DRIVERS[slot.kind].part_suffix)
+    whole = DRIVERS[slot.kind].resource_id(slot).split("/")[-2:]
+    parts = (each for each in changes if each.collection in ("nodes", "instances") and part.fullmatch(each.name))
+    came = [each.at for each in parts if each.has_made]
+    went = [each.at for each in changes if not each.has_made and [each.collection, each.name] == whole]
+    last_came = max(came, default=0)
+    return Lifetime(min(came, default=None), min((at for at in went if at >= last_came), default=None))
 
 
 def _grouped(slots: list[Slot]) -> list[list[Slot]]:

@@ -15,6 +15,7 @@ from tpustack.machines.driver import (
     UP,
     WAITS_FOR_QUOTA_TOO,
     Body,
+    Change,
     Listed,
     MachineSpec,
     MachineState,
@@ -26,6 +27,7 @@ from tpustack.record.plan import CONTROL_KEY, SLOT_KEY, Slot
 from tpustack.record.reports import Claim
 
 LONGEST_WAIT = 7200  # seconds that a flex-start request can wait; the supervisor then asks again
+_CHANGES = {"insert": 0, "delete": 0, "compute.instances.preempted": 30}  # the seconds until each takes effect
 STATES = {
     "PENDING": IN_QUEUE,
     **dict.fromkeys(["PROVISIONING", "STAGING"], CREATING),
@@ -36,7 +38,7 @@ STATES = {
 class Instance:
     kind = "instance"
     service = "compute"
-    create_ends_with_machine = goes_down_whole = True
+    part_suffix = ""
     permissions = Permissions(
         create=(
             "compute.disks.create",
@@ -55,6 +57,7 @@ class Instance:
             "compute.instances.get",
             "compute.instances.list",
             "compute.zoneOperations.get",
+            "compute.zoneOperations.list",
         ),
         delete=("compute.instances.delete",),
         user_role="roles/compute.instanceAdmin.v1",
@@ -137,6 +140,15 @@ class Instance:
     def busy_names(self, api: Api, slot: Slot) -> set[str]:
         operations = api.pages("compute", f"{zone_path(slot)}/operations", "items", {"filter": "status != DONE"})
         return {each.get("targetLink", "").rpartition("/")[2] for each in operations if each["status"] != "DONE"}
+
+    def changes(self, api: Api, slot: Slot) -> list[Change]:
+        found = []
+        for operation in api.pages("compute", f"{zone_path(slot)}/operations", "items"):
+            verb, ended_at = operation.get("operationType"), timestamp(operation.get("endTime"))
+            if ended_at and verb in _CHANGES and not operation.get("error"):
+                *_, collection, name = operation["targetLink"].split("/")
+                found.append(Change(collection, name, verb == "insert", ended_at + _CHANGES[verb]))
+        return found
 
     def list_all(self, api: Api, project: str, unreachable: set[str]) -> list[Listed]:
         """Without the hosts of our groups, which are deleted through their groups."""

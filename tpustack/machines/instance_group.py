@@ -44,7 +44,7 @@ def _named(resource: str, verbs: str) -> tuple[str, ...]:
 
 class InstanceGroup(Instance):
     kind = "group"
-    create_ends_with_machine = goes_down_whole = False
+    part_suffix = r"-\d{3}"
     permissions = replace(
         Instance.permissions,
         create=(

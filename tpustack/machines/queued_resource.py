@@ -37,7 +37,6 @@ _STATES = {
 
 class QueuedResource(TpuNode):
     kind = "queued"
-    create_ends_with_machine = False
 
     def suits(self, spec: MachineSpec) -> bool:
         return not spec.on_compute and (spec.queued or spec.flex_start) and spec.slices == 1
@@ -104,7 +103,7 @@ class Multislice(QueuedResource):
     """Several equal nodes, all or none. When one is lost we delete all, as the others would be billed meanwhile."""
 
     kind = "multislice"
-    goes_down_whole = False
+    part_suffix = r"-slice-\d+"
 
     def suits(self, spec: MachineSpec) -> bool:
         return spec.slices > 1

@@ -12,6 +12,7 @@ from tpustack.machines.driver import (
     SCOPES,
     UP,
     Body,
+    Change,
     Listed,
     MachineSpec,
     MachineState,
@@ -33,10 +34,10 @@ _STATES = {
 class TpuNode:
     kind = "node"
     service = "tpu"
-    create_ends_with_machine = goes_down_whole = True
+    part_suffix = ""
     permissions = Permissions(
         create=("tpu.nodes.create",),
-        observe=("tpu.nodes.get", "tpu.nodes.list", "tpu.operations.get"),
+        observe=("tpu.nodes.get", "tpu.nodes.list", "tpu.operations.get", "tpu.operations.list"),
         delete=("tpu.nodes.delete",),
         user_role="roles/tpu.admin",
         user=(
@@ -96,6 +97,16 @@ class TpuNode:
         operations = api.pages("tpu", f"/v2/{parent(slot)}/operations", "operations")
         targets = (each.get("metadata", {}).get("target", "") for each in operations if not each.get("done"))
         return {target.rpartition("/")[2] for target in targets}
+
+    def changes(self, api: Api, slot: Slot) -> list[Change]:
+        found = []
+        for operation in api.pages("tpu", f"/v2/{parent(slot)}/operations", "operations"):
+            facts = operation.get("metadata", {})
+            ended_at = timestamp(facts.get("endTime"))
+            if ended_at and facts.get("verb") in ("create", "delete") and not operation.get("error"):
+                *_, collection, name = facts["target"].split("/")
+                found.append(Change(collection, name, facts["verb"] == "create", ended_at))
+        return found
 
     def list_all(self, api: Api, project: str, unreachable: set[str]) -> list[Listed]:
         """Without the nodes of queued resources, which are deleted through their requests."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import uuid
-from typing import Any, Callable, Generic, TypeVar
+from typing import Any, Callable, Generic, Iterable, TypeVar
 
 from tpustack.cloud import parallel
 from tpustack.cloud.storage import Conflict, Store
@@ -201,6 +201,16 @@ class Results:
 
     def run_ids(self) -> list[str]:
         return [folder.split("/")[1] for folder in self.store.folders("runs/")]
+
+    def histories(self, stack: str, run_ids: Iterable[str]) -> dict[str, Run]:
+        """Of those runs that the stack has had."""
+        found = parallel.each(lambda run_id: self.run(run_id).status.get_or_none(), run_ids)
+        return {status.id: status.history for status in found if status and status.stack == stack}
+
+    def runs_known_to(self, ledger: Ledger, run_ids: Iterable[str]) -> dict[str, Run]:
+        """The ledger's runs, and those of `run_ids` that have left it."""
+        missing = [run_id for run_id in run_ids if run_id not in ledger.runs] if ledger.past.runs else []
+        return {**self.histories(ledger.stack, missing), **ledger.runs}
 
     def statuses(self, stack: str) -> list[Status]:
         """Every run that a stack has had. A damaged status, which may be another stack's, is left out."""

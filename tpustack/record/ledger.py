@@ -7,6 +7,7 @@ from typing import Any, Iterable
 
 from tpustack.record import codec
 from tpustack.record.attempt import Attempt, Phase
+from tpustack.record.lease import Lease
 from tpustack.record.messages import Message, Notify
 from tpustack.record.places import Cooling, InputSize, PartialCopy, RunFiles
 from tpustack.record.plan import Index, LedgerSeed, Limits, Place, Plan, Slot
@@ -73,9 +74,34 @@ class Run:
         return self.attempts[-1].phase if self.attempts else None
 
     @property
+    def is_over(self) -> bool:
+        """It has ended, and nothing more will happen to its machine or its files."""
+        is_at_home = not (self.files.bucket or self.files.copies or self.files.finished)
+        return self.state in ENDED and self.phase in (None, Phase.DONE) and is_at_home
+
+    @property
     def has_started(self) -> bool:
         """Whether the job has ever been started, which shows that its set-up works."""
         return any(attempt.started for attempt in self.attempts)
+
+
+@dataclass(frozen=True)
+class Past:
+    """The sums over the runs that have left the ledger. Each one's history is in its status."""
+
+    runs: int = 0
+    seconds: float = 0.0
+    cost: float = 0.0
+    egress_cost: float = 0.0
+
+    def plus(self, run: Run) -> Past:
+        egress_cost = self.egress_cost + run.files.egress_cost
+        return Past(self.runs + 1, self.seconds + run.seconds, self.cost + run.cost, egress_cost)
+
+    def minus(self, run: Run) -> Past:
+        """A job can write its own status, so no sum may fall below zero."""
+        left = (self.seconds - run.seconds, self.cost - run.cost, self.egress_cost - run.files.egress_cost)
+        return Past(max(self.runs - 1, 0), *(max(each, 0.0) for each in left))
 
 
 @dataclass
@@ -85,12 +111,14 @@ class Ledger:
     bucket: str
     slots: list[Slot]
     runs: dict[str, Run] = field(default_factory=dict)
+    past: Past = Past()
     limits: Limits | None = None  # the plan's, kept so that they hold while the plan cannot be read
     format: int = codec.FORMAT  # that it had when it was read; with 1, an earlier release's supervisor is in charge
     closed: bool = False
     retired: bool = False  # the statuses now belong to the next ledger, which may be in another region
     ticked_at: float | None = None
     plan_generation: int = 0  # of the last plan that a tick acted on
+    plan_seen_at: float | None = None
     trouble: str = ""  # what the last tick could not see
     arming_trouble: str = ""
     delete_trouble: str = ""  # about machines that no lease knows of
@@ -150,15 +178,21 @@ class Ledger:
 
     @property
     def egress_cost(self) -> float:
-        return sum(run.files.egress_cost for run in self.runs.values())
+        return self.past.egress_cost + sum(run.files.egress_cost for run in self.runs.values())
 
     @property
     def cost(self) -> float:
-        return sum(run.cost for run in self.runs.values())
+        return self.past.cost + sum(run.cost for run in self.runs.values())
 
     def holders(self) -> dict[str, tuple[Run, Attempt]]:
         """By slot, the attempts that may still have a machine."""
         return {attempt.lease.slot: (run, attempt) for run in self.runs.values() if (attempt := run.current)}
+
+    def last_leases(self) -> dict[str, Lease]:
+        """By slot, the newest lease of this Guard that is also its run's last."""
+        leases = [run.attempts[-1].lease for run in self.runs.values() if run.attempts]
+        leases.sort(key=lambda lease: lease.opened_at)
+        return {lease.slot: lease for lease in leases if lease.epoch == self.epoch}
 
     def holder(self, slot: str) -> tuple[Run, Attempt] | None:
         return self.holders().get(slot)
@@ -166,11 +200,12 @@ class Ledger:
 
 @dataclass(frozen=True)
 class Board:
-    """The public copy of all a stack's runs in one object, so that a thousand of them take one read."""
+    """The public copy of a ledger's runs in one object, so that a thousand of them take one read."""
 
     runs: dict[str, Run] = field(default_factory=dict)
     behind: list[str] = field(default_factory=list)  # runs whose own status has yet to be written
     index: Index | None = None  # which of them the stack file names
+    past: Past = Past()
 
 
 @dataclass(frozen=True)

@@ -76,9 +76,33 @@ def _attempt(old: Document) -> Document:
 
 
 def _lease(old: Document) -> Document:
-    """The candidate was one text, and the first release stored none."""
+    """The candidate was one text, or missing. The bill was a span of time, and the phase followed from flags."""
     accelerator, provisioning, zone = (old.get("candidate") or "  ").split(" ")
-    return {**old, "candidate": _candidate(accelerator, provisioning, zone, old.get("kind", ""))}
+    start, end = old["unbilled_to"], old.get("billed_to") or old["unbilled_to"]
+    seconds = max(end - start, 0.0) if old.get("booted_at") is not None else 0.0
+    return {
+        **old,
+        "candidate": _candidate(accelerator, provisioning, zone, old.get("kind", "")),
+        "phase": _lease_phase(old),
+        "watched_at": start + seconds,
+        "counted_seconds": seconds,
+        "counted_cost": seconds * old["hourly"] / 3600 + old.get("repriced", 0.0),
+    }
+
+
+def _lease_phase(old: Document) -> str:
+    if old.get("released"):
+        return "handed over" if old.get("handed_over") else "released"
+    if old.get("booted_at") is not None:
+        return "stopped" if old.get("stopped") else "billing"
+    if old.get("seen"):
+        return "queued" if old.get("in_queue") else "creating"
+    return "requested"
+
+
+def _board(old: Document) -> Document:
+    """No run's files were held yet."""
+    return {**old, "behind": sorted(old.get("runs", {}))}
 
 
 def _refusal(old: Document) -> Document:
@@ -108,4 +132,5 @@ FROM_FORMAT_1: dict[str, Callable[[Document], Document]] = {
     "Attempt": _attempt,
     "Lease": _lease,
     "Refusal": _refusal,
+    "Board": _board,
 }

@@ -271,6 +271,10 @@ class Plan:
         """An earlier release's plan names that release's agent, which cannot read today's records."""
         return self.format == codec.FORMAT
 
+    @property
+    def run_ids(self) -> list[str]:
+        return [each.id for each in self.variants] or [each.id for each in self.runs]
+
     def requests(self) -> dict[str, Request]:
         """By id, in the order in which they are to start."""
 

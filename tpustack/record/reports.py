@@ -78,7 +78,6 @@ class Heartbeat:
     tail: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     advice: str = ""  # the likely cause, if the attempt stalls or fails
-    since: float | None = None  # when this host's agent started
     usage: Usage | None = None
     idle_seconds: float = 0.0  # for how long every sample has shown that its accelerators do no work
     nat_bytes: int = 0  # to and from the internet, during this attempt

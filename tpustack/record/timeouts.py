@@ -17,6 +17,11 @@ class Timeouts:
         return max(2 * self.tick, 5)
 
     @property
+    def unwatched(self) -> float:
+        """A machine that no tick has seen for longer than this may have come and gone."""
+        return 1.5 * self.tick
+
+    @property
     def handover(self) -> float:
         """For Pulumi's create to show, before taking over."""
         return max(3 * self.tick, 20)

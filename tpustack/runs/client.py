@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results, RunFolder
-from tpustack.record.ledger import ENDED, Ledger, Run
+from tpustack.record.ledger import ENDED, Board, Ledger, Run
 from tpustack.record.plan import Index
 from tpustack.runs import capacity_report
 from tpustack.runs.views import RunReader, RunView
@@ -65,12 +65,19 @@ class DeployedStack:
             self._known[read.__name__] = read()
         return self._known[read.__name__]
 
+    def board(self) -> Board:
+        """The ledger is newer than its public copies."""
+        if self.ledger:
+            return Board(self.ledger.runs, past=self.ledger.past)
+        return self.results.board(self.stack.names.base).get_or_none() or Board(self._from_statuses())
+
     def history(self) -> list[Run]:
-        """Every run that the stack has had. The ledger is newer than its public copies."""
-        known = self.ledger or self.results.board(self.stack.names.base).get_or_none()
-        if known:
-            return list(known.runs.values())
-        return [status.history for status in self.results.statuses(self.stack.names.base)]
+        """Every run that the stack has had."""
+        board = self.board()
+        return list(((self._from_statuses() if board.past.runs else {}) | board.runs).values())
+
+    def _from_statuses(self) -> dict[str, Run]:
+        return {status.id: status.history for status in self.results.statuses(self.stack.names.base)}
 
     def index(self) -> Index:
         """The stack's current runs. The board has the plan's copy after `destroy`."""
@@ -92,8 +99,9 @@ class DeployedStack:
             return index.runs_of(run)
         if run and "=" in run:
             return _having(run, index)
-        board = self.results.board(self.stack.names.base).get_or_none()
-        past = board.runs if board else [each.id for each in self.results.statuses(self.stack.names.base)]
+        if run and re.fullmatch(r"[\w.-]+", run) and self.results.histories(self.stack.names.base, [run]):
+            return [run]
+        past = [each.id for each in self.history()]
         known = [*(each for each in past if each not in index.runs), *index.runs]
         if run and run not in known:
             hint = suggest(run, [*known, *index.stages], "`tpustack status --all` lists them.")

@@ -35,7 +35,8 @@ class LedgerGuard:
             self.close(earlier.seed, earlier.epoch)
         fresh = self._rebuilt(seed, epoch)
         if earlier := self.ledger.get_or_none():
-            fresh.runs.update(earlier.runs if earlier.bucket == fresh.bucket else {})
+            if earlier.bucket == fresh.bucket:
+                fresh.runs, fresh.past = earlier.runs, earlier.past
             fresh.obeyed, fresh.told = earlier.obeyed, earlier.told
             fresh.index = earlier.index or fresh.index
             rebuild.settle_leases(fresh, self.clock())
@@ -143,6 +144,8 @@ def _not_gone(left: dict[Slot, str], ledger: Ledger | None) -> str:
             f"The machines are gone, but the files of run {away[0].id} are still in gs://{away[0].files.bucket}, so "
             f"the stack stays: {away[0].files.progress or 'the copy has not started'}. {_AGAIN_LATER}"
         )
+    if not left and ledger and ledger.trouble:
+        return f"No machine was found, but that is not certain: {ledger.trouble}. {_AGAIN_LATER}"
     if not left:
         return f"The machines are gone, but the runs' statuses cannot be written. {_AGAIN_LATER}"
     return (

@@ -7,9 +7,9 @@ from typing import Any
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import ApiError
-from tpustack.record.attempt import Lease
 from tpustack.record.codec import Unreadable
-from tpustack.record.ledger import Run
+from tpustack.record.lease import Lease
+from tpustack.record.ledger import Board
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import RunView
 from tpustack.runs.warnings import ledger_warnings
@@ -24,22 +24,23 @@ class Overview:
     name: str
     is_rehearsal: bool = False
     views: list[RunView] = field(default_factory=list)  # its current runs
-    history: list[Run] = field(default_factory=list)  # every run that it has had
+    board: Board = field(default_factory=Board)
     warnings: list[str] = field(default_factory=list)
     error: str = ""
 
     @property
     def cost(self) -> float:
-        return sum(run.cost + run.files.egress_cost for run in self.history)
+        past = self.board.past
+        return past.cost + past.egress_cost + sum(run.cost + run.files.egress_cost for run in self.board.runs.values())
 
     @property
     def machines(self) -> list[Lease]:
         """Those that are up, or asked for."""
-        return [run.current.lease for run in self.history if run.current]
+        return [run.current.lease for run in self.board.runs.values() if run.current]
 
     @property
     def hourly(self) -> float:
-        return sum(lease.hourly for lease in self.machines if lease.booted_at is not None and not lease.stopped)
+        return sum(lease.hourly for lease in self.machines if lease.is_billing)
 
     def as_json(self) -> dict[str, Any]:
         machines = [
@@ -96,6 +97,6 @@ def _overview(name: str, deployed: DeployedStack | str) -> Overview:
         ids = deployed.index().runs
         views = deployed.views(ids) if ids else []
         warnings = ledger_warnings(deployed.ledger, deployed.connection.timeouts)
-        return Overview(name, local, views, deployed.history() if ids else [], warnings)
+        return Overview(name, local, views, deployed.board() if ids else Board(), warnings)
     except (BadInput, ApiError, Unreadable) as error:
         return Overview(name, local, error=str(error))

@@ -114,9 +114,10 @@ class Stopper:
         known = [*dict.fromkeys([*runs, *(plan.requests() if plan else ())])]
         chosen = known if ids is None else [run_id for run_id in known if run_id in ids]
         live = [each for each in chosen if each in runs and (runs[each].state not in ENDED or runs[each].current)]
+        may_reopen = bool(ledger and ledger.holders())  # a refund for any machine can take a run back from its limit
         if control.store.bucket not in self._told:
             name = None
-            if chosen and (live or deployment.has_unread_plan or control.commands()):
+            if chosen and (live or may_reopen or deployment.has_unread_plan or control.commands()):
                 name = control.send(Command("stop", chosen[0], self.clock(), 0, others=dict.fromkeys(chosen[1:], 0)))
                 wake_supervisor(self.stack, self.connection)
             self._told[control.store.bucket] = name

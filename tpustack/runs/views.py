@@ -12,8 +12,9 @@ from typing import Any
 
 from tpustack.cloud import parallel
 from tpustack.formatting import format_duration, plain_line
-from tpustack.record.attempt import Lease, Phase
+from tpustack.record.attempt import Phase
 from tpustack.record.buckets import REPORT_BYTES, Results, RunFolder
+from tpustack.record.lease import Lease
 from tpustack.record.ledger import ENDED, RUNNING, SUCCEEDED, Ledger, Run, Status
 from tpustack.record.plan import Index
 from tpustack.record.reports import NOT_FINITE, WORKING, Heartbeat, Usage

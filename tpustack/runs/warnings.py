@@ -4,7 +4,7 @@ import time
 
 from tpustack.formatting import format_duration
 from tpustack.machines.fleet import delete_command
-from tpustack.record.attempt import Lease, LeasePhase
+from tpustack.record.lease import Lease, LeasePhase
 from tpustack.record.ledger import Ledger
 from tpustack.record.timeouts import Timeouts
 from tpustack.spec.experiment import WEBHOOK_VARIABLE

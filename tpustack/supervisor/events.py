@@ -46,7 +46,7 @@ def _standing(run: Run) -> tuple[Any, ...]:
     if not run.attempts:
         return (run.state,)
     lease = run.attempts[-1].lease
-    return run.state, len(run.attempts), run.phase, lease.phase, lease.hourly, lease.candidate
+    return run.state, len(run.attempts), run.phase, lease.is_billing, lease.hourly, lease.candidate
 
 
 def _of_run(run: Run) -> Event:

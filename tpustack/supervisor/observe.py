@@ -1,106 +1,149 @@
-"""Everything that a tick reads, gathered before anything is decided."""
+"""Reads all that a tick needs, before anything is decided."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from tpustack.cloud import parallel
-from tpustack.cloud.api import Api, ApiError
-from tpustack.machines.driver import DELETING, UNKNOWN, MachineState, Operation
+from tpustack.cloud.api import NO_ANSWER, Api, ApiError
+from tpustack.machines.driver import ABSENT, DELETING, LOST, UNKNOWN, UP, MachineState, Operation
 from tpustack.machines.fleet import DRIVERS, Fleet
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results
 from tpustack.record.codec import Unreadable
+from tpustack.record.lease import LeasePhase
 from tpustack.record.ledger import SUCCEEDED, Ledger, Run
 from tpustack.record.plan import Command, Plan, Slot
-from tpustack.record.reports import Exit, Heartbeat
+from tpustack.record.timeouts import Timeouts
 from tpustack.supervisor import backstop, deadline
-from tpustack.supervisor.backstop import Backstop
+from tpustack.supervisor.observation import Observation, Reports, SlotView
 
 SHORT_RESULT = 2048  # bytes; a longer one stays out of the ledger
 STEP_SECONDS = 12  # for each of the three steps, which leaves a tick time to act
 
 
-@dataclass(frozen=True)
-class Reports:
-    """By host."""
-
-    heartbeats: list[Heartbeat | None]
-    exits: list[Exit | None]
-    results_saved: bool
-    result: str | None = None
-
-
-@dataclass
-class SlotView:
-    machine: MachineState
-    backstop: Backstop = field(default_factory=Backstop)
-    operation: Operation | None = None
-    reports: Reports | None = None  # None: there is no attempt, or they could not be read
-
-
-@dataclass
-class Observation:
-    now: float = 0.0
-    plan: Plan | None = None
-    plan_generation: int = 0
-    commands: dict[str, Command | None] | None = None
-    slots: dict[str, SlotView] = field(default_factory=dict)
-    last_reports: dict[str, Reports] = field(default_factory=dict)  # by run, of attempts whose machine is gone
-    strays: list[Slot] | None = field(default_factory=list)  # its machines where no slot is; None: unknown
-    troubles: list[str] = field(default_factory=list)
-
-
-def observe(api: Api, control: Control, results: Results, ledger: Ledger, clock: Callable[[], float]) -> Observation:
+def observe(
+    api: Api, control: Control, results: Results, ledger: Ledger, clock: Callable[[], float], timeouts: Timeouts
+) -> Observation:
     """What cannot be read in time is left unknown and noted, so that one failing service does not stop the deletes.
 
     Operations are read before machines and machines before reports. Then a finished create's machine is seen, and so
     is the last word of a machine that has gone.
     """
-    seen, fleet, holders, slots = Observation(), Fleet(api), ledger.holders(), ledger.slots
-    within: Callable[[list[Callable[[], Any]]], list[Any]] = partial(deadline.within, STEP_SECONDS, clock)
-    creating = {
-        slot: lease.operation
-        for slot in slots
-        if slot.name in holders and (lease := holders[slot.name][1].lease).operation and lease.booted_at is None
-    }
-    orders, backstops, *operations = within(
-        [
-            partial(_orders, control),
-            partial(backstop.read, api, ledger.slots, clock()),
-            *(partial(fleet.operation, slot, name) for slot, name in creating.items()),
-        ]
-    )
-    machines, strays = within([partial(fleet.observe, slots), partial(_strays, fleet, control, ledger)])
-    seen.strays = None if isinstance(strays, ApiError) else strays
-    if seen.strays is None:
-        seen.troubles.append(f"cannot look for machines in other zones: {strays}")
+    reader = _Reader(api, control, results, ledger, clock)
+    reader.read_orders()
+    reader.read_machines()
+    reader.read_details(timeouts)
+    reader.seen.now = clock()
+    return reader.seen
 
-    _take_orders(seen, orders, ledger.epoch)
-    if isinstance(backstops, ApiError):
-        seen.troubles.append(f"cannot read the backstop: {backstops}")
-        backstops = {}
-    for slot in slots:
-        unknown = isinstance(machines, ApiError)
-        machine = MachineState(UNKNOWN, f"cannot see the machines: {machines}") if unknown else machines[slot]
-        seen.slots[slot.name] = SlotView(machine, backstops.get(slot.name) or Backstop())
-    for slot, operation in zip(creating, operations, strict=True):
-        seen.slots[slot.name].operation = Operation(done=False) if isinstance(operation, ApiError) else operation
 
-    reporting = [run for run in ledger.runs.values() if run.phase not in (None, Phase.DONE)]
-    found = within([partial(_reports, results, run) for run in reporting])
-    for run, reports in zip(reporting, found, strict=True):
-        if isinstance(reports, ApiError):
-            seen.troubles.append(f"cannot read the hosts' reports: {reports}")
-        elif run.current and run.current.lease.slot in seen.slots:
-            seen.slots[run.current.lease.slot].reports = reports
-        else:
-            seen.last_reports[run.id] = reports
-    seen.now = clock()
-    return seen
+class _Reader:
+    """The calls of one step are made at once."""
+
+    def __init__(self, api: Api, control: Control, results: Results, ledger: Ledger, clock: Callable[[], float]):
+        self.api, self.control, self.results, self.ledger, self.clock = api, control, results, ledger, clock
+        self.fleet, holders = Fleet(api), ledger.holders()
+        self.leases = {slot: holders[slot.name][1].lease for slot in ledger.slots if slot.name in holders}
+        self.seen = Observation(slots={slot.name: SlotView(MachineState(UNKNOWN)) for slot in ledger.slots})
+
+    def _at_once(self, calls: list[Callable[[], Any]]) -> list[Any]:
+        return deadline.within(STEP_SECONDS, self.clock, calls)
+
+    def _succeeded(self, found: object, action: str) -> bool:
+        if isinstance(found, ApiError):
+            self.seen.troubles.append(f"cannot {action}: {found}")
+        return not isinstance(found, ApiError)
+
+    def read_orders(self) -> None:
+        views = self.seen.slots
+        waiting = {slot: lease for slot, lease in self.leases.items() if lease.booted_at is None}
+        creating = {slot: lease.operation for slot, lease in waiting.items() if lease.operation}
+        orders, backstops, *operations = self._at_once(
+            [
+                partial(_orders, self.control),
+                partial(backstop.read, self.api, self.ledger.slots, self.clock()),
+                *(partial(self.fleet.operation, slot, name) for slot, name in creating.items()),
+            ]
+        )
+        _take_orders(self.seen, orders, self.ledger.epoch)
+        if self._succeeded(backstops, "read the backstop"):
+            for name, jobs in backstops.items():
+                views[name].backstop = jobs
+        for slot, operation in zip(creating, operations, strict=True):
+            views[slot.name].operation = Operation(done=False) if isinstance(operation, ApiError) else operation
+
+    def read_machines(self) -> None:
+        slots = self.ledger.slots
+        machines, strays = self._at_once(
+            [partial(self.fleet.observe, slots), partial(_strays, self.fleet, self.control, self.ledger)]
+        )
+        self.seen.strays = strays if self._succeeded(strays, "look for machines in other zones") else None
+        for slot in slots:
+            if isinstance(machines, ApiError):
+                self.seen.slots[slot.name].machine = MachineState(UNKNOWN, f"cannot see the machines: {machines}")
+            else:
+                self.seen.slots[slot.name].machine = machines[slot]
+
+    def read_details(self, timeouts: Timeouts) -> None:
+        seen, unwatched = self.seen, self._unwatched(timeouts)
+        reporting = [run for run in self.ledger.runs.values() if run.phase not in (None, Phase.DONE)]
+        lifetimes, returning, published, *reports = self._at_once(
+            [
+                partial(self.fleet.lifetimes, unwatched),
+                partial(_returning, self.results, self.ledger, seen.plan),
+                partial(_published, self.results, self.ledger, seen.plan),
+                *(partial(_reports, self.results, run, self._has_lost_its_machine(run)) for run in reporting),
+            ]
+        )
+        for slot in unwatched:
+            seen.slots[slot.name].was_unwatched = True
+            seen.slots[slot.name].lifetime = None if isinstance(lifetimes, ApiError) else lifetimes[slot]
+        seen.returning = returning if self._succeeded(returning, "read the statuses of the plan's runs") else None
+        seen.published = set() if isinstance(published, ApiError) else published
+        for run, found in zip(reporting, reports, strict=True):
+            if not self._succeeded(found, "read the hosts' reports"):
+                continue
+            if run.current and run.current.lease.slot in seen.slots:
+                seen.slots[run.current.lease.slot].reports = found
+            else:
+                seen.last_reports[run.id] = found
+
+    def _unwatched(self, timeouts: Timeouts) -> dict[Slot, float]:
+        """The machines that may have come or gone unseen, each with a moment just before the last look at it."""
+        found = {}
+        for slot, lease in self.leases.items():
+            view = self.seen.slots[slot.name]
+            state = view.machine.state
+            if state == UNKNOWN or (state == UP and lease.phase is LeasePhase.BILLING):
+                continue
+            was_on_its_way = lease.phase is LeasePhase.CREATING or (state == DELETING and not lease.is_answered)
+            has_vanished = was_on_its_way and state in (DELETING, ABSENT) and not view.refusal
+            if has_vanished or self.clock() - lease.watched_at > timeouts.unwatched:
+                found[slot] = max(lease.watched_at - timeouts.tick / 2, lease.requested_at or 0)
+        return found
+
+    def _has_lost_its_machine(self, run: Run) -> bool:
+        view = self.seen.slots.get(run.attempts[-1].lease.slot)
+        return view is None or view.machine.state in (LOST, DELETING, ABSENT)
+
+
+def _returning(results: Results, ledger: Ledger, plan: Plan | None) -> dict[str, Run]:
+    if not (plan and ledger.past.runs):
+        return {}
+    return results.histories(ledger.stack, [run_id for run_id in plan.run_ids if run_id not in ledger.runs])
+
+
+def _published(results: Results, ledger: Ledger, plan: Plan | None) -> set[str]:
+    """Only of the runs that the plan does not name, so that most ticks read nothing."""
+    unnamed = ledger.runs.keys() - plan.run_ids if plan else ()
+    over = [ledger.runs[run_id] for run_id in unnamed if ledger.runs[run_id].is_over]
+    board = results.board(ledger.stack).get_or_none() if over else None
+    if board is None:
+        return set()
+    return {run.id for run in over if board.runs.get(run.id) == run} - set(board.behind)
 
 
 def _strays(fleet: Fleet, control: Control, ledger: Ledger) -> list[Slot]:
@@ -111,6 +154,8 @@ def _strays(fleet: Fleet, control: Control, ledger: Ledger) -> list[Slot]:
     inventory = fleet.inventory(ledger.slots[0].project, services)
     for error in inventory.refused.values():
         raise error
+    if silent := inventory.silent(ledger.zones):
+        raise ApiError(NO_ANSWER, f"the zone {silent[0]} did not answer")
     known = {slot.identity for slot in ledger.slots}
     own = [each for each in inventory.machines if each.control == control.store.bucket]
     return [each.slot for each in own if each.slot.identity not in known and each.machine.state != DELETING]
@@ -139,12 +184,14 @@ def _take_orders(seen: Observation, orders: _Orders | ApiError, epoch: str) -> N
         seen.plan, seen.plan_generation = plan, generation
 
 
-def _reports(results: Results, run: Run) -> Reports:
+def _reports(results: Results, run: Run, has_lost_its_machine: bool) -> Reports:
+    """A final manifest is written only once every host is done, so it counts even if their exit records never came."""
     attempt, folder = run.attempts[-1], results.files_of(run)
     workers = [results.run(run.id).worker(attempt.number, index) for index in range(attempt.hosts)]
     exits = parallel.each(lambda worker: worker.exit.get_or_none(), workers)
     saved = False
-    if all(exit and exit.outcome == SUCCEEDED for exit in exits):
+    is_over = has_lost_its_machine or not attempt.open or all(exit and exit.outcome == SUCCEEDED for exit in exits)
+    if is_over and attempt.outcome != SUCCEEDED:
         snapshots = folder.snapshots.get_or_none()
         saved = snapshots is not None and snapshots.final and snapshots.attempt == attempt.number
     result = (folder.store.read(folder.result, SHORT_RESULT + 1)[0] or b"") if saved else None

@@ -53,7 +53,7 @@ class Publication:
         written = dict(zip(self.statuses, parallel.each(self._write_status, self.statuses), strict=True))
         unwritten = {run_id for run_id in {*self.changed, *written} if not written.get(run_id)}
         behind = sorted(unwritten | self._update_holds())
-        board = Board(self.ledger.runs, behind, self.ledger.index)
+        board = Board(self.ledger.runs, behind, self.ledger.index, self.ledger.past)
         return (board == self.board or self._put(self.record.name, codec.dump(board), self.generation)) and not behind
 
     def _update_holds(self) -> set[str]:

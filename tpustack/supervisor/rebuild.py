@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 from tpustack.record.buckets import Results
 from tpustack.record.candidate import NO_CANDIDATE
-from tpustack.record.ledger import ENDED, Ledger, Run
+from tpustack.record.lease import LeaseEvent
+from tpustack.record.ledger import ENDED, Board, Ledger, Past, Run
 from tpustack.record.plan import LedgerSeed, Place
 from tpustack.supervisor.rules import transitions
 
 
-def from_results(seed: LedgerSeed, epoch: str, results: Results, now: float) -> Ledger:
-    """A run's status and the board each fill in for the other. A run whose folder was erased is forgotten."""
-    runs = {status.id: status.history for status in results.statuses(seed.stack)}
-    board = results.board(seed.stack).get_or_none()
-    folders = set(results.run_ids()) if board else set()
-    for run in board.runs.values() if board else ():
-        known = runs.get(run.id)
-        if (known and _age(run) > _age(known)) or (not known and (run.id in folders or run.current)):
+def from_results(seed: LedgerSeed, epoch: str, results: Results, now: float, named: Sequence[str] = ()) -> Ledger:
+    """`named` are the plan's runs, which may be newer than the board."""
+    board = results.board(seed.stack).get_or_none() or _board_from_statuses(results, seed.stack)
+    runs = dict(board.runs)
+    for run in results.histories(seed.stack, {*runs, *named}).values():
+        is_newer = _age(run) > _age(runs[run.id]) if run.id in runs else not (run.is_over and board.past.runs)
+        if is_newer:
             runs[run.id] = run
-    ledger = Ledger(seed.stack, epoch, seed.bucket, [], runs, index=results.index_or_none(seed.stack))
+    ledger = Ledger(seed.stack, epoch, seed.bucket, [], runs, board.past, index=results.index_or_none(seed.stack))
     ledger.take_seed(seed)
     ledger.stocked = sorted({bucket for run in runs.values() for bucket in run.files.copies})
     settle_leases(ledger, now)
     return ledger
+
+
+def _board_from_statuses(results: Results, stack: str) -> Board:
+    runs = [status.history for status in results.statuses(stack)]
+    past = functools.reduce(Past.plus, (run for run in runs if run.is_over), Past())
+    return Board({run.id: run for run in runs if not run.is_over}, past=past)
 
 
 def settle_leases(ledger: Ledger, now: float) -> None:
@@ -42,7 +51,9 @@ def settle_leases(ledger: Ledger, now: float) -> None:
         if run.state not in ENDED:
             transitions.end(run, transitions.BY_STACK, now)
         attempt.ended_at = attempt.ended_at or now
-        lease.released, lease.hold_until, lease.offered_at = True, None, None
+        lease.counted_seconds, lease.counted_cost = lease.seconds, lease.cost
+        lease.on(LeaseEvent.RELEASE)
+        lease.hold_until = lease.offered_at = None
         attempt.reports_unread = True
     ledger.slots = list(slots.values())
     ledger.note_places((), ())

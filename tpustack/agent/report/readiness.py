@@ -27,7 +27,7 @@ def wait_until_ready(record: Record[Assignment], heartbeat: Record[Heartbeat], a
     while time.time() - changed_at < PATIENCE_TICKS * host.tick:
         with contextlib.suppress(ApiError):
             now = time.time()
-            heartbeat.put(Heartbeat(now, PREPARING, "waiting for the machine to be ready", now, since=host.started_at))
+            heartbeat.put(Heartbeat(now, PREPARING, "waiting for the machine to be ready", now))
         time.sleep(host.beat)
         with contextlib.suppress(ApiError):
             assignment = record.get_or_none()

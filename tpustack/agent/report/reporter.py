@@ -59,7 +59,6 @@ class Reporter:
                 warnings=list(self.log.warnings),
                 advice=self.advice,
                 kept=self.kept,
-                since=self.host.started_at,
                 usage=self.sampler.latest if self.sampler else None,
                 idle_seconds=self.sampler.idle_seconds if self.sampler and self.phase == WORKING else 0.0,
                 nat_bytes=self.nat.bytes if self.nat else 0,

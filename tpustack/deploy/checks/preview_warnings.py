@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.requests import Launch
-from tpustack.record.attempt import Lease
+from tpustack.record.lease import Lease
 from tpustack.record.ledger import ENDED, Run
 from tpustack.record.plan import Limits, Request
 from tpustack.supervisor.rules.budget import Budget

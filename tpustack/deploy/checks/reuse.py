@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.checks.preview_warnings import why_all_go
-from tpustack.record.attempt import Lease
+from tpustack.record.lease import Lease
 from tpustack.record.ledger import ENDED, LIMIT, SUCCEEDED, Run
 from tpustack.record.plan import Request
 from tpustack.spec.experiment import Experiment

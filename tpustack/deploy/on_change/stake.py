@@ -86,4 +86,6 @@ def _share_before_the_end(attempt: Attempt) -> float:
     lease = attempt.lease
     if attempt.ended_at is None or not lease.seconds:
         return 1.0
-    return min(max(attempt.ended_at - lease.unbilled_to, 0) / lease.seconds, 1.0)
+    since_the_boot = attempt.ended_at - (lease.booted_at or attempt.ended_at)
+    less_the_rest = lease.seconds - (lease.watched_at - attempt.ended_at)
+    return min(max(since_the_boot, less_the_rest, 0) / lease.seconds, 1.0)  # either is too small after a blind spell

@@ -2,12 +2,11 @@
 
 import itertools
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tpustack.rehearsal.compute import google_errors, machine_rules
+from tpustack.rehearsal.compute import google_errors, machine_rules, operations
 from tpustack.rehearsal.compute.machine import Machine, QueuedResource
 from tpustack.rehearsal.compute.templates import Templates
 from tpustack.rehearsal.web import HttpError, Request, Route, page
@@ -98,7 +97,7 @@ class Machines:
             elif machine.state == "READY" and now >= (machine.expires_at or math.inf):
                 self._end_run_time(machine)
             elif machine.state == "DELETING" and machine.due <= now and self.power.is_off(machine):
-                machine.operation["done"] = True
+                self._end(machine.operation)
                 del self.machines[machine.path]
         for request in [each for each in self.requests.values() if each.due <= now]:
             self._advance_request(request, now)
@@ -131,7 +130,7 @@ class Machines:
                 machine.pending = error
                 return
             if error:
-                machine.operation.update(done=True, error=error, ended_at=now)
+                self._end(machine.operation, error)
                 del self.machines[machine.path]
                 return
             if machine.pending:
@@ -141,7 +140,11 @@ class Machines:
             conditions.bad_hosts = max(conditions.bad_hosts - 1, 0)
             self.power.on(machine)
         if machine.powered and now >= machine.due:
-            machine.state, machine.operation["done"] = "READY", True
+            machine.state = "READY"
+            if machine.queued_resource or machine.group:  # Google makes its nodes or hosts
+                self._end(self._start(list(machine.shown())[-1], "create"))
+            else:
+                self._end(machine.operation)
             if machine.run_seconds:
                 machine.expires_at = now + min(machine.run_seconds, conditions.run_seconds)
             if conditions.preempted_creates > 0:
@@ -205,6 +208,8 @@ class Machines:
     def _stop(self, machine: Machine, state: str) -> None:
         self.power.off(machine, preempted=True)
         machine.state = state
+        if "/instances/" in machine.path and not machine.run_seconds:
+            self._end(self._start(machine.path, "compute.instances.preempted"))
         if machine.body.get("scheduling", {}).get("instanceTerminationAction") == "DELETE" and not machine.group:
             self._remove(machine.path)
 
@@ -255,18 +260,18 @@ class Machines:
     def _create(self, request: Request, collection: str) -> Body:
         body = request.json()
         machine = self._new(request, collection, request.query.get("nodeId") or body["name"], body)
-        machine.operation = self._start(machine.path)
+        machine.operation = self._start(machine.path, "create")
         self.machines[machine.path] = machine
-        return _operation_shown(machine.operation)
+        return operations.shown(machine.operation)
 
     def _create_group(self, request: Request, collection: str) -> Body:
         """Its operation is done before it has any host."""
         group = request.json()
         host = self.templates.host_of(request, group, collection.split("/")[3])
         machine = self._new(request, collection, group["name"], host, group)
-        machine.shows_at, machine.operation = self.clock(), self._start(machine.path, done=True)
+        machine.shows_at, machine.operation = self.clock(), self._end(self._start(machine.path, "create"))
         self.machines[machine.path] = machine
-        return _operation_shown(machine.operation)
+        return operations.shown(machine.operation)
 
     def _queue(self, request: Request, collection: str) -> Body:
         body, path = request.json(), f"{collection}/{request.query['queuedResourceId']}"
@@ -274,7 +279,7 @@ class Machines:
         (wanted,) = body["tpu"]["nodeSpec"]
         node = self._new(request, f"{wanted['parent']}/nodes", name, wanted["node"])
         self.requests[path] = QueuedResource(path, body, node.path, node.due, slices=slices, run_seconds=run_seconds)
-        return self._start(path, done=True)
+        return operations.shown(self._end(self._start(path, "create")))
 
     def _delete(self, request: Request, path: str) -> Body:
         self._get(request, path, "delete")
@@ -282,60 +287,43 @@ class Machines:
             raise HttpError(403, f"Permission denied on '{path}'")
         if self.conditions.failed_deletes > 0:
             self.conditions.failed_deletes -= 1
-            operation = self._start(path, done=True)
-            operation["error"] = google_errors.ABORTED.of(path)
-            return _operation_shown(operation)
+            return operations.shown(self._end(self._start(path, "delete"), google_errors.ABORTED.of(path)))
         if queued := self.requests.get(path):
             state = queued.state["state"]
             if state == "PROVISIONING" or (state in ("ACTIVE", "SUSPENDING") and request.query.get("force") != "true"):
                 raise HttpError(400, f"DeleteQueuedResource is not supported when state is {state}")
             queued.state, queued.due = {"state": "DELETING"}, self.clock() + self.conditions.delete
             self._remove(queued.node)
-            return self._start(path, done=True)
+            return operations.shown(self._end(self._start(path, "delete")))
         if path not in self.machines:
             raise HttpError(400, f"The resource '{path}' cannot be deleted on its own.")
         self._remove(path)
-        return _operation_shown(self.machines[path].operation)
+        return operations.shown(self.machines[path].operation)
 
     def _remove(self, path: str) -> None:
         if (machine := self.machines.get(path)) and machine.state != "DELETING":
             if machine.state == "CREATING" and not machine.group:
-                machine.operation.update(done=True, error=google_errors.ABORTED.of(path))
+                self._end(machine.operation, google_errors.ABORTED.of(path))
             machine.state, machine.due = "DELETING", self.clock() + self.conditions.delete
-            machine.operation = self._start(path)
+            machine.operation = self._start(path, "delete")
             self.power.off(machine)
 
-    def _start(self, target: str, done: bool = False) -> Body:
+    def _start(self, target: str, verb: str) -> Body:
         name = f"{target.rsplit('/', 2)[0]}/operations/operation-{next(self._numbers)}"
-        self.operations[name] = {"name": name, "done": done, "metadata": {"target": target}}
-        if "/zones/" in name:
-            self.operations[name]["started_at"] = self.clock()
+        self.operations[name] = {"name": name, "done": False, "target": target, "verb": verb, "began": self.clock()}
         return self.operations[name]
+
+    def _end(self, operation: Body, error: Body | None = None) -> Body:
+        operation.update({"done": True, "ended": self.clock()}, **({"error": error} if error else {}))
+        return operation
 
     def _operations(self, request: Request, path: str) -> Body:
         self._allow(request, path, "list")
-        items = [_operation_shown(each) for name, each in self.operations.items() if name.startswith(path)]
+        items = [operations.shown(each) for name, each in self.operations.items() if name.startswith(path)]
         return page(request, "items" if "/zones/" in path else "operations", items, PAGE)
 
     def _operation(self, request: Request, path: str) -> Body:
         self._allow(request, path, "get")
         if path not in self.operations:
             raise HttpError(404, f"Resource '{path}' was not found")
-        return _operation_shown(self.operations[path])
-
-
-def _operation_shown(operation: Body) -> Body:
-    if "/zones/" not in operation["name"]:
-        return {key: value for key, value in operation.items() if key != "ended_at"}
-    shown = {
-        "name": operation["name"].rpartition("/")[2],
-        "status": "DONE" if operation["done"] else "RUNNING",
-        "targetLink": f"https://www.googleapis.com/compute/v1/{operation['metadata']['target']}",
-    }
-    for key, own in (("insertTime", "started_at"), ("endTime", "ended_at")):
-        if own in operation:
-            shown[key] = time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(operation[own]))
-    if error := operation.get("error"):
-        errors = [{"code": error["code"], "message": error["message"]}]
-        shown |= {"error": {"errors": errors}, "httpErrorStatusCode": error.get("status", 403)}
-    return shown
+        return operations.shown(self.operations[path])

@@ -16,7 +16,7 @@ import sys
 import time
 from pathlib import Path
 
-import login  # type: ignore[import-not-found]
+import login
 import psutil
 
 GRACE_SECONDS = 4

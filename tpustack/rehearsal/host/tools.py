@@ -23,7 +23,7 @@ def start_service(root: Path, name: str) -> None:
         return
     os.chdir(f"{root}/{service['WorkingDirectory']}")
     stand_in = Path(__file__).with_name("bin") / Path(program).name
-    os.execve(stand_in, [stand_in, *arguments], {**os.environ, "HOME": str(root / "home" / service["User"])})
+    os.execve(stand_in, [str(stand_in), *arguments], {**os.environ, "HOME": str(root / "home" / service["User"])})
 
 
 def main() -> int:

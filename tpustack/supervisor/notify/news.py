@@ -65,16 +65,23 @@ class Newsroom:
         return [each for each in known if each is run or (each.stage == run.stage and not each.resumes_on_up)]
 
     def _endings(self) -> Iterator[News]:
-        """A run that never had its turn is not worth a message."""
+        """A run that never had its turn is worth a message only if it is what ends its chain."""
         ended = [run for run in self.ledger.runs.values() if run.endings > self._earlier(run).endings]
         ended = [run for run in ended if run.state in ENDED and not self._earlier(run).resumes_on_up]
-        ended = [run for run in ended if run.attempts or not (run.resumes_on_up or self._earlier(run).awaited_stage)]
+        ended = [run for run in ended if run.attempts or not (run.resumes_on_up or self._follows_a_bad_ending(run))]
         dismissed = [run for run in ended if run.resumes_on_up or (self.requests and run.id not in self.requests)]
         dismissed_ids = {run.id for run in dismissed}
         one_by_stage = {run.stage: run for run in ended if run.id not in dismissed_ids}
         for runs in [dismissed, *map(self._siblings, one_by_stage.values())]:
             if runs and all(run.state in ENDED for run in runs):
-                yield _ending(runs[0]) if len(runs) == 1 else _summary(runs)
+                yield _ending(runs[0], self._goes_on()) if len(runs) == 1 else _summary(runs)
+
+    def _follows_a_bad_ending(self, run: Run) -> bool:
+        earlier = self.requests[run.id].after if run.id in self.requests else []
+        return any(self.ledger.runs[each].state in ENDED - {SUCCEEDED} for each in earlier)
+
+    def _goes_on(self) -> bool:
+        return any(run.state not in ENDED for run in self.ledger.runs.values())
 
     def _steps(self) -> Iterator[tuple[str, News]]:
         """A sweep tells of its first start, and of a preemption or a move once in a while. The key sees to that."""
@@ -148,15 +155,14 @@ def _cost(runs: list[Run]) -> str:
     return f"Cost of {whose}: ${cost:,.2f} for {format_duration(sum(run.seconds for run in runs))} of machine time."
 
 
-def _ending(run: Run) -> News:
+def _ending(run: Run, goes_on: bool) -> News:
     lines = [f"Reason: {run.reason[:400]}.", _cost([run])]
     if numbers := _numbers(run):
         lines.append(f"Result: {numbers}")
     lines += _warnings([run])
     if run.stage and run.state == SUCCEEDED:
-        lines.append(
-            f"Next: any later stage starts by itself. Fetch this one: `tpustack pull DIR --stage {run.stage}`."
-        )
+        later = "the next stage starts by itself" if goes_on else "no other stage is left to run"
+        lines.append(f"Next: {later}. Fetch this one: `tpustack pull DIR --stage {run.stage}`.")
     elif run.advice:
         lines.append(f"Next: {run.advice}")
     if run.tail:

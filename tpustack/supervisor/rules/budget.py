@@ -47,10 +47,13 @@ class Budget:
             return _raise("maxWait", f"the run has waited {format_duration(limits.max_wait)} for a machine")
         return None
 
+    def duration_left(self, run: Run) -> float:
+        return self.limits.of_stage(run.stage).max_duration - run.seconds
+
     def seconds_left(self, run: Run) -> float:
         """How long a run's machine may still be up, even if all the others are up too."""
         in_doubt = run.current.lease.seconds_in_doubt if run.current else 0
-        left = min(self.limits.of_stage(run.stage).max_duration - run.seconds - in_doubt, backstop.FURTHEST)
+        left = min(self.duration_left(run) - in_doubt, backstop.FURTHEST)
         if self.hourly > 0:
             left = min(left, (self.dollars_left - self.in_doubt) * 3600 / self.hourly)
         if self.limits.ends_at is not None:

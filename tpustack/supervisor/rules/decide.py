@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 from tpustack.machines.driver import UNKNOWN
 from tpustack.record.attempt import Phase
-from tpustack.record.ledger import ENDED, LIMIT, SUCCEEDED, Ledger, Run
-from tpustack.record.plan import Command, Limits, Plan, Request
+from tpustack.record.ledger import ENDED, LIMIT, Ledger, Run
+from tpustack.record.plan import Limits, Plan, Request
 from tpustack.record.timeouts import Timeouts
 from tpustack.supervisor.notify import outbox
 from tpustack.supervisor.notify.news import Newsroom
-from tpustack.supervisor.observe import Observation
+from tpustack.supervisor.observation import Observation
 from tpustack.supervisor.regions.egress import Egress
 from tpustack.supervisor.regions.outcome import follow_moves
-from tpustack.supervisor.rules import transitions
+from tpustack.supervisor.rules import commands, past, transitions
 from tpustack.supervisor.rules.budget import Budget
 from tpustack.supervisor.rules.follow import Follower
 from tpustack.supervisor.rules.stages import follow_stages
@@ -36,25 +36,20 @@ class Decision:
 def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     """Edits none of its arguments."""
     now = max(seen.now, before.ticked_at or 0)
-    elapsed = now - (before.ticked_at or now)
+    elapsed = min(now - (before.ticked_at or now), timeouts.silence)  # an outage of the supervisor is not waiting
+    before = past.with_returning(before, seen.returning or {})
     ledger = replace(before, runs={run.id: transitions.editable(run) for run in before.runs.values()})
     ledger.slots, ledger.cooling = list(before.slots), dict(before.cooling)
-    plan = None if ledger.closed else seen.plan
+    plan = _take_plan(ledger, seen, now)
     requests = plan.requests() if plan else {}
-    if plan:
-        ledger.limits, ledger.plan_generation = plan.limits, seen.plan_generation
-        ledger.notify, ledger.index = plan.notify, plan.index
-        places = {machine.place for request in plan.runs for machine in request.machines}
-        ledger.note_places((place.kind for place in places), (place.zone for place in places))
     placement = Placement(ledger, now, timeouts)
     seen = replace(seen, slots=placement.as_far_as_known(seen.slots))
 
     follower = Follower(ledger, seen, timeouts, now, elapsed)
     follower.claim_late_machines()
-    slots = {slot.name: slot for slot in ledger.slots}
     for run in ledger.runs.values():
         if run.current:
-            follower.follow(run, slots[run.current.lease.slot], requests.get(run.id))
+            follower.follow(run, requests.get(run.id))
         elif run.phase is Phase.COLLECTING:
             follower.collect(run)
 
@@ -62,8 +57,10 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     _admit(ledger, requests, budget)
     if plan or ledger.closed:  # a plan that cannot be read ends nothing
         _dismiss(ledger, requests, now)
-    if seen.commands is not None:
-        _obey(ledger, seen.commands, now, knows_plan=plan is not None)
+    elif seen.commands is not None and now - (ledger.plan_seen_at or now) > timeouts.boot:
+        _dismiss_waiting(ledger, now)
+    if seen.commands is not None and seen.returning is not None:
+        commands.obey(ledger, seen.commands, now, knows_plan=plan is not None)
     if ledger.spans_regions and (plan or ledger.closed):
         follow_moves(ledger, requests, now, elapsed, timeouts)
     if ledger.limits:
@@ -90,7 +87,22 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
         outbox.add(ledger, Newsroom(before, ledger, requests, now, timeouts).gather(), now)
     else:
         ledger.outbox, ledger.webhook_trouble = [], ""
+    past.let_go(ledger, before, seen.published, timeouts)
     return Decision(ledger, actions)
+
+
+def _take_plan(ledger: Ledger, seen: Observation, now: float) -> Plan | None:
+    """Its limits hold at once. Its runs wait until it is known which of them have been here before."""
+    plan = seen.plan
+    if plan is None or ledger.closed:
+        return None
+    ledger.limits, ledger.notify, ledger.plan_seen_at = plan.limits, plan.notify, now
+    if seen.returning is None:
+        return None
+    ledger.plan_generation, ledger.index = seen.plan_generation, plan.index
+    places = {machine.place for request in plan.runs for machine in request.machines}
+    ledger.note_places((place.kind for place in places), (place.zone for place in places))
+    return plan
 
 
 def _budget(ledger: Ledger, plan: Plan | None, now: float) -> Budget:
@@ -128,39 +140,11 @@ def _dismiss(ledger: Ledger, requests: dict[str, Request], now: float) -> None:
                 transitions.end(run, transitions.BY_STACK, now)
 
 
-def _obey(ledger: Ledger, commands: dict[str, Command | None], now: float, knows_plan: bool) -> None:
-    new = [command for name, command in commands.items() if command and name not in ledger.obeyed]
-    for command in sorted(new, key=lambda command: command.at):
-        for run_id, endings in {command.run: command.endings, **command.others}.items():
-            run = ledger.runs.get(run_id)
-            if run and command.action == "stop":
-                if not (run.resumes_on_up and knows_plan and not run.current):  # an earlier run, which stays as it is
-                    _stop(run, now)
-            elif run and run.state in ENDED - {SUCCEEDED} and run.endings == endings and not ledger.closed:
-                _retry(run, command)
-    ledger.obeyed = sorted(commands)
-
-
-def _stop(run: Run, now: float) -> None:
-    """A run that is at a limit is stopped too while it has a machine, as a refund could otherwise reopen it."""
-    transitions.end_hold(run)
-    if run.current:
-        run.current.lease.reusable = False
-    if run.state not in ENDED or run.resumes_on_up or (run.state == LIMIT and run.phase not in (None, Phase.DONE)):
-        transitions.end(run, transitions.BY_USER, now)
-
-
-def _retry(run: Run, command: Command) -> None:
-    transitions.reopen(run, "retried with `tpustack retry`")
-    run.failures = run.bad_hosts = run.refusals = 0
-    run.waited = 0.0
-    run.warnings = []
-    if command.fresh:
-        run.fresh_from, run.metrics, run.not_finite = len(run.attempts) + 1, {}, {}
-        if run.files.finished:
-            run.note_files(finished=False)
-    elif command.previous:
-        run.previous_from = len(run.attempts) + 1
+def _dismiss_waiting(ledger: Ledger, now: float) -> None:
+    """An `up` or a `destroy` has died and left no plan, so no machine can be asked for. Those that are up go on."""
+    for run in ledger.runs.values():
+        if run.state not in ENDED and run.phase not in (Phase.PREPARING, Phase.WORKING) and not run.files.finished:
+            transitions.end(run, transitions.BY_STACK, now)
 
 
 def _enforce(run: Run, budget: Budget, requests: dict[str, Request], ledger: Ledger) -> None:

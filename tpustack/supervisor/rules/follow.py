@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tpustack.formatting import format_duration
+from tpustack.machines import refusals
 from tpustack.machines.driver import ABSENT, CREATING, IN_QUEUE, UNKNOWN, UP
-from tpustack.record.attempt import NO_QUOTA, TEMPORARY, Attempt, Phase, Refusal
+from tpustack.record.attempt import Attempt, Phase
+from tpustack.record.lease import TEMPORARY, Lease, LeaseEvent, LeasePhase, Refusal
 from tpustack.record.ledger import (
     ENDED,
     FAILED,
@@ -21,10 +23,10 @@ from tpustack.record.ledger import (
     Ledger,
     Run,
 )
-from tpustack.record.plan import HOME, Request, Slot
+from tpustack.record.plan import HOME, Machine, Request
 from tpustack.record.reports import NOT_FINITE
 from tpustack.record.timeouts import Timeouts
-from tpustack.supervisor.observe import Observation, Reports, SlotView
+from tpustack.supervisor.observation import Observation, Reports, SlotView
 from tpustack.supervisor.rules import billing, transitions, verdict
 from tpustack.supervisor.rules.verdict import Verdict
 from tpustack.supervisor.slots.candidates import Cooler
@@ -46,55 +48,62 @@ class Follower:
     seen: Observation
     timeouts: Timeouts
     now: float
-    elapsed: float  # since the last tick
+    elapsed: float  # since the last tick, as far as it counts as waiting
 
     @property
     def _cooler(self) -> Cooler:
         return Cooler(self.ledger, self.now, self.timeouts)
 
     @cached_property
-    def _planned(self) -> dict[str, Request]:
-        """A closed ledger has no requests, but a machine whose delete is refused still costs what the plan says."""
-        return self.seen.plan.requests() if self.seen.plan else {}
+    def _planned(self) -> dict[str, Machine]:
+        """By shape. A closed ledger has no requests, but a machine that is still there costs what the plan says."""
+        requests = self.seen.plan.runs if self.seen.plan else []
+        return {machine.shape: machine for request in requests for machine in request.machines}
+
+    @cached_property
+    def _shapes_in_use(self) -> set[str]:
+        attempts = (attempt for _, attempt in self.ledger.holders().values())
+        return {each.lease.shape for each in attempts if each.lease.is_billing and each.wants_machine}
 
     def claim_late_machines(self) -> None:
-        """The ledger knows no operation of Pulumi's, so its machine may show only after its lease was given up."""
+        """A request that got no answer, such as Pulumi's, can bring a machine after its lease was given up."""
         there = {name for name, view in self.seen.slots.items() if view.machine.state not in (ABSENT, UNKNOWN)}
-        last_leases = [run.attempts[-1].lease for run in self.ledger.runs.values() if run.attempts]
         for name in there - self.ledger.holders().keys():
-            lease = max((each for each in last_leases if each.slot == name), key=lambda it: it.opened_at, default=None)
-            if lease and lease.by_pulumi and not lease.seen and lease.epoch == self.ledger.epoch:
-                lease.released = False
+            if lease := self.ledger.last_leases().get(name):
+                lease.on(LeaseEvent.CAME_LATE)
 
-    def follow(self, run: Run, slot: Slot, request: Request | None) -> None:
+    def follow(self, run: Run, request: Request | None) -> None:
         """For an attempt that may still have a machine."""
-        attempt, view = run.attempts[-1], self.seen.slots[slot.name]
-        lease, state = attempt.lease, view.machine.state
-        planned, was_up = request or self._planned.get(run.id), lease.booted_at is not None
-        machine = planned and planned.machine_with(lease.shape)
-        if machine and machine.hourly > lease.hourly:  # the time since the last tick gets the higher price
-            billing.reprice(lease, machine)
-        billing.charge(lease, slot, view, self.now, self.timeouts)
-        if machine and not lease.stopped:  # a bill that has ended may still be shortened, at the price that it had
-            billing.reprice(lease, machine)
-        if state == UP and not was_up:
-            self._cooler.granted(lease.candidate)
-
-        if state not in (ABSENT, UNKNOWN):
-            lease.seen, lease.in_queue = True, state == IN_QUEUE
-        if view.operation and view.operation.refusal:
-            lease.refusal = view.operation.refusal
+        attempt = run.attempts[-1]
+        view = self.seen.slots[attempt.lease.slot]
+        self._follow_lease(attempt.lease, view)
         if view.reports:
             self._hear(run, attempt, view.reports)
         if attempt.open:
             self._judge(run, attempt, view, request)
-        if not attempt.open and lease.booted_at is None:  # so that it is never billed, even if it goes unobserved
-            lease.refusal = lease.refusal or view.machine.refusal
-        if not attempt.open and state not in (UP, UNKNOWN):
+        if not attempt.open:
+            self._release_if_gone(attempt, view)
+
+    def _follow_lease(self, lease: Lease, view: SlotView) -> None:
+        planned, was_up = self._planned.get(lease.shape), lease.phase is LeasePhase.BILLING
+        billing.charge(lease, view, planned.hourly if planned else lease.hourly, self.now, self.timeouts)
+        if planned:
+            lease.grant, lease.chips = planned.grant, planned.chips
+        if view.machine.state == UP and not was_up:
+            self._cooler.granted(lease.candidate)
+        if view.machine.state in (IN_QUEUE, CREATING, UP):
+            lease.refusal = None
+        else:
+            lease.refusal = view.refusal or lease.refusal
+
+    def _release_if_gone(self, attempt: Attempt, view: SlotView) -> None:
+        lease, state = attempt.lease, view.machine.state
+        if state not in (UP, UNKNOWN):
             lease.hold_until = None
         is_on_its_way = view.operation and not view.operation.done  # the slot's next run may want another machine
-        if not attempt.open and state == ABSENT and not is_on_its_way:
-            lease.released, lease.delete_error = True, ""
+        if state == ABSENT and not is_on_its_way:
+            lease.on(LeaseEvent.RELEASE)
+            lease.delete_error = ""
             attempt.reports_unread = view.reports is None and attempt.outcome != SUCCEEDED
 
     def collect(self, run: Run) -> None:
@@ -102,7 +111,6 @@ class Follower:
         attempt, reports = run.attempts[-1], self.seen.last_reports.get(run.id)
         if reports:
             attempt.reports_unread = False
-            billing.settle(attempt.lease, reports, self.timeouts)
             self._hear(run, attempt, reports)
         elif run.state not in ENDED:
             run.waited += self.elapsed
@@ -139,12 +147,13 @@ class Follower:
         if self.ledger.limits is None:  # a rebuilt ledger, before it has read a plan
             return
         limits, lease = self.ledger.limits.of_stage(run.stage), attempt.lease
-        refusal = view.machine.refusal or lease.refusal
+        refusal = lease.refusal
+        is_new_answer = view.machine.state == ABSENT  # a failed request is judged once, when it has been removed
         choices = request if request and request.has_choices else None
         may_have_others = request is None and self.ledger.has_several_places  # the plan is gone, or cannot be read
         if request and request.machine_with(lease.shape) is None:
             transitions.recover(run, Verdict(INTERRUPTED, "the stack file now asks for another machine"), self.now)
-        elif refusal and not may_have_others and self._is_final(run, attempt, refusal, choices):
+        elif refusal and is_new_answer and not may_have_others and self._is_final(run, attempt, refusal, choices):
             self._end(run, verdict.refused(refusal, len(choices.machines) if choices else 1))
         elif found := verdict.judge(attempt, view, limits, self.now, self.timeouts):
             if found.bad_host and lease.reused:  # an earlier run may have spoiled it
@@ -158,10 +167,10 @@ class Follower:
             else:
                 self._end(run, found)
         else:
-            self._describe(run, attempt, view)
+            self._describe(run, attempt, view, request)
 
     def _is_final(self, run: Run, attempt: Attempt, refusal: Refusal, choices: Request | None) -> bool:
-        permanent = refusal.permanent and not (refusal.cause == NO_QUOTA and self._siblings_hold_quota(attempt))
+        permanent = refusals.is_permanent(refusal, attempt.lease.chips)
         if choices:
             cause = "" if refusal.cause in ("", TEMPORARY) else f"{refusal.cause}: "
             self._cooler.refused(attempt.lease.candidate, cause + refusal.message, permanent)
@@ -170,19 +179,6 @@ class Follower:
         run.refusals += 1
         has_had_one = any(each.lease.booted_at and each.lease.epoch == attempt.lease.epoch for each in run.attempts)
         return not has_had_one or run.refusals > MOST_DOUBTED_REFUSALS
-
-    def _siblings_hold_quota(self, attempt: Attempt) -> bool:
-        """Whether a refused machine was asked for while the stack's other machines were there."""
-        for run in self.ledger.runs.values():
-            if not run.attempts or run.attempts[-1] is attempt:
-                continue
-            other = run.attempts[-1].lease
-            if other.booted_at is not None:
-                if not other.released or (other.billed_to or 0) >= (attempt.lease.requested_at or self.now):
-                    return True
-            elif not other.released and self.seen.slots[other.slot].machine.state in (IN_QUEUE, CREATING, UP):
-                return True
-        return False
 
     def _may_restart(self, run: Run, attempt: Attempt, found: Verdict, max_restarts: int) -> bool:
         if found.outcome != FAILED:
@@ -204,9 +200,10 @@ class Follower:
         else:
             transitions.end(run, found, self.now)
 
-    def _describe(self, run: Run, attempt: Attempt, view: SlotView) -> None:
+    def _describe(self, run: Run, attempt: Attempt, view: SlotView, request: Request | None) -> None:
         if attempt.phase is Phase.WAITING:
-            run.waited += self.elapsed
+            waits_its_turn = request and any(each.shape in self._shapes_in_use for each in request.machines)
+            run.waited += 0 if waits_its_turn else self.elapsed
             first_request = attempt.lease.requested_at == attempt.lease.opened_at
             if attempt.lease.refusal:
                 run.reason = f"no machine yet: {attempt.lease.refusal.message}"

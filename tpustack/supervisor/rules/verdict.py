@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tpustack.formatting import format_duration
-from tpustack.machines.driver import ABSENT, DELETING, LOST, UP
-from tpustack.record.attempt import Attempt, Refusal
+from tpustack.machines.driver import ABSENT, DELETING, IN_QUEUE, LOST, UP
+from tpustack.record.attempt import Attempt
+from tpustack.record.lease import Refusal
 from tpustack.record.ledger import FAILED, INTERRUPTED, STALLED, SUCCEEDED
 from tpustack.record.plan import Limits
 from tpustack.record.reports import CANCELLED
 from tpustack.record.timeouts import Timeouts
-from tpustack.supervisor.observe import Reports, SlotView
+from tpustack.supervisor.observation import Reports, SlotView
 
 READ_LOGS = "Read `tpustack logs`. Then fix the cause and run `pulumi up`, or try again with `tpustack retry`."
 
@@ -45,13 +46,15 @@ def refused(refusal: Refusal, candidates: int) -> Verdict:
 def judge(attempt: Attempt, view: SlotView, limits: Limits, now: float, timeouts: Timeouts) -> Verdict | None:
     """A job that dies with its machine may still report a failure, so a lost machine is looked for first."""
     machine, booted_at = view.machine, attempt.lease.booted_at
+    if booted_at is None:
+        return None
     if machine.state == LOST:
         why = machine.refusal.message if machine.refusal else machine.detail
         return Verdict(INTERRUPTED, f"the machine was preempted or lost ({why})")
-    if booted_at is None:
-        return None
     if machine.state in (ABSENT, DELETING):
         return Verdict(INTERRUPTED, "the machine was preempted or deleted")
+    if machine.state == IN_QUEUE:
+        return Verdict(INTERRUPTED, "the machine was taken back, and its request returned to the queue")
     if view.reports is None:
         return None
     found = _from_exits(view.reports)

@@ -6,13 +6,14 @@ import math
 from dataclasses import dataclass, field, replace
 
 from tpustack.formatting import format_duration
-from tpustack.machines.driver import ABSENT, DELETING, IN_QUEUE, UNKNOWN, with_run_time
-from tpustack.record.attempt import Attempt, Lease
+from tpustack.machines.driver import ABSENT, DELETING, IN_QUEUE, LOST, RUN_SECONDS, UNKNOWN, with_run_time
+from tpustack.record.attempt import Attempt
+from tpustack.record.lease import Lease, LeaseEvent, LeasePhase
 from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.plan import Machine, Request, Slot
 from tpustack.record.timeouts import Timeouts
 from tpustack.supervisor import backstop
-from tpustack.supervisor.observe import SlotView
+from tpustack.supervisor.observation import SlotView
 from tpustack.supervisor.rules.budget import Budget
 from tpustack.supervisor.slots.candidates import Chooser, Cooler
 from tpustack.supervisor.slots.dispatch import dispatch
@@ -49,15 +50,18 @@ class SlotManager:
         return self.budget.now
 
     def manage(self) -> Actions:
-        handovers = Handovers(self.ledger, self.requests, self.budget, self.chooser, self.timeouts)
-        handovers.make(self.views)
+        handovers = Handovers(self.ledger, self.requests, self.budget, self.chooser, self.timeouts, self.views)
+        handovers.make()
         promised = {run.id for run in handovers.promised.values()}
         holders = self.ledger.holders()
         next_runs = dispatch(self.ledger, self.requests, self.views, self.chooser, promised)
         for slot in self.ledger.slots:
             run, attempt = holders.get(slot.name, (None, None))
             if run and attempt and attempt.wants_machine:
-                self._keep(slot, run, attempt, handovers.promised.get(slot.name))
+                if run.id in promised and attempt.open:
+                    self._give_up_request(slot, run)
+                else:
+                    self._keep(slot, run, attempt, handovers.promised.get(slot.name))
                 continue
             lease = attempt.lease if attempt else None
             self._empty(slot, lease)
@@ -81,8 +85,17 @@ class SlotManager:
             self._ask_again(slot, run, request, left)
             return
         self._arm(slot, left, only_sooner=left <= 0)
-        if request and request.has_choices and self.views[slot.name].machine.state == IN_QUEUE:
+        state = self.views[slot.name].machine.state
+        if state == LOST and attempt.open:  # it failed before it was up, and is in the way of the next request
+            self.actions.delete.append(slot)
+        elif request and request.has_choices and state == IN_QUEUE:
             self._leave_queue_if_late(slot, run, request)
+
+    def _give_up_request(self, slot: Slot, run: Run) -> None:
+        """For a run that gets another's machine, once its own slot is empty."""
+        self._arm(slot, self.budget.seconds_left(run))
+        if self.views[slot.name].machine.state in (IN_QUEUE, LOST):
+            self.actions.delete.append(slot)
 
     def _ask_again(self, slot: Slot, run: Run, request: Request, left: float) -> None:
         attempt = run.attempts[-1]
@@ -115,7 +128,7 @@ class SlotManager:
         view = self.views[slot.name]
         has_fired = view.backstop.fires_at is not None and view.backstop.fires_at < self.now
         if lease or view.machine.state not in (ABSENT, UNKNOWN):
-            came_later = lease and lease.booted_at and (view.backstop.fires_at or math.inf) < lease.unbilled_to
+            came_later = lease and lease.booted_at and (view.backstop.fires_at or math.inf) < lease.booted_at
             self._arm(slot, 0, only_sooner=not came_later)  # its next repeat could be an hour away
         elif view.machine.state == ABSENT:
             slot = self.placement.send_home(slot)
@@ -172,7 +185,7 @@ class SlotManager:
         return armed_for is not None and self.now + left <= armed_for <= target + 60
 
     def _open(self, slot: Slot, run: Run, machine: Machine) -> None:
-        lease = Lease(slot.name, self.ledger.epoch, machine.hourly, opened_at=self.now, unbilled_to=self.now)
+        lease = Lease(slot.name, self.ledger.epoch, machine.hourly, opened_at=self.now, watched_at=self.now)
         run.attempts.append(Attempt(len(run.attempts) + 1, lease, heard=[]))
         self._choose(slot, run, machine)
         # Pulumi knows only the stack's own name, and cannot wait for a backstop that has yet to follow its slot.
@@ -199,19 +212,31 @@ class SlotManager:
         if view.machine.state != ABSENT or (view.operation and not view.operation.done) or view.reports is None:
             return False
         patience = self.timeouts.handover if lease.by_pulumi else self.timeouts.request
-        return lease.seen or lease.refusal is not None or self.now - (lease.requested_at or 0) > patience
+        return (
+            lease.phase is LeasePhase.UNFILLED
+            or lease.refusal is not None
+            or self.now - (lease.requested_at or 0) > patience
+        )
 
     def _create(self, slot: Slot, run: Run, machine: Machine) -> None:
         lease = run.attempts[-1].lease
+        lease.on(LeaseEvent.ASKED)
         lease.requested_at = self.now
-        lease.by_pulumi = lease.seen = lease.in_queue = lease.reused = False
+        lease.by_pulumi = lease.reused = False
         lease.operation = lease.refusal = None
-        timed = replace(machine, body=with_run_time(machine.body, self._time_needed(run)))
+        timed = replace(machine, body=with_run_time(machine.body, self._time_needed(run, machine)))
         self.actions.create.append((slot, self.requests[run.id].on(timed)))
 
-    def _time_needed(self, run: Run) -> float:
+    def _time_needed(self, run: Run, machine: Machine) -> float:
         """The longest that this run, and those that may get its machine next, can use it under the limits."""
-        limits, runs = self.budget.limits, self.ledger.runs
-        unfinished = sum(runs[each].state not in ENDED for each in self.requests) if limits.reuse_machines else 1
-        in_turn = math.ceil(unfinished / (limits.max_parallel or len(self.ledger.slots)))
-        return self.budget.seconds_left(run) * max(in_turn, 1) + self.timeouts.boot
+        limits, seconds = self.budget.limits, self.budget.duration_left(run)
+        if limits.reuse_machines and RUN_SECONDS in machine.body:
+            fitting = (self.ledger.runs[each.id] for each in self.requests.values() if each.machine_with(machine.shape))
+            later = [each for each in fitting if each is not run and each.state not in ENDED and not each.current]
+            own_stage = [each for each in later if each.stage == run.stage]
+            shared = math.ceil(len(own_stage) / (limits.max_parallel or len(self.ledger.slots)))
+            in_turn = [*own_stage[:shared], *(each for each in later if each.stage != run.stage)]
+            seconds += sum(map(self.budget.duration_left, in_turn))
+        if machine.hourly:
+            seconds = min(seconds, self.budget.dollars_left * 3600 / machine.hourly)
+        return seconds + self.timeouts.boot

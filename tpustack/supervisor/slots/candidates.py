@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 from dataclasses import replace
 
-from tpustack.record.attempt import Lease
 from tpustack.record.candidate import Candidate
+from tpustack.record.lease import Lease
 from tpustack.record.ledger import Ledger, Run
 from tpustack.record.places import Cooling
 from tpustack.record.plan import Machine, Request
@@ -44,9 +44,9 @@ class Cooler:
             self.failed(lease.candidate, f"{count} machines in a row were lost within minutes")
 
     def all_refuse(self, request: Request, since: float) -> bool:
-        """Whether every candidate has a permanent refusal that is recent, or was given since then."""
+        """Whether every candidate has refused for a lasting reason since then. Earlier causes may have been fixed."""
         found = (self._cooling.get(each.candidate.name) for each in request.machines)
-        return all(last and last.permanent and (last.until > self._now or last.at >= since) for last in found)
+        return all(last and last.permanent and last.at >= since for last in found)
 
     def _cool(self, candidate: Candidate, answer: str, seconds: float, permanent: bool) -> None:
         last = self._cooling.get(candidate.name) or Cooling("", 0, 0)

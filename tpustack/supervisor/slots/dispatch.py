@@ -6,7 +6,7 @@ from tpustack.machines.driver import ABSENT
 from tpustack.record.attempt import Phase
 from tpustack.record.ledger import ENDED, Ledger, Run
 from tpustack.record.plan import Machine, Request, Slot
-from tpustack.supervisor.observe import SlotView
+from tpustack.supervisor.observation import SlotView
 from tpustack.supervisor.regions.routes import awaited_run
 from tpustack.supervisor.slots.candidates import Chooser
 

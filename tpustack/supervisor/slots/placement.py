@@ -9,11 +9,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tpustack.machines.driver import ABSENT, UNKNOWN, MachineState
-from tpustack.record.attempt import NOT_ALLOWED, NOT_OFFERED, Lease
+from tpustack.record.lease import NOT_ALLOWED, NOT_OFFERED, Lease
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import Slot
 from tpustack.record.timeouts import Timeouts
-from tpustack.supervisor.observe import SlotView
+from tpustack.supervisor.observation import SlotView
 
 
 class Placement:
@@ -21,9 +21,7 @@ class Placement:
 
     def __init__(self, ledger: Ledger, now: float, timeouts: Timeouts) -> None:
         self._ledger, self._now, self._timeouts = ledger, now, timeouts
-        leases = [run.attempts[-1].lease for run in ledger.runs.values() if run.attempts]
-        leases.sort(key=lambda lease: lease.opened_at)
-        self._last_leases = {lease.slot: lease for lease in leases if lease.epoch == ledger.epoch}
+        self._last_leases = ledger.last_leases()
 
     def is_settled(self, lease: Lease | None) -> bool:
         return lease is None or lease.is_answered or self._now - lease.chosen_at > self._timeouts.boot
@@ -48,7 +46,7 @@ class Placement:
         known = dict(views)
         for slot in self._ledger.slots:
             name, lease = slot.name, self._last_leases.get(slot.name)
-            refusal = lease.refusal if lease and lease.zone == slot.zone and not lease.seen else None
+            refusal = lease.refusal if lease and lease.zone == slot.zone else None
             if refusal and refusal.cause in (NOT_ALLOWED, NOT_OFFERED) and views[name].machine.state == UNKNOWN:
                 known[name] = replace(views[name], machine=MachineState(ABSENT))
         return known
