@@ -188,7 +188,7 @@ class Hosts:
     def _beat(self, indexes, phase, progress_at=None):
         now = self.world.now
         for index in indexes:
-            details = {"tail": [f"line of {index}"], "idle_seconds": self._idle_seconds(index), "since": self.found_at}
+            details = {"tail": [f"line of {index}"], "idle_seconds": self._idle_seconds(index)}
             record = self.workers[index].heartbeat
             record.store.write(record.name, Heartbeat(now, phase, "", progress_at or now, phase == WORKING, **details))
 
