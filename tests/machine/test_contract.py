@@ -137,7 +137,8 @@ def test_resume_from_starts_a_new_run_from_anothers_files(deployed):
 
 def test_exec_leaves_the_files_of_a_running_job_alone(deployed):
     deployed.file("code/src/rate.py", "print(0.1)")
-    deployed.submit(workdir="code", run="sleep 600").until("running")
+    deployed.submit(workdir="code", run="echo warming up; sleep 600").until("running")
+    eventually(lambda: "last line  warming up" in deployed.cli("status").out)
     deployed.file("code/src/rate.py", "print(0.9)")
     done = deployed.cli("exec", "--", "python -c 'import rate'; python ~/work/src/rate.py")
     assert done.out == "0.9\n0.1\n"
@@ -147,9 +148,12 @@ def test_exec_leaves_the_files_of_a_running_job_alone(deployed):
 def test_exec_and_ssh_reach_a_machine_that_is_kept_alive(deployed):
     deployed.file("src/show.py", "print('before')")
     deployed.submit(workdir="src", run="exit 1", keepAlive="10m", env={"WHO": "me"}).ends("failed")
+    first_end = deployed.status.history.current.lease.hold_until
     deployed.file("src/show.py", "import os, sys; print('after', os.environ['WHO'], sys.argv[1:]); sys.exit(7)")
     assert deployed.cli("exec", "--", "python", "show.py", HOSTILE, status=7).out == f"after me {[HOSTILE]}\n"
     assert deployed.cli("ssh", "--", "grep -c after show.py; echo", "$RUN_ID").out.split() == ["1", deployed.run_id]
+    eventually(lambda: deployed.status.history.current.lease.hold_until > first_end)
+    assert re.search(r"held by keepAlive, with \d+m.* left", deployed.cli("status", status=1).out)
     deployed.cli("stop")
     assert "keepAlive" in deployed.cli("exec", "--", "true", status=2).err
     assert deployed.status.state == "failed"

@@ -10,6 +10,7 @@ from ipaddress import IPv4Network
 
 import pytest
 
+from tests.support.project import eventually
 from tpustack.agent.report import nat_meter
 
 GIB = 2**30
@@ -87,10 +88,13 @@ def test_a_host_that_cannot_count_says_so_once(tmp_path, monkeypatch):
     assert "maxCost may not cover it: iptables-save failed: no such table" in warning
 
 
-def test_a_hosts_count_reaches_the_runs_cost(deployed):
+def test_a_hosts_count_reaches_the_runs_cost_also_while_the_machine_is_kept_alive(deployed):
     """A rehearsal counts no packets, so the job sets the counter as a download of 100 GiB would."""
-    download = f"""
-        until sudo iptables-save | grep tpustack-in >/dev/null; do sleep 0.2; done
-        printf '*mangle\\n[1:{100 * GIB}] -A tpustack-in\\nCOMMIT\\n' | sudo iptables-restore --counters --noflush"""
-    status = deployed.submit(run=download, hourlyPrice=0).ends("succeeded")
-    assert status.cost == pytest.approx(4.50)
+
+    def downloaded(size):
+        return f"printf '*mangle\\n[1:{size}] -A tpustack-in\\nCOMMIT\\n' | sudo iptables-restore --counters --noflush"
+
+    run = f"until sudo iptables-save | grep tpustack-in >/dev/null; do sleep 0.2; done; {downloaded(100 * GIB)}"
+    assert deployed.submit(run=run, hourlyPrice=0, keepAlive="5m").ends("succeeded").cost == pytest.approx(4.50)
+    deployed.cli("ssh", "--", downloaded(100 * GIB))
+    eventually(lambda: deployed.status.cost == pytest.approx(9.00))

@@ -72,6 +72,21 @@ def test_a_lower_limit_is_armed_before_the_next_run_gets_the_machine():
     assert world.billed - billed <= 600 + 5 * TICK
 
 
+@pytest.mark.parametrize(("limit", "held"), [(7200, 1800 + 600), (1500, 1200)])
+def test_keep_alive_counts_from_the_last_use_within_the_limits(limit, held):
+    world = running(NODE, SHORT, keepAlive=600, maxDuration=limit)
+    world.until_state("succeeded")
+    run_id = world.status.id
+    ended, heartbeat = world.now, world.results.run(run_id).worker(1, 0).heartbeat
+    while world.now < ended + 1800 and not world.deletes:
+        heartbeat.put(dataclasses.replace(heartbeat.get(), used_at=world.now))
+        world.wait(TICK)
+    announced = world.ledger.runs[run_id].attempts[-1].lease.goes_at
+    assert world.settle().state == "succeeded"
+    assert world.deletes[0] - ended == pytest.approx(held, abs=2 * TICK)
+    assert world.deletes[0] == pytest.approx(announced, abs=TICK)
+
+
 def test_retry_during_keep_alive_uses_the_same_machine():
     world = live(NODE, Script("fail", 200), SHORT, keepAlive=3600)
     world.until_state("failed")

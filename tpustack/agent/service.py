@@ -14,6 +14,7 @@ from tpustack.agent import logins
 from tpustack.agent.attempt import HostAttempt
 from tpustack.agent.host import POLL_SECONDS, Host
 from tpustack.agent.prepare import processes
+from tpustack.agent.report.after_run import AfterRun
 from tpustack.cloud import metadata
 from tpustack.cloud.api import Api, ApiError, send
 from tpustack.cloud.storage import Store
@@ -48,6 +49,7 @@ class Service:
         self._assignment = control.assignment(host.slot)
         self._child, self._is_shutting_down = 0, False
         self._served: Attempt | None = None  # the last one
+        self._after_run: AfterRun | None = None
         self._wake_at: list[float] = []
 
     def run(self) -> None:
@@ -58,6 +60,8 @@ class Service:
                 if found := self._next_attempt():
                     self._serve(*found)
                     continue
+                if self._after_run:
+                    self._after_run.report_if_due()
             except ApiError as error:
                 print(f"cannot read gs://{self._host.control} yet: {error}", flush=True)
             processes.reap()
@@ -104,6 +108,7 @@ class Service:
 
     def _serve(self, ledger: Ledger, request: Request) -> None:
         """After a crash the attempt is served again, and then finds its own claim and reports that."""
+        self._after_run = None
         self._child = os.fork()
         if not self._child:
             os._exit(self._carry_out(ledger, request))
@@ -113,6 +118,7 @@ class Service:
             time.sleep(POLL_SECONDS)
             return
         self._served = ledger.runs[request.id].attempts[-1]
+        self._after_run = AfterRun(self._api, self._host, ledger, request)
         self._wake_at = [] if self._host.worker else [time.time() + seconds for seconds in WAKE_AFTER]
 
     def _carry_out(self, ledger: Ledger, request: Request) -> int:

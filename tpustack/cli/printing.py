@@ -1,6 +1,7 @@
 """Runs and tables, as the commands print them."""
 
 import json
+import time
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -59,6 +60,7 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
             ("values", sweep.label(view.values)),
             ("state", view.line() if not view.progress() or status.state != "running" else status.state),
             ("progress", view.progress()),
+            ("last line", _last_line(view)),
             ("machine", f"{_machine(view)}; {usage}, {_cost(stack, status.cost)}"),
             ("where", _where(view)),
             *_usage(view),
@@ -159,12 +161,19 @@ def _machine(view: RunView) -> str:
     if attempt is None:
         if view.status.state not in ENDED or not view.status.attempts:
             return "none"
-        return (
-            "handed to the next run"
-            if view.status.history.attempts[-1].lease.phase is LeasePhase.HANDED_OVER
-            else "deleted"
-        )
-    return "not deleted" if attempt.lease.delete_error else _MACHINE_WORDS[attempt.phase]
+        was_handed_over = view.status.history.attempts[-1].lease.phase is LeasePhase.HANDED_OVER
+        return "handed to the next run" if was_handed_over else "deleted"
+    if attempt.lease.delete_error:
+        return "not deleted"
+    if attempt.phase is Phase.HOLDING and (goes_at := attempt.lease.goes_at):
+        return f"{_MACHINE_WORDS[attempt.phase]}, with {format_duration(max(goes_at - time.time(), 0))} left"
+    return _MACHINE_WORDS[attempt.phase]
+
+
+def _last_line(view: RunView) -> str:
+    """For a job that writes no metrics, such as a notebook, which prints how long it has left."""
+    is_wanted = view.status.state == RUNNING and not view.progress()
+    return view.heartbeat.tail[-1] if is_wanted and view.heartbeat and view.heartbeat.tail else ""
 
 
 def _result(result: object) -> str:

@@ -107,6 +107,7 @@ class Lease:
 
     # The end
     hold_until: float | None = None  # keepAlive
+    goes_at: float | None = None  # during that hold: when it or a limit ends, whichever is first
     delete_error: str = ""
     delete_refused_at: float | None = None  # the first of the refusals in a row
 

@@ -82,6 +82,7 @@ class Heartbeat:
     idle_seconds: float = 0.0  # for how long every sample has shown that its accelerators do no work
     nat_bytes: int = 0  # to and from the internet, during this attempt
     kept: Kept | None = None  # only worker 0 knows it
+    used_at: float | None = None  # after the job's end: when the host last had a login or a busy accelerator
 
 
 @dataclass(frozen=True)

@@ -402,7 +402,7 @@ class Settings(HasData):
     )
     notify: Notify | None = Field(None, description="[Send a message](watching.md#messages) when a run ends.")
     keep_alive: Annotated[float, _by(values.duration)] = Field(
-        0, description="Keep the machine this long after the run ends, for debugging. It counts against the limits."
+        0, description="Keep the machine this long after the run or [its last use](notebooks.md), within the limits."
     )
     reuse_machine: Flag = Field(
         True, description="Let a run [start on a machine](stages.md) of this stack that is already up."

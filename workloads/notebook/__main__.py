@@ -122,7 +122,8 @@ def run(job: Job) -> dict[str, float]:
             used_at = max(used_at, last_used(job.model_dir), 0 if idle is None else time.time() - idle)
             if time.time() - reported_at > REPORT_SECONDS:
                 reported_at = time.time()
-                print(f"Idle for {(reported_at - used_at) / 60:.0f} of {limit / 60:g} minutes.")
+                left = max(used_at + limit - reported_at, 0)
+                print(f"The session ends in {left / 60:.0f} minutes, unless it is used.")
         lab.check_alive()
         print("The session is over: it was idle, or was shut down from JupyterLab.")
         return {"session_seconds": round(time.time() - started)}

@@ -131,11 +131,19 @@ class Follower:
         run.warnings = _with_new_warnings(run.warnings, reports)
         if attempt.open:
             self._note_idleness(run, attempt, reports)
+        self._extend_hold(attempt, reports)
         # Results that beat the delete make a success of a run that was stopped, unless `retry --fresh` came since.
         is_news = run.state != SUCCEEDED and not run.files.finished and run.fresh_from <= attempt.number
         if verdict.succeeded(reports) and is_news:
             run.result, attempt.outcome = reports.result, SUCCEEDED
             self._end(run, verdict.SUCCESS)
+
+    def _extend_hold(self, attempt: Attempt, reports: Reports) -> None:
+        """`keepAlive` counts from the last use of any host. It lasts at least until the hosts can report again."""
+        lease, uses = attempt.lease, [beat.used_at for beat in reports.heartbeats if beat and beat.used_at]
+        if uses and lease.hold_until is not None and self.ledger.limits:
+            idle_seconds = max(self.ledger.limits.keep_alive, self.timeouts.tick)
+            lease.hold_until = max(lease.hold_until, min(max(uses), self.now) + idle_seconds)
 
     def _note_idleness(self, run: Run, attempt: Attempt, reports: Reports) -> None:
         """The warning about the latest long spell stays, as the user may not have been looking."""

@@ -80,6 +80,7 @@ class SlotManager:
             left = min(left, self.budget.seconds_left(successor))
         if lease.hold_until is not None:
             left = min(left, lease.hold_until - self.now)
+            lease.goes_at = self.now + left
         request = self.requests.get(run.id) if attempt.open else None
         if request and self._request_failed(lease, self.views[slot.name]):
             self._ask_again(slot, run, request, left)
