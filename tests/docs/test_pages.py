@@ -66,7 +66,7 @@ def test_its_stack_files_are_valid(page, tmp_path):
 def test_its_commands_parse(page):
     for arguments in commands(page):
         assert parse(arguments).get("example", "mnist") in examples()
-    for name in re.findall(r"`tpustack ([a-z]+)", PAGES[page].read_text()):
+    for name in re.findall(r"`tpustack (?!warning: )([a-z]+)", PAGES[page].read_text()):
         assert name in typer.main.get_command(app).commands
 
 

@@ -63,9 +63,7 @@ def _link(link: Path, kept: Path, root: Path) -> None:
     if not source.is_dir() and not (link.parent / "cloud/resources.json").exists():
         for file in _with_target(kept, "local"):  # their resources went with `.tpustack/`
             file.unlink()
-    was_copied = link.is_symlink() and not _is_orphan(
-        source
-    )  # the checkout was, and the original still needs its state
+    was_copied = link.is_symlink() and not _is_orphan(source)  # then the original checkout still needs its state
     if link.is_symlink():
         link.unlink()
     if source.is_dir() and not was_copied:
@@ -84,7 +82,7 @@ def _copy(source: Path, kept: Path) -> None:
 
 
 def _is_orphan(state: Path) -> bool:
-    """Whether it is one of ours, and its checkout is gone."""
+    """Whether tpustack made it, and its checkout is gone."""
     if not (state / _OWNER).is_file():
         return False
     owner = (state / _OWNER).read_text("utf-8", "surrogateescape")
