@@ -18,6 +18,7 @@ prefix. A setting that cannot be used is an error; it is never ignored.
 - Write times like `90s`, `1h30m` or `4d`, up to `300d`.
 - Paths are relative to the folder of the stack file.
 - Put quotes around a version such as `"2.10"`, or `pulumi config set` and `pulumi stack init` will rewrite it as 2.1.
+  In `env`, `params`, `sweep` and `git`, an unquoted value that they would change is refused, such as a date or `007`.
 - Keys can be in any letter case, or in `snake_case`.
 - All settings must be in the stack file, which can be up to 256 kB. `--config-file` is not supported.
 

@@ -108,10 +108,12 @@ def test_the_list_shows_empty_folders_and_the_reason_for_each_omission(repositor
     assert "These links lead nowhere, and are not uploaded: data, itself." in shown
 
 
-def test_lfs_pointers_are_pointed_out_and_lookalikes_are_not(repository):
-    repository.write({"weights.bin": LFS_POINTER, "short.txt": "x" * len(LFS_POINTER)})
-    (pointers,) = repository.check()["warnings"]
-    assert "content: weights.bin. Run `git lfs pull`" in pointers
+def test_lfs_pointers_are_refused_until_they_are_ignored_and_lookalikes_are_not(repository):
+    repository.write({"vocab.txt": LFS_POINTER, "short.txt": "x" * len(LFS_POINTER)})
+    (problem,) = repository.check()["problems"]
+    assert "content: vocab.txt. Run `git lfs pull`" in problem["message"]
+    repository.write({".tpustackignore": "vocab.txt\n"})
+    assert repository.check()["ok"]
 
 
 KEY = json.dumps({"type": "service_account", "private_key": "-----BEGIN PRIVATE KEY-----" + "x" * 200})

@@ -348,13 +348,14 @@ def test_what_would_give_a_wrong_result_or_a_leak_is_refused(check):
     assert not answer["ok"] and "data: holds a.txt, which is only a Git LFS pointer" in answer["text"]
     answer = check({".git": "not what git writes here"})
     assert not answer["ok"] and "git cannot list it" in answer["text"]
-    assert check({".tpustackignore": "private/"})["ok"]
+    assert check({".tpustackignore": "corpus/"})["ok"]
 
 
 def test_a_repeated_check_does_not_ask_the_index_and_a_sweep_stores_its_versions_once(check, index):
-    first = check({"requirements.txt": "flax", "a.py": "environ['PARAMS']"}, sweep={"seed": list(range(1000))})
+    large = {"sweep": {"seed": list(range(1000))}, "maxCost": 100}
+    first = check({"requirements.txt": "flax", "a.py": "environ['PARAMS']"}, **large)
     shutil.rmtree(index.folder)
-    assert check({"train.py": "# edited"}, sweep={"seed": list(range(1000))})["packages"] == first["packages"]
+    assert check({"train.py": "# edited"}, **large)["packages"] == first["packages"]
     stack = load(stackfile.read_file(check.file, check.file.parent))
     plan = codec.dump(check.launch().plan(stack, "epoch", [], Timeouts(60), False))
     assert plan.count(b'"flax"') == 1

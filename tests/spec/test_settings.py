@@ -120,11 +120,10 @@ def test_a_run_that_ends_within_its_warm_up_is_warned_of_once(read, workload, se
     assert all(each.startswith(f"params.{warned}") for each in found)
 
 
-def test_a_setting_indented_under_params_is_pointed_out(read):
-    mistakes = ("params:", "  seed: 1", "  tpustack:maxCost: 5")
-    assert any("tpustack:maxCost: is indented too far" in each for each in stack_warnings(read(stack(*mistakes))))
+@pytest.mark.parametrize("job", ["run: python train.py", "workload: mnist"])
+def test_a_setting_indented_under_params_is_refused(read, job):
     with pytest.raises(Problems, match="1 problem:\n  tpustack:maxCost: is indented too far"):
-        read(stack(*mistakes, job="workload: mnist"))
+        read(stack("params:", "  seed: 1", "  tpustack:maxCost: 5", job=job))
 
 
 @pytest.mark.parametrize(
@@ -160,12 +159,12 @@ def test_a_forgotten_electra_task_is_warned_of(read, accelerator, data, params, 
 
 
 def test_values_count_as_typed(read):
-    params = "params: {code: 012345, rate: 1e-3, size: 1.0, flag: no, text: '7', on: true}"
-    experiment = read(stack("tfVersion: 2.10", "env: {VERSION: 3.10, ZIP: 012345}", params))
+    params = "params: {code: '012345', rate: 1e-3, size: 1.0, flag: no, text: '7', on: true}"
+    experiment = read(stack("tfVersion: 2.10", "env: {VERSION: '3.10', RATE: 1e-4}", params))
     assert experiment.runs[0].image == "tpu-vm-tf-2.10.0"
-    assert experiment.settings.env == {"VERSION": "3.10", "ZIP": "012345"}
+    assert experiment.settings.env == {"VERSION": "3.10", "RATE": "1e-4"}
     warned = [warning.partition(":")[0] for warning in stack_warnings(experiment)]
-    assert warned == ["gcp", "tfVersion", "env.VERSION", "env.ZIP", "params.code"]
+    assert warned == ["gcp", "tfVersion"]
     assert json.dumps(experiment.settings.params) == (
         '{"code": "012345", "flag": "no", "on": true, "rate": 0.001, "size": 1.0, "text": "7"}'
     )

@@ -151,6 +151,11 @@ def test_what_has_no_effect_or_is_billed_is_warned_of(read):
     assert [run.price for run in found.runs] == [0.39, 0] and list(found.limits.chips.values()) == [4]
 
 
+def test_a_stages_setting_may_have_the_prefix(read):
+    found = read(staged('a: {"tpustack:run": echo a}'))
+    assert found.runs[0].settings.run == "echo a"
+
+
 def test_every_setting_is_either_a_stages_own_or_refused_there(read):
     assert set(stages.OWN) <= set(Settings.keys().values())
     for key in set(Settings.keys().values()) - set(stages.OWN):

@@ -131,6 +131,8 @@ def _prepare_job(experiment: Experiment, resolver: Resolver, deployed: Deployed,
         problems += builtin_problems(experiment.runs, {**present, ".": gathered.folder})
     started = commands(experiment.settings, gathered) if gathered else []
     problems += mistakes.problems(experiment.settings, gathered, started) if gathered else ()
+    if gathered and not experiment.lenient:  # a pull request's checkout has only the pointers
+        problems += mistakes.pointer_problems(experiment.settings, gathered)
     if problems or gathered is None:
         raise Problems(experiment.file.path.name, problems)
 

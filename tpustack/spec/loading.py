@@ -7,6 +7,7 @@ from pathlib import Path
 from tpustack.record.candidate import Candidate
 from tpustack.spec import candidates, rehearsed, rules, stages, sweep
 from tpustack.spec.experiment import Experiment
+from tpustack.spec.parsing import rewritten
 from tpustack.spec.parsing.stackfile import StackFile, stack_names
 from tpustack.spec.parsing.validation import validate
 from tpustack.spec.parsing.yaml_mistakes import layout_mistakes
@@ -39,8 +40,11 @@ def load(file: StackFile, rehearse: str | None = None, lenient: bool = False) ->
     config = file.config
     if rehearse:
         config = {**Settings.with_canonical_keys(config), "target": "local", "waitFor": "finished"}
+    if mistakes := list(layout_mistakes(file.config)):  # what follows from bad indentation would only mislead
+        raise Problems(file.path.name, mistakes)
     settings, refused, problems = validate(config)
     problems = [*file.problems, *problems, *rules.check(settings, refused, file.root)]
+    problems += (each for each in rewritten.problems(file.config) if each.key.partition(".")[0] not in refused)
     stack = Experiment(file, settings, rehearsal_mode=rehearse, lenient=lenient)
     if settings.stages:
         return _load_stages(stack, config, refused, problems)
@@ -94,11 +98,10 @@ def _load_job(stack: Experiment, refused: set[str], problems: list[Problem]) -> 
     if stack.local:
         stack = replace(stack, settings=rehearsed.substituted(settings, runs[0].builtin if runs else None, rehearse))
     problems += _input_problems(stack, runs, refused)
-    mistakes = list(layout_mistakes(file.config))
     if problems:
-        raise Problems(file.path.name, mistakes or problems)  # what follows from bad indentation would only mislead
+        raise Problems(file.path.name, problems)
 
-    notes = [*map(str, mistakes), *sweep.warnings(settings), *left_out]  # a job's own params may have any names
+    notes = [*sweep.warnings(settings), *left_out]
     if not rehearse:  # a rehearsal is meant to be short
         notes += _builtin_warnings(runs)
     if rehearse and settings.resume_from:

@@ -9,7 +9,7 @@ from tpustack.spec.catalog import runtimes
 from tpustack.spec.catalog.accelerators import CPU, GPU
 from tpustack.spec.experiment import WEBHOOK_VARIABLE, Experiment
 from tpustack.spec.names import NO_SCHEDULER
-from tpustack.spec.parsing.stackfile import unquoted_numbers
+from tpustack.spec.parsing import rewritten
 
 
 def stack_warnings(stack: Experiment) -> Iterator[str]:
@@ -68,8 +68,7 @@ def _of_stack(stack: Experiment) -> Iterator[str]:
         yield f"supervisorRegion is {stack.control_region}, where Google does not list Cloud Scheduler. `up` may fail."
     if settings.project == "my-project" and not stack.local:
         yield "gcp:project is still the example's my-project. Set it to your project's id."
-    for key, value in unquoted_numbers(stack.file.config):
-        yield f'{key}: put "{value}" in quotes, or `pulumi stack init` and `pulumi config set` will rewrite it.'
+    yield from rewritten.warnings(stack.file.config)
     if any("0.0.0.0/0" in rule.sources for rule in settings.network.allow):
         yield "network.allow opens ports to the whole internet. `tpustack tunnel` needs no open port."
     yield from stack.notes if stack.stages else ()

@@ -43,13 +43,23 @@ def problems(settings: Settings, code: Code, commands: list[Command]) -> Iterato
             yield Problem(command.setting, None, f"{message} {_FIX_LINE_ENDS}")
 
 
+def pointer_problems(settings: Settings, code: Code) -> Iterator[Problem]:
+    """A job could read a pointer as its text or its vocabulary, and still succeed."""
+    if found := _names(lfs_pointers(code.listing.files)):
+        message = f"has files that are only Git LFS pointers, without their content: {found}."
+        ignore = "list what the job does not need in .tpustackignore"
+        if settings.git:
+            advice = f"Install Git LFS, and run `git lfs install`. Or use a clone as `workdir`, and {ignore}."
+            yield Problem("git", settings.git.url, f"{message} {advice}")
+        else:
+            yield Problem("workdir", settings.workdir, f"{message} Run `git lfs pull`, or {ignore}.")
+
+
 def warnings(settings: Settings, code: Code, commands: list[Command]) -> Iterator[str]:
     listing = code.listing
     if listing.git_error:
         yield f"git could not list the code ({listing.git_error}), so only the ignore files in it count."
     yield from _withheld(settings, code)
-    if found := _names(lfs_pointers(listing.files)):
-        yield f"These files are only Git LFS pointers, without their content: {found}. Run `git lfs pull`."
     if found := _names(name for name, why in listing.left_out.items() if why == BROKEN_LINK):
         yield f"These links lead nowhere, and are not uploaded: {found}."
     doubtful = (each for each in _crlf_commands(code, commands) if not _is_surely_misread(each, settings))

@@ -4,7 +4,7 @@ Pulumi hands a program `2.10` as 2.1 and `012345` as 5349, so the file is read h
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -98,17 +98,6 @@ def with_engine(file: StackFile, engine: Mapping[str, str]) -> StackFile:
                 Problem(name, value, f"comes from outside {file.path.name}. Put every setting in that file.")
             )
     return replace(file, problems=[*file.problems, *problems])
-
-
-def unquoted_numbers(value: object, key: str = "") -> Iterator[tuple[str, str]]:
-    """Unquoted text that `pulumi stack init` or `pulumi config set` would rewrite as another number."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from unquoted_numbers(item, f"{key}.{name}".lstrip("."))
-    elif isinstance(value, Bare):
-        is_number = re.search("params|cost|price", key, re.I)
-        if re.fullmatch(r"0\d+" if is_number else r"0\d+|\d+\.\d*0", value):
-            yield key, value
 
 
 def setting_name(key: str, project: str) -> str | None:

@@ -1,5 +1,6 @@
 """Mistakes of indentation and spacing that are still valid YAML, but change its meaning."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,8 @@ def _within(path: str, value: object) -> Iterator[Problem]:
 
 
 def _is_setting(path: str, key: str, value: object) -> bool:
+    if re.fullmatch(r"stages\.[^.]*", path):
+        return False  # a stage has settings of its own
     if path == "sweep" and isinstance(value, list):
         return False  # meant to be swept; sweep.py says whether it can be
     if path == "sweep" and fold(key) in Settings.keys().keys() - {ACCELERATOR}:
