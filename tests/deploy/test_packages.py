@@ -310,6 +310,21 @@ def test_an_index_that_only_this_computer_knows_is_refused(check, site, tmp_path
     assert check({"requirements.txt": f"--extra-index-url {site}/lab\nlab-tools"})["ok"]
 
 
+@pytest.mark.parametrize("where", ["variable", "file"])
+def test_such_an_index_is_also_refused_while_it_cannot_be_reached(check, tmp_path, monkeypatch, where):
+    closed = "http://127.0.0.1:9/lab"
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    if where == "variable":
+        monkeypatch.setenv("UV_INDEX", f"lab={closed}")
+    else:
+        (tmp_path / "uv").mkdir()
+        (tmp_path / "uv/uv.toml").write_text(f'[[index]]\nurl = "{closed}"\n')
+    answer = check({"requirements.txt": "six"})
+    assert not answer["ok"] and f"Add `--extra-index-url {closed}`" in answer["text"]
+    assert check({"requirements.txt": f"--extra-index-url {closed}\nsix"})["ok"]
+
+
 @pytest.mark.parametrize("build", ["", '[build-system]\nrequires = []\nbuild-backend = "none"'])
 def test_a_workspaces_members_come_from_their_folders_with_the_extras_that_are_named(check, build):
     files = {

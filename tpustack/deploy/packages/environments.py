@@ -96,6 +96,7 @@ class Environments:
             if found := self._recall(saved, key, float("inf")):
                 return found
             reach.check_access(project, job, (line for _, line in project.locations()))
+            reach.check_unknown_origins(project, job, str(reason))
             self.warnings.append(f"The packages were not checked, so each host will choose its versions: {reason}.")
             return solver.unresolved()
         reach.check_access(project, job, found.environment.commits.values() if found.environment else ())

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -63,20 +64,50 @@ def check_access(project: Project, job: Job, requirements: Iterable[str]) -> Non
 
 def check_origins(project: Project, job: Job, origins: Mapping[str, str]) -> None:
     """`origins` has each package's index. One that also serves pip is taken for a mirror of the public index."""
-    settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
-    only_here = " ".join(os.environ.get(name, "") for name in _LOCAL_INDEXES)
-    only_here += settings.read_text(errors="replace") if settings.is_file() else ""
-    named = " ".join([*job.env.values(), *(line for _, line in project.locations())])
-    if any(name in job.secrets for name in _LOCAL_INDEXES):
-        return
+    only_here = " ".join([*(os.environ.get(name, "") for name in _LOCAL_INDEXES), _own_uv_settings()])
     for package, url in origins.items():
-        place = re.sub(r"^\w+://([^/]*@)?", "", url).rstrip("/")
-        if url != origins.get("pip") and place in only_here and place not in named and place != "pypi.org/simple":
+        if url != origins.get("pip") and _place(url) in only_here and not _reaches_the_machine(project, job, url):
             message = (
                 f"needs {package} from {url}, which only this computer's settings for uv name, so the machine would "
                 f"ask the public index for it. Add `--extra-index-url {url}` to {REQUIREMENTS}."
             )
             raise InvalidSetting(_file_of(project), None, message)
+
+
+def check_unknown_origins(project: Project, job: Job, why: str) -> None:
+    """Without a resolution, any package may be one from an index that only this computer adds."""
+    for url in _added_indexes() if project.named else ():
+        if not _reaches_the_machine(project, job, url):
+            message = (
+                f"could not be checked ({why}). This computer's settings for uv add the index {url}, and the machine "
+                f"would ask the public index for its packages. Add `--extra-index-url {url}` to {REQUIREMENTS}, or "
+                "remove that index from the settings."
+            )
+            raise InvalidSetting(_file_of(project), None, message)
+
+
+def _own_uv_settings() -> str:
+    settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
+    return settings.read_text(errors="replace") if settings.is_file() else ""
+
+
+def _added_indexes() -> list[str]:
+    """Not the default one, which stands for the public index."""
+    found = re.findall(r"\w+://\S+", " ".join(os.environ.get(name, "") for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL")))
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        settings = tomllib.loads(_own_uv_settings())
+        found += settings.get("extra-index-url", [])
+        found += (each["url"] for each in settings.get("index", []) if not each.keys() & {"default", "explicit"})
+    return found
+
+
+def _reaches_the_machine(project: Project, job: Job, url: str) -> bool:
+    named = " ".join([*job.env.values(), *(line for _, line in project.locations()), "pypi.org/simple"])
+    return _place(url) in named or any(name in job.secrets for name in _LOCAL_INDEXES)
+
+
+def _place(url: str) -> str:
+    return re.sub(r"^\w+://([^/]*@)?", "", url).rstrip("/")
 
 
 def _file_of(project: Project) -> str:
