@@ -28,7 +28,8 @@ def violations(plan):
         elif token in kinds.GRANTS:
             yield from grant_violations(inputs, roles)
         elif token == kinds.POOL_PROVIDER and not re.fullmatch(
-            r"attribute\.repository == '[^'*]+/[^'*]+' && assertion\.event_name == 'pull_request'",
+            r"attribute\.repository == '[^'*]+/[^'*]+' && assertion\.event_name == 'pull_request'"
+            r" && assertion\.repository_id == '\d+'",
             inputs.get("attributeCondition", ""),
         ):
             yield "trust beyond one repository's pull requests"

@@ -9,10 +9,14 @@ MOST_OPERATORS = 12  # IAM's limit for one expression
 _STARTS_WITH = re.compile(r'resource\.name\.startsWith\(("(?:[^"\\]|\\.)*")\)')
 
 
-def prefixes(expression: str) -> list[str]:
-    terms = expression.split(" || ")
-    if len(terms) - 1 > MOST_OPERATORS:
+def check(expression: str) -> None:
+    """When a grant is made. Any form is accepted, as the account of `ci` makes no request in a rehearsal."""
+    if len(re.findall(r"&&|\|\||!(?!=)", expression)) > MOST_OPERATORS:
         raise HttpError(400, f"A condition may have at most {MOST_OPERATORS} logic operators.")
+
+
+def _prefixes(expression: str) -> list[str]:
+    terms = expression.split(" || ")
     matches = [match for term in terms if (match := _STARTS_WITH.fullmatch(term))]
     if len(matches) < len(terms):
         raise HttpError(501, f"the rehearsal does not model the condition {expression}")
@@ -22,4 +26,4 @@ def prefixes(expression: str) -> list[str]:
 def is_met(expression: str, bucket: str | None, name: str | None) -> bool:
     """A listing is a request about the bucket, so a grant on some of its objects does not allow one."""
     resource = f"projects/_/buckets/{bucket}" + (f"/objects/{name}" if name else "")
-    return bucket is not None and resource.startswith(tuple(prefixes(expression)))
+    return bucket is not None and resource.startswith(tuple(_prefixes(expression)))

@@ -110,7 +110,7 @@ class Resources:
         if "bucket" in inputs:
             self.buckets[inputs["bucket"]]
         if token in kinds.GRANTS and "condition" in inputs:
-            conditions.prefixes(inputs["condition"]["expression"])
+            conditions.check(inputs["condition"]["expression"])
             if "bucket" in inputs and not store.inputs(kinds.BUCKET, inputs["bucket"]).get("uniformBucketLevelAccess"):
                 raise HttpError(412, "To set IAM conditions in this bucket, enable uniform bucket-level access.")
         if "network" in inputs:
