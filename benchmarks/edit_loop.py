@@ -6,35 +6,45 @@ import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.figures import in_turns, report
 from tests.support import release
 from tests.support.project import STACK, TPUSTACK, Project, eventually
 
-TICK, EDITS, CHECKS, MOST = 60, 5, 15, 1.1
+TICK, EDITS, CHECKS, MOST = 60, 7, 21, 1.1
 
 
-def run(project: Project, *command: str) -> str:
-    """Both sides start alike, without the `tpustack env` that a released project runs first."""
-    process = Project.start(project, *command)
-    out, err = process.communicate()
-    assert process.returncode == 0, out + err
-    return str(out)
+class Shell:
+    """A user's shell in a project, after that project's own `tpustack env`."""
 
+    def __init__(self, project: Project) -> None:
+        self._project, self._env = project, os.environ | project.env
+        exported = self.run("bash", "-c", f'eval "$({TPUSTACK} env)" && env -0')
+        self._env = dict(entry.split("=", 1) for entry in exported.split("\0") if entry)
 
-def until_first_line(project: Project, version: int) -> float:
-    """From the start of `pulumi up`, by the time that the job prints."""
-    project.file("code/train.sh", f"echo edit {version} at $(date +%s.%N)\nsleep 3600\n")
-    started = time.time()
-    run(project, "pulumi", "--non-interactive", "up", "--yes", "--skip-preview", "-s", STACK)
-    line = eventually(lambda: re.search(rf"edit {version} at (\S+)", run(project, TPUSTACK, "logs", "-s", STACK)))
-    return float(line[1]) - started
+    def run(self, *command: str) -> str:
+        done = subprocess.run(command, cwd=self._project.root, env=self._env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
+    def deploy(self) -> None:
+        self._project.file("code/requirements.txt", "six\n")
+        self._project.write(run="bash train.sh", workdir="code", disk=None, waitFor="started", maxCost=100)
+        self.run("pulumi", "--non-interactive", "stack", "init", STACK)
+        self.until_first_line(0)
 
-def check(project: Project) -> None:
-    command = [TPUSTACK, "check", "-s", STACK]
-    subprocess.run(command, cwd=project.root, env=os.environ | project.env, check=True, capture_output=True)
+    def until_first_line(self, version: int) -> float:
+        """From the start of `pulumi up`, by the time that the job prints."""
+        self._project.file("code/train.sh", f"echo edit {version} at $(date +%s.%N)\nsleep 3600\n")
+        started = time.time()
+        self.run("pulumi", "--non-interactive", "up", "--yes", "--skip-preview", "-s", STACK)
+        line = eventually(lambda: re.search(rf"edit {version} at (\S+)", self.run(TPUSTACK, "logs", "-s", STACK)))
+        return float(line[1]) - started
+
+    def check(self) -> None:
+        self.run(TPUSTACK, "check", "-s", STACK)
 
 
 def compare(name: str, seconds: dict[str, float]) -> None:
@@ -51,16 +61,13 @@ def main() -> None:
         release.ReleasedProject(Path(folder, "old"), release.extract(Path(source), release.LAST)) as old,
         Project.create(Path(folder, "new")) as new,
     ):
-        sides = {"now": new, "release": old}
-        for project in sides.values():
-            project.file("code/requirements.txt", "six\n")
-            project.write(run="bash train.sh", workdir="code", disk=None, waitFor="started", maxCost=100)
-            run(project, "pulumi", "--non-interactive", "stack", "init", STACK)
-            until_first_line(project, 0)
-        edits = [{name: until_first_line(sides[name], version + 1) for name in sides} for version in range(EDITS)]
+        sides = {"now": Shell(new), "release": Shell(old)}
+        with ThreadPoolExecutor() as pool:  # a new stack mostly waits
+            list(pool.map(Shell.deploy, sides.values()))
+        edits = [{name: sides[name].until_first_line(version + 1) for name in sides} for version in range(EDITS)]
         medians = {name: statistics.median(each[name] for each in edits) for name in sides}
         compare("from an edit to the job's first line", medians)
-        compare("a repeated check", in_turns({"now": lambda: check(new), "release": lambda: check(old)}, CHECKS))
+        compare("a repeated check", in_turns({name: shell.check for name, shell in sides.items()}, CHECKS))
 
 
 if __name__ == "__main__":

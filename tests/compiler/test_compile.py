@@ -143,7 +143,7 @@ def test_a_sweep_of_the_example_compiles_its_one_program_once_for_a_pod(check, c
 @pytest.mark.slow
 def test_a_sweeps_runs_that_read_the_same_are_shown_once(check):
     own = {"workdir": str(examples_folder() / "own-jax"), "run": "python train.py", "accelerator": "v4-16"}
-    check(0, **own, sweep={"steps": [7, 8], "seed": [1, 2]})
+    check(0, **own, sweep={"steps": [7, 8], "seed": [1, 2]}, maxCost=5000)
     shown = CliRunner().invoke(app, ["check", str(check.file), "--compile"]).stdout
     first, second = shown.split("The step fits v4-16 with ")[1:]
     assert first.startswith("steps=7, seed=1,") and "and with steps=7, seed=2\n" in first and "for 7 steps" in first
@@ -172,7 +172,7 @@ def test_a_step_that_would_be_compiled_for_the_cpu_is_refused(check):
         ({"workload": "mnist", "accelerator": "t4"}, ("Linux", "x86_64"), "t4 is not a TPU"),
         ({"workload": "mnist", "tfVersion": "2.19"}, ("Linux", "x86_64"), "runs on tensorflow"),
         ({"workload": "matmul"}, ("Linux", "x86_64"), "matmul has no training step"),
-        ({"workload": "mnist", "sweep": {"seed": [*range(33)]}}, ("Linux", "x86_64"), "at most 32 runs"),
+        ({"workload": "mnist", "sweep": {"seed": [*range(33)]}, "maxCost": 9}, ("Linux", "x86_64"), "at most 32 runs"),
         ({"run": "true"}, ("Linux", "x86_64"), "has no tpustack_compile.py"),
     ],
 )
