@@ -20,6 +20,7 @@ _NOT_DATA = re.compile(
     r"(readme|licen[cs]e|notice|copying|vocab|\w*sums)(\..*)?|metrics\.jsonl|.*\.(ya?ml|py|sh|log|safetensors|model|vocab)"
     r"|(\w*(config|info|infos|_map|_dict|_tokens)|tokenizer|state|result|index|model|modules|hparams|meta(data)?)\.json"
 )
+_TEXT_SUFFIXES = (".txt", ".md", ".tsv", ".csv", ".json", ".jsonl", ".parquet")
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)[^/]*")
 
 
@@ -57,6 +58,14 @@ def refuse_passed_over(unused: Sequence[File], reason: str, options: DataOptions
         ignored = paste(ignore_files=[*options.ignore_files, *(endings if files[6:] else (f.path for f in files))])
         message = f"has {some_names(files)}, which would not be read, because {reason}."
         raise invalid("data", None, f"{message} Convert or remove them, or set {ignored}.")
+
+
+def text_beside_records(files: Sequence[File]) -> list[str]:
+    """Only a warning, because a data folder often keeps the text that its records were made from."""
+    text = [file for file in files if is_data(file) and split_of(file) == "train"]
+    text = [file for file in text if plain_name(file.name).endswith(_TEXT_SUFFIXES)]
+    advice = "To train on it, give the text without the records."
+    return [f"Training reads only the records, and not {some_names(text)}. {advice}"] if text else []
 
 
 def refuse_missing_shards(used: Iterable[File], present: Iterable[File], options: DataOptions) -> None:

@@ -7,6 +7,7 @@ from huggingface_hub import constants
 
 from tests.support.hub import TOKEN, Hub
 from tests.support.project import STACK
+from tpustack.deploy.data.data_report import read_data
 from tpustack.deploy.requests import prepare
 from tpustack.spec.hub_url import HubUrl
 from tpustack.spec.loading import load
@@ -103,6 +104,18 @@ def test_electra_refuses_another_architecture_before_its_weights_are_fetched(pro
     with pytest.raises(Problems, match=r"config.json: is a model of the architecture roberta"):
         launch(project, **FINETUNE, data={"pretrained": "hf://lab/model", "rows": "sample://authors"})
     assert hub.downloads == ["config.json"]
+
+
+def test_check_measures_rows_with_the_vocabulary_and_the_length_of_a_model_on_the_hub(project, hub):
+    config = json.dumps({"model_type": "electra", "max_position_embeddings": 16}).encode()
+    pieces = b"[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n##b\n"
+    hub.commit("lab/model", {"config.json": config, "vocab.txt": pieces, "model.safetensors": b"1"})
+    project.file("rows/train.csv", f"label,text\n0,a{'b' * 27}\n1,{'b' * 28}\n")
+    project.write(**FINETUNE, data={"pretrained": "hf://lab/model", "rows": "rows"})
+    experiment = load(stackfile.read_stack(project.root, STACK))
+    with pytest.raises(Problems, match="28 of 56 tokens are past the 16 that a row holds"):
+        read_data(experiment, prepare(experiment, None, print))
+    assert "model.safetensors" not in hub.downloads
 
 
 @pytest.mark.slow

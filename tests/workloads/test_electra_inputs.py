@@ -157,6 +157,15 @@ def described(folder, **raw):
 SCRATCH = {"task": "finetune", "from_scratch": True}
 
 
+def test_text_that_was_added_to_a_folder_of_records_is_said_to_be_unread(original, tmp_path, capsys):
+    assert described(original).warnings == []
+    (original / "more.txt").write_text("New text.\n")
+    (warning,) = described(original).warnings
+    records.load(params.parse({}, Hardware()), listing(original), tmp_path / "model")
+    assert "only the records, and not more.txt" in warning
+    assert f"tpustack warning: {warning}" in capsys.readouterr().out
+
+
 def test_check_reads_a_table_to_its_end_and_a_preview_only_its_start(tmp_path):
     (tmp_path / "train.tsv").write_text("label\ttext\n" + "1\ta b\n0\tc d\n" * 10_001 + "NaN\te f\n")
     assert params.check_data(params.parse(SCRATCH, Hardware()), {"": tmp_path}) == []

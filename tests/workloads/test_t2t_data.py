@@ -308,6 +308,17 @@ def test_scores_are_not_taken_for_classes(folder):
     assert not refusal(files, label_type="classes")
 
 
+def test_text_that_was_added_to_a_folder_of_shards_is_said_to_be_unread(samples, load, capsys):
+    shards = load(samples / "t2t/classify", approx_vocab_size=128).shards
+    data = Path(shards.train[0].location).parent
+    datagen.save_vocabulary(shards.vocabulary, data / shards.vocab_name)
+    (data / "more.tsv").write_text("1\tNew text.\n")
+    load(data)
+    warning = params.describe_data(params.parse({}, Hardware()), {"": data}, Hardware(), True).warnings[-1]
+    assert "only the records, and not more.tsv" in warning
+    assert f"tpustack warning: {warning}" in capsys.readouterr().out
+
+
 def test_check_reads_shards_to_their_end(samples, tmp_path, load):
     shards = load(samples / "t2t/classify", approx_vocab_size=128).shards
     data = Path(shards.train[0].location).parent

@@ -6,6 +6,7 @@ import io
 import json
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -186,7 +187,7 @@ def test_skip_labels_in_another_case_does_not_leave_the_rows_in_silently(saved):
         summary(saved(with_labels("a", "b", "Other")), skip_labels=("other",))
 
 
-@pytest.mark.parametrize("several", ["2,5", "2|5", "[2, 5]", "['2', '5']"])
+@pytest.mark.parametrize("several", ["2,5", "2|5", "[2, 5]", "['2', '5']", "[ 2  5]", "['2' '5']"])
 def test_several_labels_in_a_cell_are_no_number(saved, several):
     path = saved(with_labels(3, several, 2))
     multilabel, classes, _ = offered(path)
@@ -274,6 +275,20 @@ def test_lists_are_several_labels_or_with_a_list_of_words_tags(save_rows, name):
     ]
     with pytest.raises(Invalid, match=r"2 has 2 word\(s\) and 1 tag"):
         read(save_rows(name, [row, row | {"ner_tags": [0]}]))
+
+
+@pytest.mark.parametrize("printed", [str, json.dumps, lambda items: np.array2string(np.array(items), 20)])
+def test_lists_of_words_and_tags_are_read_from_csv_as_pandas_and_datasets_print_them(saved, printed):
+    words, out = ["Köln", ",", "it's", '"', "]", "New York", "a\\b"], io.StringIO()
+    csv.writer(out).writerows([("tokens", "ner_tags"), (printed(words), printed([5, 0, 0, 0, 0, 5, 10]))])
+    path = saved(out.getvalue())
+    assert (summary(path).label_type, read(path)) == ("tags", [(*"500005", "10", *words)])
+
+
+def test_two_spellings_of_a_tag_are_asked_about_but_a_dash_is_a_tag(saved):
+    path = saved("Anna B-PER\n- -\n\nBen B-per\n", "a.conll")
+    (keep,) = offered(path)
+    assert summary(path, **keep).names == ["-", "B-PER", "B-per"]
 
 
 def test_columns_named_label_and_text_are_never_passed_over(save_rows):

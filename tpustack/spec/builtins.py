@@ -40,12 +40,14 @@ class Builtin:
         parsed = self._module.parse(params, self._hardware)
         return [f"params.{each}" for each in self._module.warnings(parsed, self._hardware, inputs)]
 
-    def describe_data(self, params: Mapping[str, Any], folders: Mapping[str, Path], complete: bool) -> Any:
+    def describe_data(
+        self, params: Mapping[str, Any], folders: Mapping[str, Path], complete: bool, models: Mapping[str, Path]
+    ) -> Any:
         """A `DataReport` from reading the local inputs to their end, or None if the built-in makes none."""
         if not hasattr(self._module, "describe_data"):
             return None
         parsed = self._module.parse(params, self._hardware)
-        return self._module.describe_data(parsed, folders, self._hardware, complete)
+        return self._module.describe_data(parsed, folders, self._hardware, complete, models)
 
     def model_problems(self, params: Mapping[str, Any], name: str, folder: Path, files: Collection[str]) -> list[str]:
         """What is wrong with a model on the Hub, judged by the small files in `folder` and the names of all `files`."""

@@ -9,11 +9,11 @@ from ..checks import DataReport, Invalid
 from ..files import File, some_names
 from ..progress import Progress
 from ..records import example, tfrecord
-from ..splits import is_data, not_read_notes, split_of
+from ..splits import is_data, not_read_notes, split_of, text_beside_records
 from ..text import labels, sheet, structured
 from ..text.lines import CHECK_BYTES, files_to_peek_at, text_bytes
 from . import inputs, pretrained, tables
-from .settings import Common, Finetune, Pretrain
+from .settings import Common, Finetune, Pretrain, Shape
 from .tokenizer import Tokenizer
 from .vocabulary import Vocabulary
 
@@ -24,8 +24,13 @@ _VERIFIED_BYTES = 2 << 20
 _WALKED_BYTES = 64 << 20
 
 
-def inspect(params: Common, files: Sequence[File], complete: bool, thorough: bool) -> DataReport:
-    """A preview reads little, and `check` is `thorough`. Unless the files are `complete`, more may be remote."""
+def inspect(
+    params: Common, files: Sequence[File], complete: bool, thorough: bool, descriptions: Sequence[File] = ()
+) -> DataReport:
+    """A preview reads little, and `check` is `thorough`. Unless the files are `complete`, more may be remote.
+
+    `descriptions` are the small files of models on the Hub.
+    """
     report = DataReport()
 
     def attempt(check: Callable[..., Any], *arguments: object) -> Any:
@@ -39,26 +44,31 @@ def inspect(params: Common, files: Sequence[File], complete: bool, thorough: boo
     if isinstance(params, Finetune):
         if model := attempt(pretrained.for_finetuning, params, files):
             report.notes.append(_describe(model))
-        given = model.vocabulary if model else None if report.problems else attempt(inputs.vocabulary, params, files)
+        known = (model.shape, model.vocabulary) if model else attempt(pretrained.described, params, descriptions)
+        shape, given = known or (params.shape(0), None)
+        if not (given or report.problems):
+            given = attempt(inputs.vocabulary, params, files)
         splits = attempt(tables.find, params, files)
         if splits and (rows := attempt(_read_rows, params, *splits, thorough)):
             report.notes += rows.summary.notes
             report.warnings += rows.summary.warnings
             report.notes += not_read_notes(sorted({*inputs.without_models(files)} - {*splits[0], *splits[1]}))
             builds = params.from_scratch and complete and not report.problems
-            report.notes += attempt(_measure, params, rows, model, given, thorough and (given or builds)) or []
+            report.notes += attempt(_measure, params, rows, shape, given, thorough and (given or builds)) or []
         return report
 
     models = attempt(pretrained.for_pretraining, params, files) if isinstance(params, Pretrain) else None
     report.notes += map(_describe, models or ())
     for held_out in (False, True):
         shards, text = attempt(inputs.corpus, params, files, held_out) or ([], [])
-        known = attempt(inputs.corpus_vocabulary, params, files, bool(shards))
+        vocabulary = attempt(inputs.corpus_vocabulary, params, files, bool(shards))
         if text:
             report.notes += attempt(_read_text, params, text, thorough) or []
             report.warnings += attempt(inputs.pair_warnings, text) or []
         if any(file.size for file in shards) or (shards and not held_out):
-            report.notes += attempt(_read_shards, params, shards, known, thorough) or []
+            report.notes += attempt(_read_shards, params, shards, vocabulary, thorough) or []
+        if shards and not held_out:
+            report.warnings += text_beside_records(inputs.corpus_files(files))
     data = inputs.without_models(files)
     report.notes += not_read_notes([file for file in data if split_of(file) == "test" or not is_data(file)])
     return report
@@ -73,15 +83,12 @@ def _read_rows(params: Finetune, train: Sequence[File], held_out: Sequence[File]
     return rows
 
 
-def _measure(
-    params: Finetune, rows: tables.Rows, model: pretrained.Pretrained | None, given: Vocabulary | None, tokenizes: bool
-) -> list[str]:
+def _measure(params: Finetune, rows: tables.Rows, shape: Shape, given: Vocabulary | None, tokenizes: bool) -> list[str]:
     """Refuse rows that the model would cut. Without a tokenizer, a text has at least as many tokens as words."""
     step = 1 + len(rows.train) // _FIRST_ROWS
     train, sample = rows.train[::step], [*rows.train[::step], *rows.held_out[::step]]
     split = Tokenizer(given or tables.new_vocabulary(params, train)).encode if tokenizes else str.split
     sizes = [[len(split(text)) for text in row.texts] for row in sample]
-    shape = model.shape if model else params.shape(0)
     length, cut = tables.fitted_length(params, shape, rows.summary, sizes)
     return [f"rows of up to {length:,} tokens; {cut:.1%} of the tokens are cut"] if tokenizes else []
 

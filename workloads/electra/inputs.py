@@ -33,7 +33,7 @@ class Missing(Invalid):
 
 def corpus(params: Common, files: Sequence[File], held_out: bool = False) -> tuple[list[File], list[File]]:
     """(shards, text files) to train on or to evaluate on, of which at most one is not empty."""
-    data = [file for file in without_models(files) if not file.path.startswith(_OTHER_DATA)]
+    data = corpus_files(files)
     wanted = "dev" if held_out else "train"
     shards = [file for file in data if _is_shard(file) and split_of(file) == wanted]
     shards = [file for file in shards if PurePosixPath(file.path).parent.name == "pretrain_tfrecords"] or shards
@@ -59,6 +59,10 @@ def corpus(params: Common, files: Sequence[File], held_out: bool = False) -> tup
     if params.text_columns and text and not held_out and not structured.is_structured(text[0].name):
         raise invalid("text_columns", params.text_columns, "does not apply to plain text files. Remove it.")
     return [], text
+
+
+def corpus_files(files: Sequence[File]) -> list[File]:
+    return [file for file in without_models(files) if not file.path.startswith(_OTHER_DATA)]
 
 
 def pair_warnings(text: Sequence[File]) -> list[str]:

@@ -105,10 +105,14 @@ def check_data(params: Common, folders: Mapping[str, Path]) -> list[Problem]:
     return data_check.inspect(params, files, complete="" in folders, thorough=False).problems
 
 
-def describe_data(params: Common, folders: Mapping[str, Path], hardware: Hardware, complete: bool) -> DataReport:
+def describe_data(
+    params: Common, folders: Mapping[str, Path], hardware: Hardware, complete: bool, models: Mapping[str, Path] = {}
+) -> DataReport:
+    """`models` has a folder with the small files of each input that is a model on the Hub."""
     if folders.keys() <= {"."}:
         return DataReport()
-    return data_check.inspect(params, without_ignored(local_inputs(folders), params), complete, thorough=True)
+    files = without_ignored(local_inputs(folders), params)
+    return data_check.inspect(params, files, complete, thorough=True, descriptions=local_inputs(models))
 
 
 def check_model(params: Common, name: str, folder: Path, file_names: Collection[str]) -> list[Problem]:

@@ -76,6 +76,15 @@ def check_description(params: Finetune | Pretrain, files: Sequence[File], weight
             _check_shape(params, shape)
 
 
+def described(params: Finetune, files: Sequence[File]) -> tuple[Shape, Vocabulary] | None:
+    """The shape and the vocabulary that fine-tuning will have, from a model's files without its weights."""
+    config = _config_in(files)
+    if not config:
+        return None
+    _, shape, vocabulary = _describe(params, config, files)
+    return params.shape(0) if params.from_scratch and _requested_shape(params) else shape, vocabulary
+
+
 def _no_weights(config: File) -> Invalid:
     return bad_data(config.location, f"has neither {' nor '.join(weights.FILE_NAMES)} beside it. Add one of them.")
 

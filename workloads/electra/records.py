@@ -13,7 +13,7 @@ from ..checks import warn
 from ..files import File, listing
 from ..records import decoders, stream, tfrecord
 from ..records.columns import Column
-from ..splits import overlap_warnings
+from ..splits import overlap_warnings, text_beside_records
 from . import inputs, prepare, pretrained
 from .corpus_lines import lines_of
 from .pretrained import Pretrained
@@ -52,6 +52,8 @@ def load(params: Pretrain, files: Sequence[File], model_dir: Path) -> Corpus:
         dev_shards = listing(scratch / "eval") if "eval_records" in prepared else dev_shards
     else:
         inputs.refuse_text_parameters(params)
+        for warning in text_beside_records(inputs.corpus_files(files)):
+            warn(warning)
     made_here = listing(scratch) if report and not params.vocab_file else []
     vocabulary = inputs.corpus_vocabulary(params, made_here or files, required=True)
     assert vocabulary

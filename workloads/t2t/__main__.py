@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import earlier_rules
+from ..checks import warn
 from ..files import job_inputs
-from ..splits import without_ignored
+from ..splits import text_beside_records, without_ignored
 from ..trainer import checkpoint, devices
 from ..trainer.job import Job, atomic_write, main
 from . import datagen, dataset, hparams, sources, usr_dir
@@ -66,6 +67,8 @@ def prepare(job: Job, params: Params, scratch: Path) -> tuple[HParams, Shards]:
     source = source or sources.find(params, earlier_rules.files(files) if params.earlier_rules else files)
     if isinstance(source, Texts):
         return h, datagen.from_texts(source, files, scratch, job.model_dir)
+    for warning in [] if params.t2t_usr_dir else text_beside_records(files):
+        warn(warning)
     return h, source
 
 

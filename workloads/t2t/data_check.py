@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence, Sized
 from ..checks import DataReport
 from ..files import File
 from ..records import tfrecord
-from ..splits import is_data, not_read_notes, overlap_warnings
+from ..splits import is_data, not_read_notes, overlap_warnings, text_beside_records
 from ..text.labels import listed
 from ..text.lines import CHECK_BYTES, files_to_peek_at, text_bytes
 from . import datagen, division, hparams, losses, sources
@@ -28,6 +28,12 @@ def inspect(params: Params, files: Sequence[File], devices: int | None = None) -
     source = sources.find(params, files)
     if isinstance(source, Texts):
         return _text(source, files, thorough=bool(devices))
+    report = _records(params, source, devices)
+    report.warnings += text_beside_records(files)
+    return report
+
+
+def _records(params: Params, source: Shards, devices: int | None) -> DataReport:
     everything = [*source.dev, *source.train]
     if devices and params.hparams_set in SETS and sum(file.size for file in everything) <= CHECK_BYTES:
         return _all_records(params, source, devices)

@@ -96,7 +96,9 @@ def check_data(params: Params, folders: Mapping[str, Path]) -> list[Problem]:
     return _inspect(params, folders, None).problems
 
 
-def describe_data(params: Params, folders: Mapping[str, Path], hardware: Hardware, complete: bool) -> DataReport:
+def describe_data(
+    params: Params, folders: Mapping[str, Path], hardware: Hardware, complete: bool, models: Mapping[str, Path] = {}
+) -> DataReport:
     return _inspect(params, folders, hardware.device_count)
 
 

@@ -1,5 +1,6 @@
 """Reads labelled rows from a table or a CoNLL file. Columns are found by their names, or the user is asked."""
 
+import ast
 import itertools
 import re
 import unicodedata
@@ -14,6 +15,9 @@ from .sheet import LABELS, PAIRS, TEXTS, Sheet, one_line, plain, repeats
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
 SEVERAL = re.compile(r"[,;|]|^\[.*\]$")  # a cell that may hold several labels
+
+_ITEM = re.compile(r"""(['"])(?:\\(?:['"\\nrt]|x[\da-f]{2}|u[\da-fA-F]{4})|(?!\1)[^\\\r\n\0\ud800-\udfff])*\1|-?\d++""")
+_PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern}),?\s*+)*\]")
 
 
 class Labelled(NamedTuple):
@@ -76,13 +80,21 @@ class Table:
             yield labels, texts, line
 
     def _list(self, sheet: Sheet, cell: Any, line: int, place: int) -> tuple[str, ...]:
-        """A list, or text like `2,5` or `['a', 'b']`. Words and their tags may be separated by spaces."""
+        """A list, or text like `2,5`. Words and their tags may be separated by spaces."""
+        cell = _unprinted(cell)
         if cell is None or isinstance(cell, list):
             return ("",) if cell is None else tuple(sheet.text_of(each, line, place) for each in cell)
         text = sheet.text_of(cell, line, place)
         if self.label_type == "tags":
             return tuple(text.split())
         return tuple(filter(None, (each.strip(" '\"") for each in re.split("[,;|]", text.strip("[]")))))
+
+
+def _unprinted(cell: Any) -> Any:
+    """A CSV file has a list as Python, NumPy or JSON prints it: `['a', 'b']` or `[2 14]`."""
+    if not (isinstance(cell, str) and _PRINTED_LIST.fullmatch(cell.strip())):
+        return cell
+    return [ast.literal_eval(item[0]) if item[1] else item[0] for item in _ITEM.finditer(cell)]
 
 
 def _composed(label: str) -> str:
@@ -93,9 +105,9 @@ def _composed(label: str) -> str:
 def _type_of_lists(sheet: Sheet, places: list[int]) -> LabelType | None:
     """Lists of labels are tags if the text is a list too. The first row with both decides."""
     first = next((cells for _, cells in sheet.rows(places[:2]) if None not in cells), [None])
-    if not isinstance(first[0], list):
-        return None
-    return "tags" if isinstance(first[1], list) else "multilabel"
+    if all(isinstance(_unprinted(cell), list) for cell in first):
+        return "tags"
+    return "multilabel" if isinstance(first[0], list) else None
 
 
 def _columns(sheet: Sheet, options: TableOptions) -> list[int]:

@@ -106,8 +106,8 @@ def summarise(
         return summary
 
     summary.names = _classes(training, label_type, is_told=bool(first.label_type or options.label_column))
-    if label_type != "tags" and not options.earlier_rules:
-        _ask_about_doubtful(training, options)
+    if not options.earlier_rules:
+        _ask_about_doubtful(training, options, label_type)
     unknown = next((label for label in splits[-1].labels if label not in training.labels), None)
     if unknown and training.is_complete:
         reason = f"which is not among the training labels ({listed(summary.names)})."
@@ -150,8 +150,8 @@ def _ask_about_separators(split: _Split) -> None:
         raise split.refusal(label, f"which may be several. {choices}, or {score} if it is a number.")
 
 
-def _ask_about_doubtful(split: _Split, options: TableOptions) -> None:
-    """Two spellings of what may be one label, and labels that may mean "no label"."""
+def _ask_about_doubtful(split: _Split, options: TableOptions, label_type: LabelType) -> None:
+    """Two spellings of what may be one label, and labels that may mean "no label". As a tag, `-` is usual."""
     spellings = defaultdict[object, list[str]](list)
     for label in dict.fromkeys([*split.labels, *options.skip_labels]):
         spellings[_folded(label)].append(label)
@@ -162,7 +162,7 @@ def _ask_about_doubtful(split: _Split, options: TableOptions) -> None:
             keep = paste(keep_labels=[*dict.fromkeys([*options.keep_labels, *alike])])
             reason = f"and {' and '.join(map(repr, twins))} differ only in how they are written."
             raise split.refusal(asked[-1], f"{reason} If they are one, write them alike. If not, set {keep}.")
-    for label in _no_labels(split.labels, options):
+    for label in _no_labels(split.labels, options) if label_type != "tags" else ():
         keep = paste(keep_labels=[*options.keep_labels, label])
         choices = f"Set {_skipping(options, label)} to skip those rows, or {keep} if it is a class."
         raise split.refusal(label, f"which often means that a row has no label. {choices}")

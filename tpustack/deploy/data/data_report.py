@@ -19,8 +19,12 @@ def read_data(experiment: Experiment, launch: Launch | None) -> tuple[list[str],
     remote = [data.url for name, data in run.settings.data.items() if name not in folders]
     if launch.code.folder:
         folders["."] = launch.code.folder
-    with contextlib.redirect_stdout(io.StringIO()):  # the lines that the job would log
-        report = run.builtin.describe_data(run.settings.params, folders, complete=not remote)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))  # the lines that the job would log
+        models = {
+            each.input.name: stack.enter_context(each.description()) for each in launch.inputs if each.description
+        }
+        report = run.builtin.describe_data(run.settings.params, folders, not remote, models)
     if report is None:
         return [], []
     if report.problems:

@@ -3,7 +3,9 @@
 import functools
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import IO
 
 from tpustack.cloud.api import ApiError
@@ -49,6 +51,7 @@ class Resolved:
     grant_on: str | None = None  # another bucket, which the job must be allowed to read
     files: int = 0
     withheld: list[str] = field(default_factory=list)  # local files that look like credentials
+    description: Callable[[], AbstractContextManager[Path]] | None = None  # the small files of a model on the Hub
 
 
 class OutOfReach(ValueError):
@@ -190,7 +193,8 @@ class Resolver:
             Piece(inside, found.sizes[path], None, functools.partial(found.open, path, self.say))
             for inside, path in names.items()
         ]
-        return self._uploaded(name, data, found.folder, pieces)
+        description = found.description if url.kind == "model" else None
+        return replace(self._uploaded(name, data, found.folder, pieces), description=description)
 
     def _has_started(self) -> bool:
         return bool((last := self._last_run()) and last.status.get_or_none())
