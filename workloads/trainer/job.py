@@ -69,7 +69,7 @@ class Job:
 
 def main(run: Callable[[Job], Mapping[str, Any]]) -> NoReturn:
     """Run a workload, write what it returns to result.json, and exit as the contract asks."""
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     warnings.filterwarnings("ignore", category=FutureWarning, module="google")  # about a Python that users do not pick
     job = Job()
     try:
