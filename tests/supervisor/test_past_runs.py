@@ -6,6 +6,8 @@ from tests.support.scripted_hosts import Script
 from tests.support.simulated_api import Outage
 from tests.support.world import FOREVER, NODE, TICK, World, running, seeds
 from tpustack.record import codec
+from tpustack.runs.client import DeployedStack
+from tpustack.runs.views import RunReader
 
 
 def edited(world):
@@ -53,6 +55,15 @@ def test_a_run_that_an_edit_ended_resumes_with_its_attempts_and_its_time():
     assert first not in world.ledger.runs
     status = world.up(env=None).until_state("limit")
     assert (status.attempts, status.machine_seconds) == (2, pytest.approx(1800, abs=2 * TICK))
+
+
+def test_status_still_shows_a_run_that_has_left():
+    world = running(NODE, Script(after=60))
+    first = edited(world)
+    deployed = DeployedStack(world.stack, world.connection)
+    ids = [run.id for run in deployed.history()]
+    views = RunReader(world.results, world.stack.names.base, deployed.index()).views(ids)
+    assert {view.status.id: view.status for view in views} == {first.id: first, world.run_id: world.status}
 
 
 def test_max_cost_covers_the_runs_that_have_left():

@@ -173,19 +173,22 @@ class RunReader:
 
         def view(run_id: str) -> RunView:
             folder, run = self.results.run(run_id), (board and board.runs.get(run_id)) or Run(run_id)
-            if board is None or is_live_stage(run):
+            if is_off_the_board(run_id) or is_live_stage(run):
                 found = RunView.read(folder, run_id)
             else:
                 found = RunView(Status.of(self.stack, run), None, _result(folder, run))
             stage = self.stages.get(run_id) or found.status.history.stage
             return replace(found, values=self.values.get(run_id, {}), stage=stage)
 
+        def is_off_the_board(run_id: str) -> bool:
+            return board is None or (run_id not in board.runs and board.past.runs > 0)
+
         def is_live_stage(run: Run) -> bool:
             return bool(run.stage and run.current and not self.values.get(run.id))
 
         def needs_a_read(run_id: str) -> bool:
             run = board.runs.get(run_id) if board else None
-            return board is None or bool(run and run.state == SUCCEEDED and run.result is None)
+            return is_off_the_board(run_id) or bool(run and run.state == SUCCEEDED and run.result is None)
 
         slow = [*filter(needs_a_read, ids)]
         read = dict(zip(slow, parallel.each(view, slow), strict=True))

@@ -111,7 +111,7 @@ def _path_with_programs() -> str:
 
 
 def _name_the_toolchain(root: Path) -> None:
-    """Upgrade a Pulumi.yaml from the first release, where a recent Pulumi would run the user's own environment."""
+    """With a stored Pulumi.yaml that names no toolchain, a recent Pulumi would run the user's own environment."""
     project = root / "Pulumi.yaml"
     folders_above = (root.resolve(), *root.resolve().parents)
     if not project.exists() or not any((each / name).exists() for each in folders_above for name in _TOOLCHAIN_FILES):

@@ -83,7 +83,7 @@ def _with_job_of(work: Work, new: Request) -> Request:
     if _tensorflow_of(old) != _tensorflow_of(new):
         raise Impossible("the machine's runtime follows the version of TensorFlow, which has changed")
     if not old.job.environment.key:
-        raise Impossible("the first release of tpustack deployed the job")
+        raise Impossible("an early release of tpustack deployed the job")
     if (url := _changed_data(old, new)) and work.run.state != SUCCEEDED and not work.run.current:
         raise Impossible(f"{url} no longer holds the data that the job had")
     return replace(

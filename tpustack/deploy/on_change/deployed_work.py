@@ -7,7 +7,7 @@ from tpustack.cloud import parallel
 from tpustack.deploy.earlier_runs import Deployed
 from tpustack.deploy.on_change.stake import Work
 from tpustack.record.buckets import Control, Results
-from tpustack.record.ledger import LIMIT, STALLED, Run
+from tpustack.record.ledger import LIMIT, STALLED, Board, Ledger, Run
 from tpustack.record.plan import Limits, Request
 from tpustack.spec.experiment import Experiment
 from tpustack.supervisor.rules.budget import Budget
@@ -33,7 +33,7 @@ class DeployedWork:
 
     def of_stage(self, stage: str) -> list[Work]:
         if stage not in self._by_stage:
-            runs = self._runs  # read once, before the threads start
+            runs = self._record.runs  # read once, before the threads start
             self._by_stage[stage] = parallel.each(lambda each: self._work(each, runs), self.requests(stage))
         return self._by_stage[stage]
 
@@ -43,14 +43,13 @@ class DeployedWork:
         return set(self.results.run_ids())
 
     @functools.cached_property
-    def _runs(self) -> dict[str, Run]:
-        record = self._control.ledger.get_or_none() or self.results.board(self._stack.names.base).get_or_none()
-        return record.runs if record else {}
+    def _record(self) -> Ledger | Board:
+        return self._control.ledger.get_or_none() or self.results.board(self._stack.names.base).get_or_none() or Board()
 
     @functools.cached_property
     def _budget(self) -> Budget:
-        ledger = self._control.ledger.get_or_none()
-        return Budget(self._limits, time.time(), ledger.cost if ledger else sum(e.cost for e in self._runs.values()))
+        spent = self._record.past.cost + sum(run.cost for run in self._record.runs.values())
+        return Budget(self._limits, time.time(), spent)
 
     def _work(self, request: Request, runs: dict[str, Run]) -> Work:
         run = runs.get(request.id) or self._from_status(request)
