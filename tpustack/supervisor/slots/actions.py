@@ -150,8 +150,9 @@ class SlotManager:
             self._open(there, run, machine)
             return
         if last is None:
+            seen = self.views[slot.name].machine
             run.waited += self.elapsed
-            run.reason = self.ledger.arming_trouble or run.reason
+            run.reason = seen.detail if seen.state == UNKNOWN else self.ledger.arming_trouble or run.reason
 
     def _ready(self, slot: Slot, machine: Machine, left: float) -> Slot | None:
         """Prepare an empty slot for that machine. Returns the slot as it then is, if the machine may be asked for."""
