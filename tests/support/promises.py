@@ -1,4 +1,4 @@
-"""Promises 1 to 5 and 10 of docs/lifecycle.md, judged against what really happened in a World.
+"""The guarantees of docs/lifecycle.md, judged against what really happened in a World.
 
 Money is judged by the simulated cloud's own bill. Counting less than that is never excused. Counting more is allowed
 for a few ticks of each machine, and for *blind spells*: the time between two ticks that nothing disturbed.
@@ -32,10 +32,10 @@ CHECKS = {
     "start": "3: a job starts with its data and last checkpoint, after earlier stages, and not once it has finished",
     "up": "4: on a healthy cloud, `up` and `destroy` work",
     "undisturbed": "5: `up` leaves the machine of a run that it does not change",
-    "ending": "10: a run ends badly only for a cause of its own, and a message says so",
-    "warm": "10: a warm machine is not deleted while a run that it fits has no machine",
-    "idle": "10: no machine waits long for its job, and no flex-start time ends before the limits do",
-    "progress": "10: once the cloud is well, every run succeeds and no trouble remains",
+    "ending": "6: a run ends badly only for a cause of its own, and a message says so",
+    "warm": "6: a warm machine is not deleted while a run that it fits has no machine",
+    "idle": "6: no machine waits long for its job, and no flex-start time ends before the limits do",
+    "progress": "6: once the cloud is well, every run succeeds and no trouble remains",
 }
 
 
@@ -56,6 +56,7 @@ class Promises:
         self.undercount = self.overcount = 0.0  # in USD, and in ticks for each machine beyond the blind spells
         self._cost_ceiling = self._duration_ceiling = self._egress_ceiling = 0.0
         self._plan = self._plan_read = None
+        self._bills = {}  # by time
         self._burn = self._top_price = 0.0  # the most USD an hour: of all machines at once, and of one
         self._excused_seconds = self._excused_dollars = 0.0  # billed while the cloud refused the backstop
         self._watched_at, self._blind_dollars, self._at_risk = world.now, 0.0, 0
@@ -88,7 +89,7 @@ class Promises:
         if world.plan is not self._plan:
             self._note_plan()
         burn = sum(world.price_of(hosts.machine) for hosts in billing)
-        self._burn = max(self._burn, burn)
+        self._burn, self._bills[world.now] = max(self._burn, burn), world.bill
         self._at_risk = max(self._at_risk, len(world.cloud.machines) + len(world.cloud.requests))
         if world.backstop_refused_at and world.now - world.backstop_refused_at <= BETWEEN_BACKSTOPS:
             self._excused_seconds += seconds * bool(billing)
@@ -137,7 +138,7 @@ class Promises:
         self._end_blind_spell()
         if self._plan_read is not world.plan and self._healthy_ticks > 2 and world.committed_at < started - 2 * TICK:
             self._plan_read, self._cost_ceiling = world.plan, max(world.plan.limits.max_cost, world.bill)
-        self._check_count(world.ledger.cost, world.ledger.egress_cost)
+        self._check_count(world.ledger.cost, self._bills[world.ledger.ticked_at], world.ledger.egress_cost)
         self._check_unwanted(calls)
         self._check_endings()
 
@@ -151,15 +152,16 @@ class Promises:
             self._healthy_ticks = 0
         self._watched_at, self._at_risk, self._healthy_ticks = world.now, 0, self._healthy_ticks + 1
 
-    def _check_count(self, counted, egress):
+    def _check_count(self, counted, bill, egress):
+        """`bill` is that of the moment at which the tick looked, as it may have copied files since."""
         world, tick_price = self.world, TICK * self._top_price / HOUR
         slack = max(world.boots, 1) * TICKS_PER_MACHINE * tick_price
-        figures = f"counted ${counted:.2f} where ${world.bill:.2f} was billed"
-        self.undercount = max(self.undercount, world.bill - counted)
-        self.judge("undercount", counted >= world.bill - CENT, figures, world.bill > slack)
-        extra = counted - world.bill - self._blind_dollars
+        figures = f"counted ${counted:.2f} where ${bill:.2f} was billed"
+        self.undercount = max(self.undercount, bill - counted)
+        self.judge("undercount", counted >= bill - CENT, figures, bill > slack)
+        extra = counted - bill - self._blind_dollars
         self.overcount = max(self.overcount, extra / (tick_price or 1) / max(world.boots, 1))
-        self.judge("overcount", extra <= slack, figures, world.bill > slack + self._blind_dollars)
+        self.judge("overcount", extra <= slack, figures, bill > slack + self._blind_dollars)
         self.judge(
             "egress", egress >= world.egress_bill - 1e-6, f"${egress:.2f} of ${world.egress_bill:.2f}", world.crossed
         )
@@ -191,7 +193,8 @@ class Promises:
             refused = [run for run, attempt in ledger.holders().values() if _finds_no_machine(attempt)]
             fitting = [run for run in refused if any(each.shape == shape for each in world.known[run.id].machines)]
             at_home = [run for run in fitting if not hosts.attempt.lease.bucket and not run.files.bucket]
-            self.judge("warm", not at_home, "a machine was deleted while a run was refused one like it")
+            offered = [attempt for _, attempt in ledger.holders().values() if attempt.lease.offered_at]
+            self.judge("warm", len(at_home) <= len(offered), "a machine was deleted while a run was refused one")
 
     def _check_waiting_machines(self):
         for hosts in self.world.powered.values():

@@ -170,9 +170,9 @@ class MemoryStore(Store):
         objects = self._objects("GET", prefix)
         if self.world.listing_seconds and prefix.startswith("runs/") and self.api is not self.world.direct:
             self.world.wait(self.world.listing_seconds, ticking=False)
-        return iter(
-            [_stored(name, *objects[name], self.world.holds) for name in sorted(objects) if name.startswith(prefix)]
-        )
+        items = [_stored(name, *objects[name], self.world.holds) for name in sorted(objects) if name.startswith(prefix)]
+        hidden = {"crc32c": None, "encrypted": True}
+        return iter([dataclasses.replace(each, **hidden) for each in items] if self.world.hides_checksums else items)
 
     def hold(self, name, held):
         if found := self._objects("PATCH", name).get(name):

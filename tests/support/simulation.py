@@ -19,6 +19,7 @@ from tpustack.cloud.api import NO_ANSWER, ApiError
 from tpustack.cloud.storage import Conflict
 from tpustack.machines.fleet import Fleet
 from tpustack.record.codec import Unreadable
+from tpustack.record.ledger import Board, Past
 from tpustack.runs.guard import GuardError
 from tpustack.spec.problems import BadInput
 
@@ -36,6 +37,7 @@ MACHINES = [
     {"accelerator": "cpu"},
 ]
 JOBS = ["succeed"] * 14 + ["fail", "refuse", "hang", "reboot", "mute", "lose-results", "bad-host", "bad-install"]
+FAULTS_OF_JOBS = {"bad-install": [17], "reboot": [18, 21], "bad-host": [19, 33], "fail": [20], "lose-results": [23]}
 SERVICES = [
     "tpu GET",
     "tpu ",
@@ -48,6 +50,7 @@ SERVICES = [
     " us-",
 ]
 NOTIFY = {"webhook": "chat", "events": ["started", "preempted", "moved"]}
+FAULTS = range(1, 45)  # docs/contributing.md lists them
 EVENTS = []
 
 
@@ -109,6 +112,7 @@ class History:
         world.cloud.conditions.hosts_early, world.cloud.conditions.suspending = choose([0, 60]), choose([0, 300])
         world.interfere, world.afterwards = self._interfere, self._lose_answer
         self.promises = Promises(world)
+        world.hides_checksums = self.chance(0.2)
 
     def _script(self):
         choose = self.choose
@@ -123,7 +127,8 @@ class History:
 
     def play(self):
         world = self.world
-        world.refused_for_good = set()
+        if self.chance(0.2):
+            self.happen(History.the_stack_has_a_long_past)
         self._must_work(self._up)
         if self.chance(0.5):
             self.happen(self.choose([History.zones_empty, History.machines_are_scarce, History.answers_get_lost]))
@@ -133,6 +138,9 @@ class History:
         if self.chance(0.4):
             self._nobody_comes_back()
         self._recover()
+        for hosts in world.all_hosts:
+            self.faults.update(FAULTS_OF_JOBS.get(hosts.script.does, ()) if hosts.ended_at else ())
+        self.faults.update([34] if world.hides_checksums and world.crossed else ())
         return self
 
     def happen(self, play):
@@ -157,7 +165,8 @@ class History:
         world = self.world
         self.note("nobody comes back")
         for hosts in world.powered.values():
-            hosts.script = Script("hang", NEVER, boot=hosts.script.boot) if not hosts.finished_at else hosts.script
+            if not (hosts.finished_at or hosts.ended_at):
+                hosts.script = Script("hang", NEVER, boot=hosts.script.boot)
         world.alive, had_machines = False, not world.empty
         self.wait_until(lambda: world.empty, 2 * HOUR + OVERSHOOT)
         self._heal_cloud()
@@ -185,7 +194,7 @@ class History:
         if world.plan and world.have_ended and not (world.ledger and world.ledger.outbox):
             promises.check_told()
         for hosts in world.powered.values():
-            hosts.script = Script(boot=0)
+            hosts.script = hosts.script if hosts.ended_at else Script(boot=0)
         world.refused_for_good = set()
         self.file.shared |= {"maxCost": 10**5, "maxDuration": 24 * HOUR, "maxEgress": 1000, "keepAlive": None}
         self._must_work(self._up)
@@ -259,6 +268,10 @@ class History:
         machines = [each for each in self.world.cloud.machines.values() if each.state == "READY"]
         return self.choose(machines) if machines else None
 
+    @event(44, weight=0)
+    def the_stack_has_a_long_past(self):
+        self.world.results.board(self.world.stack.names.base).put(Board(past=Past(runs=50_000)))
+
     # The cloud
 
     @event(13, 21, 22, 36, weight=2)
@@ -313,8 +326,19 @@ class History:
         world = self.world
         if self.chance(0.5):
             self.wait_until(lambda: world.steps or world.have_ended, 1200)
+        if self.chance(0.3):
+            self.happen(History.answers_get_lost)
         world.offer_only(*self.random.sample(ZONES[1:], self.choose([1, 2, 3])))
         self.wait(self.choose([0, 900]))
+
+    @event(35, weight=2)
+    def the_home_region_fills_up(self):
+        world = self.world
+        if not (world.stack.other_regions and self._machine_that_is_up()):
+            return False
+        world.refuse(*ZONES[:2])
+        self.wait_until(lambda: "succeeded" in world.states or world.have_ended, world.work + 300)
+        return self.wait(600)
 
     @event(36)
     def start_again_in_another_region(self):
@@ -330,7 +354,7 @@ class History:
 
     @event(32, 35)
     def zones_refuse_for_good(self):
-        world, zones = self.world, [HOME_A, *self.random.sample(ZONES, self.choose([0, 2, 5]))]
+        world, zones = self.world, [HOME_A, *self.random.sample(ZONES, self.choose([0, 2, 5, 5, 5]))]
         world.refuse(*zones, error=self.choose(["no-quota", "not-offered", "not-allowed"]))
         world.refused_for_good |= set(zones)
         self.preempt()
@@ -408,6 +432,9 @@ class History:
         world.outages += [Outage(f"{service} GET", world.now + 3 * HOUR) for service in ("tpu", "compute")]
         for machine in list(world.cloud.machines.values()):
             world.cloud.preempt(machine)
+        for slot in world.ledger.slots if world.ledger and self.chance(0.7) else ():
+            with contextlib.suppress(ApiError):
+                Fleet(world.line).delete(slot)
         self.wait_until(lambda: world.have_ended, 2 * HOUR)
         world.outages[-1].until = world.outages[-2].until = world.now + self.choose([60, 900])
         return self.stop()
@@ -526,7 +553,20 @@ class History:
         self.wait(2 * TICK)
         return has_changed
 
-    @event(3, 4, 8, 39, weight=2)
+    @event(1, 4)
+    def destroy_races_a_slow_create(self):
+        world = self.world
+        self.creates_turn_slow()
+        self.preempt()
+        creates = len(world.creates)
+        return self.wait_until(lambda: len(world.creates) > creates, 300) and self.destroy_and_up()
+
+    @event(39)
+    def destroy_meets_a_refused_delete(self):
+        self.world.cloud.conditions.deletes_refused = True
+        return bool(self._machine_that_is_up()) and self.destroy_and_up()
+
+    @event(3, 8, weight=2)
     def destroy_and_up(self):
         with contextlib.suppress(*FAILURES):
             self._destroy(self.choose([None, None, 1, 2]))

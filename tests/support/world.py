@@ -120,11 +120,13 @@ class World:
         # What is deployed
         self.pulumi, self.release, self.role, self.scheduler = Pulumi(self), b"", [], {}
         self.requests, self.known, self.plan, self.prices = [], {}, None, {}  # prices are by shape
+        self.committed_at = 0.0
         # How things behave
         self.scripts, self.default_script = [], Script()
         self.work, self.save_every, self.checkpoint = 0, 100, GIB  # without work, a job saves only its results
+        self.hides_checksums = False  # in listings, as a customer-managed key does
         self.copy_speed, self.listing_seconds = None, 0  # bytes a second, and the time to list a run's folder
-        self.alive, self.webhook_error = True, ""
+        self.alive, self.webhook_error, self.refused_for_good = True, "", set()  # zones
         self.interfere = self.afterwards = lambda call: None  # see Line
         self.hosts_wake = self.is_woken = False  # whether hosts ask for a tick when they are done
         self.after_tick = self.after_step = lambda *details: None
