@@ -32,6 +32,7 @@ BENCHMARKS = {  # the quick ones first: its environment, and whether it reads re
     "mnist": (JOBS, True),
     "agent_memory": (PRODUCT, False),
     "checkpoint_kills": (PRODUCT, False),
+    "simulation": (PRODUCT, False),
     "kills": (PRODUCT, False),
     "t2t": (JOBS, True),
     "electra": (JOBS, True),

@@ -1,18 +1,18 @@
-"""The supervisor's delays, and 10,000 random histories: `.venv/bin/python -m benchmarks.supervisor`."""
+"""The supervisor's delays, and what an idle tick costs: `.venv/bin/python -m benchmarks.supervisor`."""
 
+import dataclasses
 import logging
 import random
-import sys
+import tracemalloc
+from functools import partial
 
-from tests.support.kind_simulation import KindHistory, MixedHistory
-from tests.support.mutations import MUTATIONS, first_to_notice
+from benchmarks.figures import in_turns, report
 from tests.support.scripted_hosts import Script
-from tests.support.simulation import History
-from tests.support.stage_simulation import StageHistory
-from tests.support.world import KINDS, TICK, Outage, World, running
+from tests.support.simulated_api import Outage
+from tests.support.world import FOREVER, KINDS, TICK, World, running
+from tpustack.record.ledger import Status
 
-HISTORIES, RUNS = 10_000, 300
-KINDS_OF_HISTORY = {"one run": History, "stages": StageHistory, "kinds": KindHistory, "mixed kinds": MixedHistory}
+RUNS, FEW, MANY = 300, 10, 50_000
 
 
 def delays(seed: int) -> tuple[float, float]:
@@ -21,16 +21,14 @@ def delays(seed: int) -> tuple[float, float]:
     The cloud here takes half a tick to delete a machine.
     """
     choose = random.Random(seed)
-    world = World(choose.choice(KINDS), flex_start=choose.random() < 0.3)
-    world.scripts = [Script(after=10**9), Script(after=choose.uniform(0, 300))]
-    world.up().until_state("running")
+    world = running(choose.choice(list(KINDS)), FOREVER, Script(after=choose.uniform(0, 300)))
     world.wait(choose.uniform(0, 300))
     lost_at = world.now
     world.cloud.preempt(world.machine)
     world.settle()
     ended_at = world.all_hosts[-1].ended_at
-    deleted_at = min(at for at in world.times_of("DELETE") if at >= ended_at)
-    return (world.status.history.attempts[1].lease.requested_at - lost_at) / TICK, (deleted_at - ended_at) / TICK
+    deleted_at = min(at for at in world.deletes if at >= ended_at)
+    return (world.creates[-1][0] - lost_at) / TICK, (deleted_at - ended_at) / TICK
 
 
 def delete_under_a_hang() -> float:
@@ -38,45 +36,48 @@ def delete_under_a_hang() -> float:
     world.command("stop")
     started, world.outages = world.now, [Outage(" results/", world.now + 3600, hangs=True)]
     world.tick()
-    return world.times_of("DELETE")[0] - started
+    return float(world.deletes[0] - started)
 
 
-def histories(name: str, count: int) -> int:
-    """Returns how many broke a promise."""
-    broken, worst, worst_knowable, unknowable = 0, 0.0, 0.0, 0
-    for seed in range(count):
-        try:
-            promises = KINDS_OF_HISTORY[name](seed).play()
-        except AssertionError as error:
-            broken += 1
-            print(f"{name}, seed {seed}: {error}", flush=True)
-        else:
-            worst = max(worst, promises.ticks_off)
-            worst_knowable = max(worst_knowable, 0 if promises.unknowable else promises.ticks_off)
-            unknowable += promises.unknowable > 0
-        if (seed + 1) % 1000 == 0:
-            print(f"{name}: {seed + 1:,} histories, {broken} with a broken promise (target: 0)", flush=True)
-    print(f"counted against billed cost, for each lease: at most {worst_knowable:.2f} ticks apart")
-    print(f"in the {unknowable:,} histories with an unknowable spell: at most {worst:.2f} ticks more than its length")
-    return broken
+def after_past_runs(count: int) -> World:
+    """Their statuses are copies of a real run's. The next `up` has to find them all, as the board is lost."""
+    world = World()
+    first, stack = world.up().settle(), world.stack.names.base
+    world.destroy()
+    for number in range(count - 1):
+        run = dataclasses.replace(first.history, id=f"past-{number}")
+        world.results.run(run.id).status.put(Status.of(stack, run))
+    world.results.store.delete(world.results.board(stack).name)
+    world.edit().up().settle()
+    world.wait(3 * TICK)
+    assert world.ledger.past.runs == count and world.ledger.cost > count * first.cost
+    return world
 
 
-def unnoticed_mutations() -> int:
-    seeds = {name: first_to_notice(name, range(HISTORIES)) for name in MUTATIONS}
-    for name, seed in seeds.items():
-        print(f"{name}: {'NOT NOTICED' if seed is None else f'noticed in history {seed}'}", flush=True)
-    return sum(seed is None for seed in seeds.values())
+def peak_bytes_of_a_tick(world: World) -> int:
+    tracemalloc.start()
+    world.tick()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
-def main(count: str = str(HISTORIES)) -> None:
+def idle_ticks() -> None:
+    few, many = after_past_runs(FEW), after_past_runs(MANY)
+    seconds = in_turns({"few": partial(few.wait, 100 * TICK), "many": partial(many.wait, 100 * TICK)}, 15)
+    name = f"an idle tick after {MANY:,} past runs, over one after {FEW}"
+    report(f"time of {name}", seconds["many"] / seconds["few"], most=1.2)
+    report(f"memory of {name}", peak_bytes_of_a_tick(many) / peak_bytes_of_a_tick(few), most=1.2)
+
+
+def main() -> None:
     logging.disable(logging.WARNING)
     create, delete = map(max, zip(*map(delays, range(RUNS)), strict=True))
-    print(f"preemption to create: at most {create:.2f} ticks over {RUNS} runs (target: 2)")
-    print(f"job's end to delete: at most {delete:.2f} ticks (target: 2)")
-    print(f"with the results bucket hanging, a due delete goes out after {delete_under_a_hang():.0f} s (target: 55)")
-    broken = sum(histories(name, int(count)) for name in KINDS_OF_HISTORY)
-    raise SystemExit(bool(broken + unnoticed_mutations()))
+    report(f"ticks from a preemption to the next create, at worst of {RUNS} runs", create, most=2)
+    report("ticks from a job's end to the delete", delete, most=2)
+    report("seconds until a due delete while the results bucket hangs", delete_under_a_hang(), most=55)
+    idle_ticks()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

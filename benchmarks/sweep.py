@@ -6,8 +6,11 @@ API, which refuses one call in fifty with a 429. Only the hosts are scripted: th
 
 import collections
 import json
+import os
 import random
+import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -17,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.figures import in_turns, report
+from tests.support import release
 from tests.support.project import STACK, Project
 from tpustack.cloud.api import Api
 from tpustack.cloud.storage import Store
@@ -121,6 +125,12 @@ class ScriptedHosts:
 
 
 def supervise(folder: Path) -> None:
+    """The last release runs its own copy of this benchmark first."""
+    source = release.extract(folder / "release", release.LAST)
+    command, env = [sys.executable, "-m", "benchmarks.sweep", "supervise"], os.environ | {"PYTHONPATH": str(source)}
+    printed = subprocess.run(command, cwd=source, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
+    before = re.search(r"the median: (\S+)\), seconds: (\S+)", printed)
+    assert before, printed
     with Project.create(folder / "supervise") as project:
         project.write(**SWEEP)
         project.pulumi("stack", "init", STACK)
@@ -129,7 +139,9 @@ def supervise(folder: Path) -> None:
         project.up()
         report("pulumi up, seconds", time.perf_counter() - started)
         rehearsal_process.shut_down(project.root)
-        _run_through(project)
+        ticks = _run_through(project)
+        report(f"median tick over the release's ({before[1]} s)", statistics.median(ticks) / float(before[1]), most=1)
+        report(f"slowest tick over the release's ({before[2]} s)", max(ticks) / float(before[2]), most=1)
         seconds = in_turns({"status": lambda: project.cli("status")}, 5)["status"]
         report("status of 1,000 runs, seconds", seconds, most=2)
         started = time.perf_counter()
@@ -137,7 +149,8 @@ def supervise(folder: Path) -> None:
         report("pulumi destroy, seconds", time.perf_counter() - started)
 
 
-def _run_through(project: Project) -> None:
+def _run_through(project: Project) -> list[float]:
+    """Returns each tick's seconds."""
     stack, server, ticks = load(stackfile.read_stack(project.root, STACK)), Server(), []
     cloud, throttle = Cloud(rehearsal_process.folder_of(project.root), server.endpoint, TICK), Throttle()
     hosts = cloud.machines.power = ScriptedHosts(cloud, stack.control, stack.bucket)
@@ -188,6 +201,7 @@ def _run_through(project: Project) -> None:
     report("most machines at once", hosts.most, most=MACHINES)
     report(f"slowest of {len(ticks)} ticks (the median: {statistics.median(ticks):.1f}), seconds", max(ticks), most=10)
     report("the function's memory, MB", memory / 1e6, most=512)
+    return ticks
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ from tests.support.scripted_hosts import Script
 from tests.support.world import TICK, World
 from tpustack.agent.host import Host
 from tpustack.agent.report.usage import Sampler
-from tpustack.record.messages import Notify
 from tpustack.spec.loading import locate
 from tpustack.spec.parsing import stackfile
 
@@ -33,20 +32,24 @@ main()
 
 
 def message_delay(seed: int) -> float:
-    world = World()
-    world.notify, world.default_script = Notify("exp", "secret"), Script("fail", random.Random(seed).uniform(0, 300))
+    world = World(notify={"webhook": "chat"})
+    world.default_script = Script("fail", random.Random(seed).uniform(0, 300))
     world.up().until(lambda: world.sent)
     return (world.sent[0][0] - world.all_hosts[0].ended_at) / TICK
 
 
 def modules_of_apprise_in_a_quiet_tick() -> int:
+    """`up` loads Apprise to check the webhook, so its modules are forgotten before the ticks."""
     code = """
-import sys, tpustack.supervisor.function
+import sys
 from tests.support.world import FOREVER, World
-from tpustack.record.messages import Notify
-world = World()
-world.notify, world.default_script = Notify("exp", "secret"), FOREVER
-world.up().until_state("running")
+world = World(notify={"webhook": "chat"})
+world.default_script = FOREVER
+world.up()
+for name in [name for name in sys.modules if name.startswith(("apprise", "tpustack.supervisor.notify.webhook"))]:
+    del sys.modules[name]
+import tpustack.supervisor.function, tpustack.supervisor.notify.webhook
+world.until_state("running")
 print(sum(name.startswith("apprise") for name in sys.modules))
 """
     return int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
