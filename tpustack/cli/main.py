@@ -1,5 +1,6 @@
 """Gathers the commands, and turns bad input into a message and exit status 2."""
 
+import gc
 import importlib
 import os
 import sys
@@ -45,7 +46,9 @@ def __getattr__(name: str) -> typer.Typer:
 
 def main() -> None:
     try:
-        make_app(*sys.argv[1:2])()
+        app = make_app(*sys.argv[1:2])
+        gc.freeze()  # or all that was imported is searched once more at the exit
+        app()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (BadInput, ApiError, Unreadable, Damaged, OSError) as error:
