@@ -5,6 +5,10 @@ import pytest
 from tests.support.scripted_hosts import Script
 from tests.support.simulated_api import Outage
 from tests.support.world import FOREVER, NODE, TICK, World, running, seeds
+from tpustack.deploy.checks.preflight import Preflight
+from tpustack.deploy.earlier_runs import Deployed
+from tpustack.deploy.on_change.deployed_work import DeployedWork
+from tpustack.deploy.rollout import roll_out
 from tpustack.record import codec
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.views import RunReader
@@ -90,3 +94,31 @@ def test_no_run_leaves_before_its_status_is_written_and_none_starts_before_its_p
     assert first in world.ledger.runs
     world.wait(10 * TICK)
     assert first not in world.ledger.runs and world.status_of(first).state == "stopped"
+
+
+def test_a_stop_is_kept_until_the_past_of_the_plans_runs_can_be_read():
+    world = running(NODE, Script(after=60))
+    edited(world)
+    world.edit().up()
+    world.outages = [Outage(" results/", world.now + 1200)]
+    assert not world.stop().certain
+    world.wait(1800)
+    assert (world.status.state, world.boots) == ("stopped", 2)
+
+
+def test_the_preview_promises_no_machine_to_a_run_that_has_succeeded_and_left():
+    world = running(NODE, Script(after=60), FOREVER, reuseMachine=False)
+    world.settle()
+    world.edit().up().until_state("running")
+    found = Preflight(ledger=world.ledger, plan=world.plan)
+    assert roll_out(world.write(env=None, onChange="restart").stack, world.connection, print, found).outlook() is None
+
+
+def test_the_preview_after_destroy_counts_the_runs_that_have_left_against_max_cost():
+    world = running(NODE, Script(after=600), FOREVER, maxCost=12)
+    world.settle()
+    world.edit().up().until_state("limit")
+    world.destroy()
+    deployed = Deployed(world.stack, world.connection)
+    (work,) = DeployedWork(world.stack, world.connection, deployed, world.plan.limits).of_stage("")
+    assert not work.gets_more_room

@@ -9,6 +9,7 @@ from tpustack.deploy.checks.preflight import Preflight, run_preflight
 from tpustack.deploy.checks.preview_warnings import run_ending_warnings
 from tpustack.deploy.requests import Launch, limits_of, prepare
 from tpustack.machines import fleet
+from tpustack.record.buckets import Results
 from tpustack.record.plan import LedgerSeed, Limits, Plan, Slot
 from tpustack.runs import guard_inputs
 from tpustack.spec.experiment import Experiment
@@ -95,4 +96,5 @@ class Rollout:
         return list(run_ending_warnings(self.launch, self.limits, self.going, self.found))
 
     def outlook(self) -> reuse.Outlook | None:
-        return reuse.outlook(self.stack, self.launch.requests, self.found, self.going)
+        results = Results(self.connection.store(self.stack.bucket))
+        return reuse.outlook(self.stack, self.launch.requests, self.found, self.going, results)

@@ -79,7 +79,7 @@ class Supervisor:
         assignments.publish(self.control, ledger, generation)
         delivery = self._deliver(claimed, ledger.notify)  # first, as the results bucket may hang
         published = ledger.retired or self._publish(ledger, generation)
-        for name in seen.commands or {}:
+        for name in (seen.commands or {}).keys() & ledger.obeyed:
             self.control.store.delete(name)
         self._note_delivery(delivery)
         has_chores = self._move_files(ledger, seen, unhurried) or bool(self.send and ledger.outbox)

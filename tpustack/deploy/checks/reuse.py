@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tpustack.deploy.checks.preflight import Preflight
 from tpustack.deploy.checks.preview_warnings import why_all_go
+from tpustack.record.buckets import Results
 from tpustack.record.lease import Lease
 from tpustack.record.ledger import ENDED, LIMIT, SUCCEEDED, Run
 from tpustack.record.plan import Request
@@ -17,18 +18,23 @@ class Outlook:
     sentence: str
 
 
-def outlook(stack: Experiment, requests: list[Request], found: Preflight, going: list[str]) -> Outlook | None:
+def outlook(
+    stack: Experiment, requests: list[Request], found: Preflight, going: list[str], results: Results
+) -> Outlook | None:
     """None if no machine becomes free, or no run is waiting for one. `going` is what replaces the Guard."""
     if found.ledger is None:
         return None
-    runs, wanted = found.ledger.runs, {request.id for request in requests}
+    wanted = {request.id for request in requests}
     freed = [
         (run, attempt.lease)
         for run, attempt in found.ledger.holders().values()
         if attempt.wants_machine and (run.id not in wanted or not attempt.open)
     ]
+    if not freed:
+        return None
+    runs = results.runs_known_to(found.ledger, wanted)
     starting = [each for each in requests if _would_start(runs.get(each.id)) and _is_next(each, runs)]
-    if not (freed and starting):
+    if not starting:
         return None
     last, lease = freed[0]
     subject = f"The machine of run {last.id}" if len(freed) == 1 else f"Each of the {len(freed)} machines that are up"
