@@ -76,10 +76,16 @@ class _Reader:
             views[slot.name].operation = Operation(done=False) if isinstance(operation, ApiError) else operation
 
     def read_machines(self) -> None:
+        """A new sweep's statuses are looked for here, where they share the threads with no run's reports."""
         slots = self.ledger.slots
-        machines, strays = self._at_once(
-            [partial(self.fleet.observe, slots), partial(_strays, self.fleet, self.control, self.ledger)]
+        machines, strays, returning = self._at_once(
+            [
+                partial(self.fleet.observe, slots),
+                partial(_strays, self.fleet, self.control, self.ledger),
+                partial(_returning, self.results, self.ledger, self.seen.plan),
+            ]
         )
+        self.seen.returning = returning if self._succeeded(returning, "read the statuses of the plan's runs") else None
         self.seen.strays = strays if self._succeeded(strays, "look for machines in other zones") else None
         for slot in slots:
             if isinstance(machines, ApiError):
@@ -90,10 +96,9 @@ class _Reader:
     def read_details(self, timeouts: Timeouts) -> None:
         seen, unwatched = self.seen, self._unwatched(timeouts)
         reporting = [run for run in self.ledger.runs.values() if run.phase not in (None, Phase.DONE)]
-        lifetimes, returning, published, *reports = self._at_once(
+        lifetimes, published, *reports = self._at_once(
             [
                 partial(self.fleet.lifetimes, unwatched),
-                partial(_returning, self.results, self.ledger, seen.plan),
                 partial(_published, self.results, self.ledger, seen.plan),
                 *(partial(_reports, self.results, run, self._has_lost_its_machine(run)) for run in reporting),
             ]
@@ -101,7 +106,6 @@ class _Reader:
         for slot in unwatched:
             seen.slots[slot.name].was_unwatched = True
             seen.slots[slot.name].lifetime = None if isinstance(lifetimes, ApiError) else lifetimes[slot]
-        seen.returning = returning if self._succeeded(returning, "read the statuses of the plan's runs") else None
         seen.published = set() if isinstance(published, ApiError) else published
         for run, found in zip(reporting, reports, strict=True):
             if not self._succeeded(found, "read the hosts' reports"):
