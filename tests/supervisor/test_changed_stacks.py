@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.support.scripted_hosts import Script
+from tests.support.simulated_api import refusing
 from tests.support.world import (
     EAST,
     FOREVER,
@@ -12,6 +13,7 @@ from tests.support.world import (
     HOME_B,
     HOUR,
     IN_TURN,
+    NODE,
     SOUTH,
     TICK,
     World,
@@ -162,3 +164,16 @@ def test_the_board_names_the_current_runs_also_after_destroy():
     world.destroy()
     index = world.results.index(world.stack.names.base)
     assert index.values_by_run() == {request.id: {"seed": seed} for seed, request in enumerate(world.requests)}
+
+
+@pytest.mark.parametrize("afterwards", ["destroy", "the old zone"])
+def test_a_zone_that_the_project_may_not_use_is_refused_before_a_slot_goes_there(afterwards):
+    world = running(NODE, Script(after=60))
+    world.settle()
+    world.interfere = world.line.interfere = refusing(f"/{HOME_B}/", 403)
+    with pytest.raises(GuardError, match=HOME_B):
+        world.edit().up(**{"gcp:zone": HOME_B})
+    world.wait(10 * TICK)
+    if afterwards == "destroy":
+        world.destroy()
+    assert world.up(**{"gcp:zone": HOME_A}).settle().state == "succeeded"

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Conflict
+from tpustack.machines.driver import UNKNOWN
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import LedgerSeed, Slot
 from tpustack.runs import earlier_release, teardown
@@ -53,7 +54,21 @@ class LedgerGuard:
 
     def update(self, seed: LedgerSeed, epoch: str) -> None:
         """Add slots, or give them other backstops, and leave the machines in them alone."""
+        ledger = self.ledger.get_or_none()
+        if ledger is None or ledger.home != seed.slots[0].place:
+            self._wait_until_seen(seed.slots[0])
         self._change(seed, epoch, lambda ledger: ledger.take_seed(seed))
+
+    def _wait_until_seen(self, slot: Slot) -> None:
+        """A slot leaves a place only when it is seen to be empty, so it must not rest where nothing can be seen."""
+        deadline = self.clock() + self.timeouts.handover  # an API that was just turned on may still refuse
+        while (machine := self.supervisor.fleet.observe([slot])[slot]).state == UNKNOWN:
+            if self.clock() > deadline:
+                raise GuardError(
+                    f"The machines in {slot.zone} cannot be listed, so the stack's runs stay as they were: "
+                    f"{machine.detail}. Check that the project may use this zone, or choose another."
+                )
+            self.sleep(self.timeouts.poll)
 
     def close(self, seed: LedgerSeed, epoch: str) -> None:
         """Stop all runs and remove every machine. This ticks for itself, as the deployed supervisor may be broken."""
