@@ -182,9 +182,9 @@ def test_a_job_that_never_pauses_still_gets_snapshots(attempt):
 @pytest.mark.parametrize(
     ("script", "is_work"),
     [
-        ("nohup bash -c 'sleep 171; echo w > model' > train.log 2>&1 &", True),
+        ("echo w > config; nohup bash -c 'sleep 171; echo w > model' > train.log 2>&1 &", True),
         ("echo w > config; (exec 3> half; printf x >&3; sleep 171) &", True),
-        ("echo w > model; (while true; do echo 80% >> usage.log; sleep 0.3; done) &", False),
+        ("(while true; do echo 80% >> usage.log; sleep 0.3; done) & sleep 0.5; echo w > model", False),
         (f"'{sys.executable}' -Sc 'import socket; socket.create_server((\"127.0.0.1\", 0)).accept()' &", False),
         ("(sleep 0.5; echo w > model) &", False),
     ],

@@ -109,7 +109,7 @@ def test_a_gpu_driver_is_waited_for_but_not_for_ever(deployed):
 
 def test_a_stale_lock_is_cleared_and_children_end_with_the_job(deployed):
     lock = '"$TPUSTACK_ROOT/tmp/libtpu_lockfile"'
-    run = f'test ! -e {lock}; (while true; do date >> "$MODEL_DIR/grows"; done) & sleep 0.2'
+    run = f'test ! -e {lock}; (while true; do sleep 1; done) & sleep 0.5; echo w > "$MODEL_DIR/w"'
     deployed.submit(setup=f"touch {lock}", run=run, keepAlive="5m").ends("succeeded")
     assert not [command for command in deployed.processes() if "while true" in " ".join(command)]
 

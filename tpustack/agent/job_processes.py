@@ -16,6 +16,7 @@ from tpustack.agent.host import home
 
 HOST_MARKER = "TPUSTACK_HOST"  # in the job's environment; it finds what `setup`, `ssh` and `exec` have started
 JOB_MARKER = "TPUSTACK_JOB"  # the same for the job itself; it finds children that have left the process group
+TICKS = os.sysconf("SC_CLK_TCK")
 SHELLS = frozenset({"bash", "sh", "dash", "zsh"})
 
 
@@ -25,6 +26,7 @@ class Process(NamedTuple):
     parent: int
     seconds: float  # of processor time, with that of the children that have ended
     handles_sigterm: bool
+    age: float
 
 
 def all_processes() -> list[int]:
@@ -61,9 +63,10 @@ class JobProcesses:
             name, _, rest = read(process, "stat").decode(errors="replace").partition("(")[2].rpartition(")")
             fields = rest.split()
             if fields and fields[0] not in "ZX" and self._markers.get(process) == JOB_MARKER:
-                seconds = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+                seconds = sum(map(int, fields[11:15])) / TICKS
+                age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / TICKS
                 handles_sigterm = bool(int(fields[31]) >> (signal.SIGTERM - 1) & 1)
-                found[process] = Process(name, fields[0], int(fields[1]), seconds, handles_sigterm)
+                found[process] = Process(name, fields[0], int(fields[1]), seconds, handles_sigterm, age)
         return found
 
     def is_alive(self) -> bool:
@@ -104,6 +107,13 @@ class JobProcesses:
             self._has_asked_all = True
             self._signal_all(signal.SIGTERM)
 
+    def waiting(self) -> dict[int, Process]:
+        """The uppermost processes, apart from a bare `sleep` and from servers, which wait only for a connection."""
+        living = self.living()
+        servers = {above for each in living if _listens(each) for above in (each, *_ancestors(each, living))}
+        tops = {process: each for process, each in living.items() if each.parent not in living}
+        return {process: each for process, each in tops.items() if process not in servers and each.name != "sleep"}
+
     def kill(self) -> None:
         self._markers = {}  # a process shows no variables in the moment at which it starts
         self._signal_all(signal.SIGKILL)
@@ -132,6 +142,14 @@ class JobProcesses:
 def _ancestors(process: int, living: dict[int, Process]) -> Iterator[int]:
     while (process := living[process].parent) in living:
         yield process
+
+
+def _listens(process: int) -> bool:
+    rows = [line.split() for table in ("net/tcp", "net/tcp6") for line in read(process, table).splitlines()[1:]]
+    sockets = {f"socket:[{int(row[9])}]" for row in rows if row[3] == b"0A"}
+    with contextlib.suppress(OSError):
+        return any(os.readlink(each.path) in sockets for each in os.scandir(f"/proc/{process}/fd"))
+    return False
 
 
 def _send(processes: Iterable[int], number: int) -> None:

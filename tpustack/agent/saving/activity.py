@@ -21,6 +21,7 @@ LOG_RATE = 1 << 20  # bytes a second; what grows faster is taken for a checkpoin
 SAMPLE = 4096
 LOOK_SECONDS = 0.2
 REST = 100  # seconds between two looks, for each second that one takes
+LONGEST_REST = 60
 LOG, DATABASE = "log", "database"
 SQLITE, SIDE_FILE = b"SQLite format 3\0", re.compile(r"-(journal|wal|shm)$")
 NOT_TEXT = re.compile(rb"[\x00-\x07\x0e-\x1a\x1c-\x1f]")
@@ -190,7 +191,7 @@ class Activity:
 def keep_looking(activity: Activity, until: threading.Event) -> None:
     """Also during an upload, so that it is known for how long the files stayed as they were."""
     took = 0.0
-    while not until.wait(max(LOOK_SECONDS, REST * took)):
+    while not until.wait(max(LOOK_SECONDS, min(REST * took, LONGEST_REST + took))):
         started = time.thread_time()
         with contextlib.suppress(OSError):
             activity.look()

@@ -8,7 +8,7 @@ import resource
 import shutil
 import tempfile
 from pathlib import Path
-from typing import IO, Callable, Iterable, Iterator, NamedTuple
+from typing import IO, Callable, Iterator, NamedTuple
 
 from tpustack.agent.saving.activity import DATABASE, LOG, View
 from tpustack.agent.saving.scan import Folders, Found
@@ -59,12 +59,12 @@ class Capture:
             yield Piece(self._copies, *self._copied[key])
             return
         with self._held.get(key) or self._open(key) as file:
-            if found.size > SMALL:
+            content = b"".join(transfer.blocks(file, 0, found.size)) if found.size <= SMALL else b""
+            if (masked := self._mask(content)) == content:
                 yield Piece(file, 0, found.size)
             else:
                 with tempfile.TemporaryFile(buffering=0) as copy:
-                    copy.writelines(self._content(file, found.size))
-                    yield Piece(copy, 0, copy.tell())
+                    yield Piece(copy, 0, copy.write(masked))
             now = Found.of(os.fstat(file.fileno()))
         if now.inode != found.inode or not (is_log or (now.size, now.modified) == (found.size, found.modified)):
             raise transfer.Damaged(f"{key} was changed while it was uploaded")
@@ -72,13 +72,10 @@ class Capture:
     def _copy(self, key: str, size: int) -> None:
         start = self._copies.tell()
         with self._open(key) as file:
-            self._copies.writelines(self._content(file, size))
+            blocks = transfer.blocks(file, 0, size)
+            self._copies.writelines(blocks if size > SMALL else [self._mask(b"".join(blocks))])
         self._copies.flush()
         self._copied[key] = (start, self._copies.tell())
-
-    def _content(self, file: IO[bytes], size: int) -> Iterable[bytes]:
-        blocks = transfer.blocks(file, 0, size)
-        return blocks if size > SMALL else [self._mask(b"".join(blocks))]
 
     def _open(self, key: str) -> IO[bytes]:
         return Path(self._folders.location(key)).open("rb", buffering=0)

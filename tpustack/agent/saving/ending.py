@@ -15,6 +15,7 @@ from tpustack.record.snapshots import FILE, Tree
 
 DYING_SECONDS = 0.5  # a process closes its files up to this long before we learn that the job has ended
 LINGER_SECONDS = 15  # for a side process to end, or to finish starting
+LAST_SECONDS = 10  # a process that is older when the script ends has run beside the work
 BUSY = 0.2  # of a processor
 
 
@@ -46,22 +47,23 @@ class Ending:
                 self.processes.ask_to_end()
 
     def linger(self, wait: Callable[[float], None], stop: threading.Event) -> None:
-        """After an exit with 0. A server, a monitor or a bare `sleep` may be ended, but not the work itself."""
-        deadline = time.time() + LINGER_SECONDS
-        while (before := self.processes.living()) and time.time() < deadline and not stop.is_set():
-            began = time.time()
+        """After an exit with 0. A process is at work if it is busy, or if the script did nothing after starting it."""
+        ended_at, is_busy = time.time(), True
+        suspects: list[int] = []
+        while is_busy and time.time() < ended_at + LINGER_SECONDS and not stop.is_set():
+            began, before = time.time(), self.processes.living()
             while self.processes.is_alive() and time.time() < began + 2:
                 wait(0.05)
-            living, view = self.processes.living(), self._activity.look()
-            spent = {each: living[each].seconds - before[each].seconds for each in living.keys() & before.keys()}
-            is_working = sum(spent.values()) > 2 * BUSY or view.writing or self._activity.changed_at > began
-            has_results = any(each.kind == FILE and key not in view.streams for key, each in view.scan.found.items())
-            suspects = [each for each in living if is_working or (not has_results and _may_work_later(each))]
-            command = read(max(suspects, key=lambda each: spent.get(each, 0)), "cmdline") if suspects else b""
-            self.background = command.replace(b"\0", b" ").decode(errors="replace").strip()
-            if not is_working:
+            if not (living := self.processes.living()):
                 return
-        self.background = self.background if self.processes.is_alive() else ""
+            spent = {each: living[each].seconds - before[each].seconds if each in before else 0 for each in living}
+            is_saving = self._activity.look().writing or self._activity.changed_at > began
+            is_busy = bool(is_saving) or sum(spent.values()) > 2 * BUSY
+            oldest = time.time() - max(self._activity.changed_at - 0.1, ended_at - LAST_SECONDS)
+            last = [process for process, each in self.processes.waiting().items() if each.age < oldest]
+            suspects = sorted(living, key=lambda each: -spent[each]) if is_busy else last
+        if suspects:
+            self.background = read(suspects[0], "cmdline").replace(b"\0", b" ").decode(errors="replace").strip() or "?"
 
     def ended(self, code: int | None) -> None:
         """Kills what is left. `code` is None if the job did not end in time."""
@@ -106,11 +108,3 @@ class Ending:
         others = (each for other, each in found.items() if each.kind == FILE and other not in self.last.streams)
         went_on = any(each.changed > found[key].changed for each in others)
         return went_on or (key in saved and found[key].size >= saved[key].size)
-
-
-def _may_work_later(process: int) -> bool:
-    """False for a bare `sleep`, and for a server, which waits for a connection."""
-    rows = [line.split() for table in ("net/tcp", "net/tcp6") for line in read(process, table).splitlines()[1:]]
-    listening = {b"ino:\t" + row[9] for row in rows if row[3] == b"0A"}
-    own = {line for number in range(64) for line in read(process, f"fdinfo/{number}").splitlines()}
-    return read(process, "comm").strip() != b"sleep" and listening.isdisjoint(own)

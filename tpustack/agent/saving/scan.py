@@ -1,10 +1,11 @@
 """What is in MODEL_DIR, and what the job has made or changed in its work folder."""
 
 # Plain strings are several times faster than Path objects.
-# ruff: noqa: PTH110, PTH112, PTH117, PTH118, PTH119, PTH120, PTH208
+# ruff: noqa: PTH112, PTH113, PTH117, PTH118, PTH119, PTH120, PTH208
 from __future__ import annotations
 
 import heapq
+import itertools
 import os
 import stat
 import sys
@@ -17,6 +18,7 @@ from tpustack.record.snapshots import FILE, FOLDER, LINK, WORK
 
 MOST_FILES = 50_000  # with folders and links
 MOST_PATH_BYTES = 12 << 20  # together; more would not fit the manifest
+MOST_OUTSIDE = 10_000  # entries behind a link that leads out of MODEL_DIR; more are taken for a data set
 CLOCK_STEP = 0.02  # a file's times may be this much too early
 CACHE_TAG = "CACHEDIR.TAG"
 ENVIRONMENT_SIGNS = frozenset({"pyvenv.cfg", "conda-meta"})
@@ -49,6 +51,7 @@ class Folders:
         self._patterns = None if outputs is None else [each.split("/") for each in outputs]
         self.has_outputs = self._patterns != []
         self.given = {parent: os.lstat(parent).st_ino for parent, _, _ in os.walk(self.work) if self.has_outputs}
+        self.work_device = os.lstat(self.work).st_dev
         self.since = time.time_ns()
         time.sleep(CLOCK_STEP)
 
@@ -64,7 +67,7 @@ class Folders:
 
 
 class Scan:
-    """A link that leads out of the saved folders and the data is replaced by what it leads to."""
+    """A link that leads out of MODEL_DIR is replaced by what it leads to, unless that is a folder of data."""
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
@@ -102,6 +105,8 @@ class Scan:
         try:
             status = os.lstat(location)
             if stat.S_ISDIR(status.st_mode):
+                if key.startswith(WORK) and status.st_dev != self._folders.work_device:  # such as a mounted bucket
+                    return
                 is_given = since and self._folders.given.get(location) == status.st_ino
                 if self._walk(location, key + "/", followed, since if is_given else 0) and not is_given:
                     self._note(key, Found.of(status, FOLDER))
@@ -124,16 +129,20 @@ class Scan:
         folders, target, real = self._folders, os.readlink(location), os.path.realpath(location)
         in_work = key.startswith(WORK)
         root = folders.work if in_work else folders.model
-        is_data = _is_within(real, folders.data) and (in_work or os.path.isdir(real))
-        is_loop = any(_is_within(each, real) for each in followed)
         if _is_within(real, root):
             target = _relative(location, folders.location(key), target, root)
         elif in_work and _is_within(real, folders.model):
-            target = os.path.relpath(real, os.path.dirname(folders.location(key)))
-        elif os.path.exists(real) and not (is_data or is_loop):
+            target = os.path.relpath(real, os.path.dirname(location))
+        elif not in_work and (os.path.isfile(real) or self._is_export(real, followed)):
             self._add(real, key, (*followed, real), 0)
             return
         self._note(key, Found.of(status, LINK, target))
+
+    def _is_export(self, real: str, followed: tuple[str, ...]) -> bool:
+        if _is_within(real, self._folders.data) or any(_is_within(each, real) for each in followed):
+            return False
+        counts = itertools.accumulate(len(names) + len(files) for _, names, files in os.walk(real))
+        return os.path.isdir(real) and all(count <= MOST_OUTSIDE for count in counts)
 
     def _keep_largest(self) -> None:
         """Past the limit, a tenth of the places go to the top folders, where small results and markers lie."""
