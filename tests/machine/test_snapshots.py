@@ -114,6 +114,12 @@ def test_a_host_that_dies_mid_upload_leaves_the_last_snapshot_whole(attempt, mon
     assert attempt(2).files == first.shown == {"weights": b"1", "optimizer": b"1"}
 
 
+def test_a_file_that_is_caught_while_open_truncates_it_does_not_count(attempt):
+    first = attempt(1, quiet=0.5).write({"ckpt": "good"}).save().write({"ckpt": ""})
+    assert first.save().shown == {"ckpt": b"good"}
+    assert first.succeed().shown == {"ckpt": b""}
+
+
 def test_a_large_file_that_is_overwritten_during_its_upload_is_copied_first_the_next_time(attempt, monkeypatch):
     first, size = attempt(1).write({"ckpt": "good"}).save(), capture.SMALL + 1
     during_upload(monkeypatch, lambda _: first.write({"ckpt": os.urandom(size)}))

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from tests.support.project import eventually
 from tests.support.saving import SavingHost
+from tpustack.agent.saving.saver import Setup
 
 ROOT = Path(__file__).resolve().parents[2]
 JOBS_PYTHON = ROOT / ".venv/jobs/bin/python"
 WRITERS = ("torch", "lightning", "trainer", "keras", "hydra", "optuna", "orbax")
 WAYS = ("preemption", "crash", "lost host")
-QUIET = 0.4  # the writers pause for about twice as long
 VARIABLES = {
     "JAX_PLATFORMS": "cpu",
     "OMP_NUM_THREADS": "1",
@@ -39,7 +39,7 @@ def kill_repeatedly(store, root, writer, count, choose):
     with subprocess.Popen(command, env=os.environ | VARIABLES, **pipes) as server:
         assert server.stdout.readline() == "imported\n"
         for attempt in range(1, count + 2):
-            host = SavingHost(store, root, attempt, run=writer, quiet=QUIET)
+            host = SavingHost(store, root, attempt, run=writer, quiet=Setup.quiet, patience=Setup.patience)
             host.bash("echo $$; echo ready; exec sleep 600").until_printed("ready")
             try:
                 print(json.dumps({"group": int(host.log.tail()[0]), "folder": str(host.work)}), file=server.stdin)
@@ -56,11 +56,22 @@ def kill_repeatedly(store, root, writer, count, choose):
     return kills
 
 
+def _step(host):
+    path = host.work.with_name("steps")
+    return int(path.read_text() or 0) if path.exists() else 0
+
+
 def _kill(host, way, choose, is_first):
+    """Half of the kills come at any time, and half within moments of the start of a step, which ends with a save."""
     if is_first:  # so that there is a checkpoint to lose
-        started = time.time()
-        eventually(lambda: host.saver.manifest.latest.moment > started + 2 or host.saver.uploader.number > 4)
-    time.sleep(choose.uniform(0, 2))
+        eventually(lambda: _step(host) > 1 and host.saver.manifest.latest.moment)
+    if choose.random() < 0.5:
+        time.sleep(choose.uniform(0, 5))
+    else:
+        step = eventually(lambda: _step(host))
+        while _step(host) <= step:
+            time.sleep(0.005)
+        time.sleep(choose.expovariate(1 / 0.04))
     if way == "preemption":
         host.preempt()
     elif way == "crash":

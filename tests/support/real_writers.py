@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 WIDTH = 500
-PAUSE = 0.9  # seconds between two saves
+PAUSE = 4  # seconds between two saves
 os.environ["KERAS_BACKEND"] = "torch"  # it needs no compilation
 sys.modules["tensorflow"] = None  # or Keras spends seconds on importing it
 
@@ -29,6 +29,7 @@ def only(steps):
 def steps_after(step):
     print("resumed", step, file=ANSWERS, flush=True)
     for following in itertools.count(step + 1):
+        Path("../steps").write_text(str(following))  # so that a kill can be aimed at the save
         yield following
         time.sleep(PAUSE)
 

@@ -18,6 +18,7 @@ HOST_MARKER = "TPUSTACK_HOST"  # in the job's environment; it finds what `setup`
 JOB_MARKER = "TPUSTACK_JOB"  # the same for the job itself; it finds children that have left the process group
 TICKS = os.sysconf("SC_CLK_TCK")
 SHELLS = frozenset({"bash", "sh", "dash", "zsh"})
+NO_SAVERS = SHELLS | {"pt_data_worker"}  # a loader of PyTorch handles SIGTERM only to die of it
 
 
 class Process(NamedTuple):
@@ -99,7 +100,7 @@ class JobProcesses:
         so that they do not go on to their next line.
         """
         living = self.living()
-        handlers = {process for process, each in living.items() if each.handles_sigterm and each.name not in SHELLS}
+        handlers = {process for process, each in living.items() if each.handles_sigterm and each.name not in NO_SAVERS}
         self._asked = {process for process in handlers if handlers.isdisjoint(_ancestors(process, living))}
         scripts = {above for each in self._asked for above in _ancestors(each, living) if living[above].name in SHELLS}
         _send([*scripts, *self._asked], signal.SIGTERM)

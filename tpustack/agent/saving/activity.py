@@ -65,6 +65,7 @@ class Activity:
         self._busy_since = 0.0
         self._changes: dict[str, tuple[float, int]] = {}
         self._pauses: collections.deque[float] = collections.deque(maxlen=50)
+        self._emptied: dict[str, float] = {}
         self._samples: dict[str, int] = {}
         self._lock = threading.Lock()
 
@@ -106,9 +107,19 @@ class Activity:
                     streams[key] = kind
                 else:
                     writing.add(key)
+            elif not found.size and self._may_be_opening(key, key in changed):
+                writing.add(key)
             elif key in changed and self._has_only_grown(key, found):
                 streams[key] = LOG
         return streams, writing
+
+    def _may_be_opening(self, key: str, is_changed: bool) -> bool:
+        """While `open` frees a large file, that is empty, has its old times, and is not among the open files yet."""
+        if is_changed and key in self.whole:
+            self._emptied[key] = time.time()
+        if time.time() > self._emptied.get(key, 0) + 10 * self.quiet:
+            self._emptied.pop(key, None)
+        return key in self._emptied
 
     def _kind_of_open_file(self, key: str, found: Found, how: Opened) -> str:
         """Empty for a file that is being saved."""
@@ -148,6 +159,7 @@ class Activity:
     def _remember(self, key: str, found: Found | None, streams: dict[str, str]) -> None:
         self._samples.pop(key, None)
         if found and found.kind == FILE and found.size:
+            self._emptied.pop(key, None)
             self._samples[key] = self._sample(key, found.size)
             self.whole.discard(key) if key in streams else self.whole.add(key)
         elif key in self.whole and not os.path.lexists(self.folders.location(key)):
@@ -155,10 +167,11 @@ class Activity:
 
     def _note_change(self, key: str, found: Found | None, opened: dict[int, Opened], is_open: bool) -> None:
         how = opened.get(found.inode) if found else None
-        if is_open and how:
+        if is_open and how and how.is_open:
             at = how.since
         else:
             at = max(found.changed / 1e9 if found else self._deleted_at(key), how.seen if how else 0)
+            at = max(at, self.view.at)  # it was not like this at the last look, whatever its times say
             self._changes[key] = (at, self._changes.get(key, (0, 0))[1] + 1)
         if at > self.changed_at and self.view.at - self.changed_at >= self.quiet:
             self._busy_since = at

@@ -16,6 +16,7 @@ from tpustack.record.snapshots import FILE, Tree
 DYING_SECONDS = 0.5  # a process closes its files up to this long before we learn that the job has ended
 LINGER_SECONDS = 15  # for a side process to end, or to finish starting
 LAST_SECONDS = 10  # a process that is older when the script ends has run beside the work
+SLACK_BYTES = 64
 BUSY = 0.2  # of a processor
 
 
@@ -23,12 +24,18 @@ class Ending:
     """The shell's thread tells it what happens to the job. It is asked only after that."""
 
     def __init__(self, processes: JobProcesses, writers: Writers, activity: Activity) -> None:
-        self.processes, self.poll, self._activity = processes, writers.poll, activity
+        self.processes, self._writers, self._activity = processes, writers, activity
+        self._polled_at = self._alive_at = 0.0
         self.background = ""  # a command that was still at work when the job had exited with 0
         self.signalled: View | None = None
         self.last = activity.view  # the files when the job ended
         self._open_at_signal: dict[str, Found] = {}
         self._code, self._was_killed = 0, False
+
+    def poll(self) -> None:
+        """The job was alive at some time since the last call."""
+        self._alive_at, self._polled_at = self._polled_at, time.time()
+        self._writers.poll()
 
     def terminate(self, waited: float) -> None:
         """Call it again and again. SIGTERM waits a little for a save that is under way.
@@ -87,24 +94,34 @@ class Ending:
         if view.writing:
             return False
         if self.has_crashed:
-            return view.is_calm and view.at - self._activity.changed_at > DYING_SECONDS
+            return self._alive_at > max(view.spell.since, self._activity.changed_at + DYING_SECONDS)
         if self.signalled and not self.saved_on_request:
             return self.signalled.is_calm
+        recent = [key for key in view.recent if key in found and found[key].kind == FILE]
         if self.signalled:
             cut = {key: each for key, each in self._open_at_signal.items() if key in found and key not in view.streams}
-            return all(found[key] != each and self._looks_finished(key, saved) for key, each in cut.items())
-        recent = [key for key in view.recent if key in found and found[key].kind == FILE]
+            if any(found[key] == each for key, each in cut.items()):
+                return False
+            return all(
+                self._looks_finished(key, saved)
+                for key in [*cut, *(key for key in recent if self._has_shrunk(key, saved))]
+            )
         return not self._code or all(self._looks_finished(key, saved) for key in recent if self._is_risky(key, saved))
+
+    def _has_shrunk(self, key: str, saved: Tree) -> bool:
+        """By more than two saves of one model differ."""
+        is_smaller = key in saved and self.last.scan.found[key].size < 0.99 * saved[key].size - SLACK_BYTES
+        return is_smaller and not self._activity.is_text(key)
 
     def _is_risky(self, key: str, saved: Tree) -> bool:
         """Whether the failure may have come while this file was written."""
         how = self.last.opened.get(self.last.scan.found[key].inode)
         took_time = how is not None and how.seen > max(how.since, self.last.at - self._activity.quiet)
-        return (took_time or key in saved) and not self._activity.is_text(key)
+        return self._has_shrunk(key, saved) or (took_time and not self._activity.is_text(key))
 
     def _looks_finished(self, key: str, saved: Tree) -> bool:
         """It is as large as its last version, or the job went on to write another file."""
         found = self.last.scan.found
         others = (each for other, each in found.items() if each.kind == FILE and other not in self.last.streams)
         went_on = any(each.changed > found[key].changed for each in others)
-        return went_on or (key in saved and found[key].size >= saved[key].size)
+        return went_on or (key in saved and not self._has_shrunk(key, saved))
