@@ -97,6 +97,36 @@ class Contents(dynamic.Resource, module="tpustack", name="Contents"):
         super().__init__(_ContentsProvider(), name, {"local": local, "bucket": bucket, "keep": keep}, opts)
 
 
+class _SpareDiskProvider(_Provider):
+    """`was_blank` is about the time at which the stack got the disk, so it keeps its first value."""
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        return super().diff(_id, olds, {**news, "was_blank": olds["was_blank"]})
+
+    def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult({**news, "was_blank": olds["was_blank"]})
+
+    def delete(self, _id: str, props: Props) -> None:
+        if props["keep"] == "never":
+            return
+        from tpustack.record.buckets import Results
+        from tpustack.runs import spare_disk
+
+        connection = _connect(props)
+        results = Results(connection.store(props["bucket"]))
+        if props["keep"] != "always" and spare_disk.is_spare(results, props["stack"], props["was_blank"]):
+            spare_disk.delete(connection, props["path"])
+        else:
+            print(props["if_kept"], flush=True)
+
+
+class SpareDisk(dynamic.Resource, module="tpustack", name="SpareDisk"):
+    """Deletes a disk that Pulumi has left at `destroy`, unless it may hold the only copy of a file."""
+
+    def __init__(self, name: str, props: Props, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(_SpareDiskProvider(), name, props, opts)
+
+
 class _GuardProvider(_Provider):
     def create(self, props: Props) -> dynamic.CreateResult:
         created = super().create(props)

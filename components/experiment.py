@@ -9,7 +9,7 @@ from tpustack.components import ci
 from tpustack.components.alerts import Alerts
 from tpustack.components.bucket import Bucket
 from tpustack.components.disk import Disk
-from tpustack.components.dynamic import Contents, Guard, Pause
+from tpustack.components.dynamic import Contents, Guard, Pause, SpareDisk
 from tpustack.components.firewall import Firewall, Opening
 from tpustack.components.first_machine import FirstMachine, log_progress
 from tpustack.components.identity import Identity
@@ -25,6 +25,7 @@ from tpustack.deploy.uploads import record_requests, upload
 from tpustack.formatting import plain_line
 from tpustack.record import buckets, codec
 from tpustack.spec import experiment as spec
+from tpustack.spec import summary
 from tpustack.spec.problems import Problems
 from tpustack.workspace.connection import Connection
 
@@ -66,7 +67,7 @@ class Experiment(pulumi.ComponentResource):
             keep = (
                 new.keep
                 or (settings.bucket.keep and not settings.bucket.existing)
-                or bool(settings.disk and settings.disk.keep)
+                or bool(settings.disk and settings.disk.size_gb and settings.disk.keep is not False)
             )
             create = NewProject(new.billing_account, new.folder, new.org, keep, self._found.project)
         return Project("project", project_id=stack.project, create=create, services=services, opts=self._after())
@@ -88,6 +89,7 @@ class Experiment(pulumi.ComponentResource):
             )
             made += [bucket, Contents("results", stack.local, stack.bucket, settings.bucket.keep, self._after(bucket))]
         if settings.disk and settings.disk.size_gb:
+            spare = SpareDisk("disk", self._spare_disk_inputs(settings.disk.keep), self._after(self._project, *made))
             disk = Disk(
                 "disk",
                 project=stack.project,
@@ -95,13 +97,25 @@ class Experiment(pulumi.ComponentResource):
                 disk_name=stack.names.disk,
                 size_gb=settings.disk.size_gb,
                 disk_type=stack.disk_type,
-                keep=settings.disk.keep,
+                keep=settings.disk.keep is not False,
                 adopt=machine.disk_path(stack) if self._found.disk else None,
                 labels=stack.names.labels,
-                opts=self._after(self._project),
+                opts=self._after(self._project, spare),
             )
             made.append(disk)
         return made
+
+    def _spare_disk_inputs(self, keep: bool | None) -> dict[str, object]:
+        stack = self._stack
+        return {
+            "local": stack.local,
+            "stack": stack.names.base,
+            "bucket": stack.bucket,
+            "path": machine.disk_path(stack),
+            "keep": {True: "always", False: "never", None: "if used"}[keep],
+            "was_blank": stack.has_job and not self._found.disk,
+            "if_kept": summary.kept_disk(stack),
+        }
 
     def _declare_network(self) -> list[pulumi.Resource]:
         stack, wanted = self._stack, self._stack.settings.network

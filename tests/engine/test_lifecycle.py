@@ -1,6 +1,7 @@
 """Pulumi's part of the tested faults, through the real engine."""
 
 import json
+import re
 
 import pytest
 
@@ -69,22 +70,24 @@ def test_new_code_ends_a_live_run_and_a_new_zone_resumes_it(deployed):
     assert deployed.status.attempts == 2
     eventually(lambda: deployed.model()["seen.log"] == b"1\n2\n")
     deployed.destroy()
-    assert_nothing_left(deployed)
+    assert_nothing_left(deployed, kept=("Bucket", "BucketObject", "Service", "Disk"))  # for its precious file
 
 
 def test_destroy_keeps_what_it_should_and_up_resumes(deployed):
-    settings = {"run": HOLD, "disk": {"sizeGb": 10, "keep": True}}
+    (deployed.disk / "precious").touch()
+    settings = {"run": HOLD}
     deployed.write(**settings, waitFor="started")
     deployed.up()
     eventually(deployed.model)
-    deployed.destroy()
+    said = deployed.pulumi("destroy", "--yes", "--skip-preview", "-s", STACK)
+    assert re.search(r"The disk \S+ was kept.* \$1.00 a month", said)
     assert_nothing_left(deployed, kept=("Bucket", "BucketObject", "Service", "Disk"))
     (stopped,) = json.loads(deployed.cli("status", "--json", status=1).out)["runs"]
     assert stopped["state"] == "stopped"
     assert "running the job" in deployed.cli("logs").out
 
     (deployed.disk / "go").touch()
-    deployed.write(run=HOLD, bucket={"keep": False})
+    deployed.write(run=HOLD, bucket={"keep": False}, disk={"sizeGb": 10, "keep": False})
     deployed.up()
     status = deployed.status
     assert (status.state, status.attempts) == ("succeeded", 2)

@@ -16,7 +16,7 @@ from tpustack.agent import contract
 from tpustack.agent.host import POLL_SECONDS, Failure, Host, under_root
 from tpustack.agent.patient_api import PatientApi
 from tpustack.agent.prepare import caches, cleaning, environment, scripts, staging
-from tpustack.agent.report import gauges, readiness
+from tpustack.agent.report import disk, gauges, readiness
 from tpustack.agent.report.bad_host import BadHost, copy_libtpu_log
 from tpustack.agent.report.log import Log
 from tpustack.agent.report.nat_meter import NatMeter
@@ -91,6 +91,7 @@ class HostAttempt:
         ended_at = self.reporter.failed_at or time.time()
         has_more_to_do = self.host.worker == 0 and self.reporter.started and (outcome == SUCCEEDED or self.hosts > 1)
         report = Exit(ended_at, outcome, reason, retryable, tail, self.log.warnings, self.bad_host, not has_more_to_do)
+        report = replace(report, disk_is_spare=disk.is_spare(self.host))
         self.own.exit.put(report)
         if has_more_to_do:
             self.files.wind_up(outcome == SUCCEEDED, self.shutting_down)
@@ -98,7 +99,7 @@ class HostAttempt:
 
     def _claim(self) -> bool:
         """False if this host has been part of this attempt before: the job is gone, so the attempt is over."""
-        mine = Claim(uuid.uuid4().hex, self.host.instance, self.host.slice, self.host.number)
+        mine = Claim(uuid.uuid4().hex, self.host.instance, self.host.slice, self.host.number, self.host.has_disk)
         with contextlib.suppress(Conflict):
             self.own.claim.put(mine, NO_GENERATION)
         if self.own.claim.get_or_none() == mine:

@@ -42,6 +42,7 @@ class Run:
     metrics: dict[str, float] = field(default_factory=dict)  # the last that worker 0 reported
     not_finite: dict[str, str] = field(default_factory=dict)  # the metrics that JSON cannot hold as numbers
     result: str | None = None  # the text of result.json, if the run has succeeded and it is short
+    saved_nothing: bool = False  # it has succeeded without a file
     tracked_files: RunFiles | None = None  # None unless the run may change its region
     stage: str = ""
     awaited_stage: str = ""  # the earlier stage that has to succeed first

@@ -18,6 +18,7 @@ class Claim:
     instance: str = ""  # the host's name on Compute Engine
     slice: int = 0
     number: int = 0  # within its slice
+    has_disk: bool = True  # a persistent one that it can write to
 
 
 @dataclass(frozen=True)
@@ -95,3 +96,4 @@ class Exit:
     warnings: list[str] = field(default_factory=list)
     bad_host: bool = False  # the host's devices or metadata failed, and not the job
     idle: bool = False  # the host has nothing more to write, and can take another attempt
+    disk_is_spare: bool = False  # the persistent disk holds no file that is not also elsewhere

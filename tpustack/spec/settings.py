@@ -150,7 +150,9 @@ class Disk(Section):
     type: Annotated[str | None, _by(values.matching("[a-z-]+", "a disk type. Try pd-balanced"))] = Field(
         None, description="The disk type. The default is the first that the accelerator supports."
     )
-    keep: Flag = Field(False, description="Keep the disk after `destroy`. It is still billed.")
+    keep: Annotated[bool | None, _by(values.boolean)] = Field(
+        None, description="Keep the disk after `destroy`. By default it is kept if it holds files of the job's own."
+    )
     existing: Existing = Field(
         None, description="Attach this disk of the same zone instead. A pod mounts it read-only."
     )

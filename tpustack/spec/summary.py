@@ -41,15 +41,28 @@ def cost_line(stack: Experiment) -> str:
     )
 
 
+def _disk_month(stack: Experiment) -> float:
+    size = (stack.settings.disk and stack.settings.disk.size_gb) or 0
+    return size * prices.DISK_GB_MONTH.get(stack.disk_type, max(prices.DISK_GB_MONTH.values()))
+
+
+def kept_disk(stack: Experiment) -> str:
+    return (
+        f"The disk {stack.names.disk} was kept, because it may hold files that are nowhere else. It costs about "
+        f"${_disk_month(stack):,.2f} a month. To delete it: gcloud compute disks delete {stack.names.disk} "
+        f"--zone {stack.zone} --project {stack.project}"
+    )
+
+
 def ongoing_costs(stack: Experiment) -> Iterator[tuple[str, str]]:
     """What is still billed after the machines are gone."""
     settings = stack.settings
     kept = "kept" if settings.bucket.keep else "erased"
     yield "bucket", f"gs://{stack.bucket}: ${prices.STORAGE_GB_MONTH:.2f} a GB a month, {kept} at `destroy`"
     if (disk := settings.disk) and disk.size_gb:
-        monthly = disk.size_gb * prices.DISK_GB_MONTH.get(stack.disk_type, max(prices.DISK_GB_MONTH.values()))
-        until = "even after" if disk.keep else "until"
-        yield "disk", f"{disk.size_gb} GB {stack.disk_type}: about ${monthly:,.2f} a month, {until} `destroy`"
+        until = "even after `destroy`" if disk.keep else "until `destroy`"
+        until += ", or after it if the job leaves files there" if disk.keep is None else ""
+        yield "disk", f"{disk.size_gb} GB {stack.disk_type}: about ${_disk_month(stack):,.2f} a month, {until}"
     if stack.has_job:
         nat = not (settings.network.existing or settings.network.external_ips)
         function = (

@@ -20,6 +20,7 @@ class Reports:
     exits: list[Exit | None]
     results_saved: bool
     result: str | None = None
+    saved_nothing: bool = False
 
 
 @dataclass

@@ -193,11 +193,12 @@ def _reports(results: Results, run: Run, has_lost_its_machine: bool) -> Reports:
     attempt, folder = run.attempts[-1], results.files_of(run)
     workers = [results.run(run.id).worker(attempt.number, index) for index in range(attempt.hosts)]
     exits = parallel.each(lambda worker: worker.exit.get_or_none(), workers)
-    saved = False
+    saved = empty = False
     is_over = has_lost_its_machine or not attempt.open or all(exit and exit.outcome == SUCCEEDED for exit in exits)
     if is_over and attempt.outcome != SUCCEEDED:
         snapshots = folder.snapshots.get_or_none()
         saved = snapshots is not None and snapshots.final and snapshots.attempt == attempt.number
+        empty = snapshots is not None and snapshots.empty
     result = (folder.store.read(folder.result, SHORT_RESULT + 1)[0] or b"") if saved else None
     text = result.decode("utf-8-sig", "replace") if result is not None and len(result) <= SHORT_RESULT else None
-    return Reports(parallel.each(lambda worker: worker.heartbeat.get_or_none(), workers), exits, saved, text)
+    return Reports(parallel.each(lambda worker: worker.heartbeat.get_or_none(), workers), exits, saved, text, empty)

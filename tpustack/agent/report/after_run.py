@@ -1,4 +1,4 @@
-"""What a host reports while `keepAlive` holds its machine: when it was last in use, and its traffic through NAT."""
+"""What a host reports while `keepAlive` holds its machine: its last use, its NAT traffic, and its disk."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tpustack.agent import contract, logins
 from tpustack.agent.host import Host
-from tpustack.agent.report import gauges
+from tpustack.agent.report import disk, gauges
 from tpustack.agent.report.nat_meter import NatMeter
 from tpustack.agent.report.usage import is_busy
 from tpustack.cloud.api import Api
@@ -23,7 +23,9 @@ class AfterRun:
 
     def __init__(self, api: Api, host: Host, ledger: Ledger, request: Request) -> None:
         number = len(ledger.runs[request.id].attempts)
-        self._heartbeat = Results(Store(api, ledger.bucket)).run(request.id).worker(number, host.worker).heartbeat
+        own = Results(Store(api, ledger.bucket)).run(request.id).worker(number, host.worker)
+        self._host, self._heartbeat, self._exit = host, own.heartbeat, own.exit
+        self._may_be_spare = host.has_disk
         self._kind, self._env = contract.device_kind(request), {**os.environ, **request.job.env}
         self._nat = NatMeter(api, print) if ledger.limits and ledger.limits.nat_price else None
         self._interval, self._due_at = host.beat, time.time() + host.beat
@@ -35,12 +37,20 @@ class AfterRun:
         if now < self._due_at:
             return
         self._due_at = now + self._interval
+        self._watch_disk()
         is_in_use = logins.note_use(is_busy(gauges.devices(self._kind, self._env)))
         new_bytes = self._count_bytes() - self._reported_bytes
         if (is_in_use or new_bytes) and (last := self._heartbeat.get_or_none()):
             used_at = now if is_in_use else last.used_at
             self._heartbeat.put(replace(last, used_at=used_at, nat_bytes=last.nat_bytes + new_bytes))
             self._reported_bytes += new_bytes
+
+    def _watch_disk(self) -> None:
+        """The user may write to a disk that the attempt has called spare."""
+        if self._may_be_spare and not disk.is_spare(self._host):
+            if (record := self._exit.get_or_none()) and record.disk_is_spare:
+                self._exit.put(replace(record, disk_is_spare=False))
+            self._may_be_spare = False
 
     def _count_bytes(self) -> int:
         if self._nat is None:

@@ -57,7 +57,7 @@ class Finder:
         regions = {self._stack.control_region, *(bucket["location"].lower() for bucket in buckets)}
         disks = [_in_compute("disk", each) for each in self._in_all_places("disks") if each["name"] == names.disk]
         disk = self._stack.settings.disk
-        deletes_disk = bool(disk and disk.size_gb and not disk.keep)
+        deletes_disk = bool(disk and disk.size_gb and disk.keep is False)
         return Leftovers(
             machines=self.machines(),
             control_buckets=[bucket["name"] for bucket in buckets],

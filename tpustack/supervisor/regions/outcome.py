@@ -9,7 +9,7 @@ from tpustack.record.timeouts import Timeouts
 from tpustack.supervisor.regions import routes
 from tpustack.supervisor.regions.egress import Egress
 from tpustack.supervisor.rules import transitions
-from tpustack.supervisor.rules.verdict import SUCCESS, Verdict
+from tpustack.supervisor.rules.verdict import Verdict, success_of
 
 STILL_THERE = "`tpustack pull` works now, and `pulumi destroy` copies the files home."
 RAISE_IT = f"Raise `maxEgress` and run `pulumi up`. {STILL_THERE}"
@@ -50,7 +50,7 @@ def _seconds_without_progress(run: Run, now: float) -> float:
 def _follow_way_home(ledger: Ledger, run: Run, egress: Egress, now: float) -> None:
     if run.files.bucket == HOME:
         run.note_files(finished=False)
-        transitions.end(run, SUCCESS, now)
+        transitions.end(run, success_of(run), now)
     elif not egress.allows(run, HOME):
         run.note_files(failing_since=None)
         _leave_away(run, egress.refusal(run, HOME), "maxEgress", RAISE_IT, now)

@@ -136,7 +136,8 @@ class Follower:
         is_news = run.state != SUCCEEDED and not run.files.finished and run.fresh_from <= attempt.number
         if verdict.succeeded(reports) and is_news:
             run.result, attempt.outcome = reports.result, SUCCEEDED
-            self._end(run, verdict.SUCCESS)
+            run.saved_nothing = reports.saved_nothing
+            self._end(run, verdict.success_of(run))
 
     def _extend_hold(self, attempt: Attempt, reports: Reports) -> None:
         """`keepAlive` counts from the last use of any host. It lasts at least until the hosts can report again."""

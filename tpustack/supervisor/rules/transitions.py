@@ -6,7 +6,7 @@ import copy
 
 from tpustack.record.attempt import Attempt
 from tpustack.record.ledger import ENDED, FAILED, LIMIT, RECOVERING, RUNNING, STALLED, STOPPED, WAITING, Run
-from tpustack.supervisor.rules.verdict import SUCCESS, Verdict
+from tpustack.supervisor.rules.verdict import Verdict, success_of
 
 BY_USER = Verdict(STOPPED, "`tpustack stop` was run", "Resume from the last checkpoint with `tpustack retry`.")
 BY_STACK = Verdict(STOPPED, "the stack was destroyed or changed", "`pulumi up` with this run's settings resumes it.")
@@ -47,7 +47,7 @@ def end(run: Run, verdict: Verdict, now: float, limit: str = "") -> None:
 def finish_away(run: Run, now: float) -> None:
     """The job has succeeded in another region. The run succeeds once its results are at home."""
     if run.attempts[-1].open:
-        close(run.attempts[-1], SUCCESS, now)
+        close(run.attempts[-1], success_of(run), now)
     run.note_files(finished=True, quotes={})
     if run.state not in ENDED:
         bring_home(run)

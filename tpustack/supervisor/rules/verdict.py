@@ -8,7 +8,7 @@ from tpustack.formatting import format_duration
 from tpustack.machines.driver import ABSENT, DELETING, IN_QUEUE, LOST, UP
 from tpustack.record.attempt import Attempt
 from tpustack.record.lease import Refusal
-from tpustack.record.ledger import FAILED, INTERRUPTED, STALLED, SUCCEEDED
+from tpustack.record.ledger import FAILED, INTERRUPTED, STALLED, SUCCEEDED, Run
 from tpustack.record.plan import Limits
 from tpustack.record.reports import CANCELLED
 from tpustack.record.timeouts import Timeouts
@@ -28,6 +28,11 @@ class Verdict:
 
 
 SUCCESS = Verdict(SUCCEEDED, "the job finished and its results are in the bucket", "Fetch them: `tpustack pull DIR`.")
+NO_FILES = Verdict(SUCCEEDED, "the job finished and saved no files", "To keep a file, write it to `MODEL_DIR`.")
+
+
+def success_of(run: Run) -> Verdict:
+    return NO_FILES if run.saved_nothing else SUCCESS
 
 
 def succeeded(reports: Reports | None) -> bool:

@@ -1,0 +1,31 @@
+"""Whether the persistent disk holds files that are nowhere else. If not, `destroy` may delete it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tpustack.agent.host import Host
+from tpustack.agent.prepare.input_cache import InputCache
+from tpustack.agent.saving.restore import LocalCopy
+
+NOTES = {"data.key", "data.json", "model.state"}
+
+
+def is_spare(host: Host) -> bool:
+    """Copies of the inputs do not count, nor does a MODEL_DIR that is in the bucket."""
+    if not host.has_disk:
+        return False
+    copies = {host.data, *([host.model] if LocalCopy(host.model).state == LocalCopy.SAVED else [])}
+    try:
+        return not _has_files(host.storage.parents[1], copies, host.storage) and not InputCache(host).written_by_job()
+    except OSError:
+        return False
+
+
+def _has_files(folder: Path, copies: set[Path], storage: Path) -> bool:
+    for path in folder.iterdir():
+        if path in copies or path.name == "lost+found" or (folder == storage and path.name in NOTES):
+            continue
+        if path.is_symlink() or not path.is_dir() or _has_files(path, copies, storage):
+            return True
+    return False
