@@ -46,7 +46,7 @@ typecheck-product: .venv/tools
 typecheck-workloads: .venv/tools jobs-env
 	$(BIN)/mypy --python-executable $(JOBS)/bin/python --cache-dir .mypy_cache/jobs -p workloads
 
-jobs-env: $(JOBS)/installed
+jobs-env: $(JOBS)/installed .venv/writers/installed
 
 # Only from the command line: a PROJECT that happens to be in the environment must not be billed.
 given = $(if $(filter command line,$(origin $(1))),--$(2)='$(subst ','\'',$(value $(1)))')
@@ -101,4 +101,9 @@ $(JOBS)/installed: requirements/jobs.txt | .venv/installed
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(JOBS)
 	$(INSTALL) --python $(JOBS)/bin/python -r requirements/jobs.txt
 	$(BIN)/python -m pip --python $(JOBS)/bin/python install --quiet --no-compile torch==2.13.0
+	@touch $@
+
+# Libraries that only the tests of checkpoints use. They stay apart, so that no workload comes to depend on them.
+.venv/writers/installed: requirements/writers.txt | $(JOBS)/installed
+	$(INSTALL) --python $(JOBS)/bin/python --no-deps --target $(@D) -r $<
 	@touch $@

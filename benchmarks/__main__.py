@@ -31,6 +31,8 @@ BENCHMARKS = {  # the quick ones first: its environment, and whether it reads re
     "formats": (JOBS, True),
     "mnist": (JOBS, True),
     "agent_memory": (PRODUCT, False),
+    "saving_cost": (PRODUCT, False),
+    "random_kills": (PRODUCT, False),
     "checkpoint_kills": (PRODUCT, False),
     "simulation": (PRODUCT, False),
     "kills": (PRODUCT, False),

@@ -53,7 +53,9 @@ def test_a_model_that_was_finished_just_before_an_abort_can_be_pulled_until_the_
     first.saver.save_last()
     second = attempt(2)
     assert (second.files, unfinished(second, tmp_path / "out")) == ({}, {"model": b"w"})
-    assert unfinished(second.succeed(), tmp_path / "later") == {}
+    second.python(START + "open('config', 'w').write('c'); os.kill(os.getpid(), 9)").wait().saver.save_last()
+    assert unfinished(second, tmp_path / "again") == {"model": b"w", "config": b"c"}
+    assert unfinished(attempt(3).succeed(), tmp_path / "later") == {}
 
 
 def test_what_a_job_finished_before_it_failed_is_saved(attempt):
@@ -177,6 +179,42 @@ def test_a_job_that_never_pauses_still_gets_snapshots(attempt):
     first.lose()
     names = sorted(int(path.name) for path in attempt(2).folder.iterdir())
     assert names == list(range(len(names)))
+
+
+def test_what_is_logged_after_a_forced_snapshot_is_in_the_results(attempt):
+    script = "exec 3> samples; put() { printf '\\1' >&3; }; put; echo ready; sleep 2.5; put; sleep 1; put"
+    first = attempt(1, patience=1.5).bash(script)
+    first.until_printed("ready").saver.activity.look()
+    time.sleep(0.6)
+    assert first.saver.moments.take(patience=1, is_overdue=True)
+    assert first.save().keep_saving().wait().succeed().shown == {"samples": b"\1\1\1"}
+
+
+@pytest.mark.parametrize(("name", "size"), [("ckpt_1", 500), ("ckpt_2", 50_000_000)])
+def test_a_save_that_stalls_while_another_file_is_written_is_not_taken_for_a_log(attempt, name, size):
+    first = attempt(1).write({"ckpt_1": WHOLE}).save()
+    first.bash(f"exec 3> {name}; head -c {size} /dev/zero >&3; echo ready; sleep 300").until_printed("ready")
+    first.save().save().write({"progress": "1"}).save().save().lose()
+    assert {name: len(content) for name, content in attempt(2).files.items()} == {"ckpt_1": len(WHOLE)}
+
+
+def test_a_file_that_is_rewritten_all_along_does_not_shorten_the_pause_after_a_save(attempt):
+    first = attempt(1, quiet=1, patience=1)
+
+    def is_calm_within(seconds):
+        until, calm = time.time() + seconds, False
+        while time.time() < until:
+            first.write({"progress": f"{time.time():.6f}"}).saver.activity.look()
+            time.sleep(0.05)
+            view = first.saver.activity.look()
+            calm |= view.is_calm and view.at < until
+        return calm
+
+    is_calm_within(3.2)
+    eventually(lambda: is_calm_within(0.5))
+    first.write({"model": "2"})
+    assert not is_calm_within(0.7)
+    eventually(lambda: is_calm_within(0.5))
 
 
 @pytest.mark.parametrize(

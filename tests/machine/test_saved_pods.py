@@ -49,6 +49,13 @@ def test_each_host_gets_its_own_copy_back_though_the_copies_differ_in_one_byte(p
     assert [host.files["shard"] for host in pod(3, 3)] == [shard(0), b"new", shard(2)]
 
 
+def test_a_host_that_writes_the_same_shard_again_does_not_get_that_of_another(pod):
+    saved([host.write({"shard": "zeros"}) for host in pod(1)])
+    first, second = pod(2)
+    saved([first.write({"shard": "zeros"}), second.write({"shard": "ones"})])
+    assert [host.files["shard"] for host in pod(3)] == [b"zeros", b"ones"]
+
+
 def test_a_change_or_deletion_on_one_host_counts_though_worker_0_died_before_it_heard(pod):
     first, second = pod(1)
     saved([first.write({"kept": "1", "changed": "1", "deleted": "1"}), second])

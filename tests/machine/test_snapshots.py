@@ -310,6 +310,17 @@ def test_past_the_limit_the_job_is_warned_early_and_its_largest_files_are_still_
     assert first.shown.keys() > {"deep/model.pt", "a.json"}
 
 
+def test_a_job_resumes_with_only_a_part_of_its_files_only_if_the_user_says_so(attempt, monkeypatch):
+    monkeypatch.setattr(scan, "MOST_FILES", 20)
+    first = attempt(1)
+    first.write({f"data/{number}": "x" for number in range(30)} | {"out/model": "weights"}, first.work).save()
+    assert "lacks 13" in attempt(1, run="next", resume_from=first.run).log.warnings[0]
+    with pytest.raises(Failure, match=r"lacks 13 of the job's files.*`outputs`.*`tpustack retry`") as raised:
+        attempt(2)
+    assert not raised.value.retryable
+    assert files_in(attempt(3, outputs=["out"]).work) == {"out/model": b"weights"}
+
+
 def test_the_results_are_complete_though_the_job_emptied_the_bucket(attempt, store):
     first = attempt(1).write({"weights": "1"}).save()
     for item in store.objects(first.run.prefix):

@@ -13,6 +13,7 @@ from tpustack.agent.saving.saver import Setup
 
 ROOT = Path(__file__).resolve().parents[2]
 JOBS_PYTHON = ROOT / ".venv/jobs/bin/python"
+LIBRARIES = ROOT / ".venv/writers"
 WRITERS = ("torch", "lightning", "trainer", "keras", "hydra", "optuna", "orbax")
 WAYS = ("preemption", "crash", "lost host")
 VARIABLES = {
@@ -20,7 +21,7 @@ VARIABLES = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "HF_HUB_OFFLINE": "1",
-    "PYTHONPATH": str(ROOT / ".venv/writers"),
+    "PYTHONPATH": str(LIBRARIES),
 }
 
 
@@ -49,7 +50,7 @@ def kill_repeatedly(store, root, writer, count, choose):
                 if kills:
                     kills[-1].resumed_from = int(number[0])
                 if attempt <= count:
-                    kills.append(_kill(host.keep_saving(), WAYS[attempt % 3], choose, is_first=not kills))
+                    kills.append(_kill(host.keep_saving(), WAYS[len(kills) % 3], choose, is_first=not kills))
                     assert server.stdout.readline() == "ended\n"
             finally:
                 host.lose()

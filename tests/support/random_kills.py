@@ -29,8 +29,10 @@ def kill_once(store, root, seed):
     try:
         for host, name, journal in zip(hosts, names, journals, strict=True):
             host.start(sys.executable, "-SP", random_job.__file__, seed, name, journal, start, period).keep_saving()
-        eventually(lambda: hosts[0].run.snapshots.get().moment > start, seconds=120)
-        time.sleep(choose.uniform(0, 2 * PERIOD))
+        awaited = choose.randint(1, 3)  # a save that gets time to upload
+        ended_at = max(eventually(lambda each=each: _end_of_save(each, awaited)) for each in journals)
+        eventually(lambda: hosts[0].run.snapshots.get().moment > ended_at, seconds=120)
+        time.sleep(choose.uniform(0, PERIOD))
         uploaded = hosts[0].run.snapshots.get().moment
         side_by_side(hosts, {"preemption": SavingHost.preempt, "lost host": SavingHost.lose, "crash": _crash}[way])
     finally:
@@ -40,6 +42,7 @@ def kill_once(store, root, seed):
     since, until = max(each[0]["from"] for each in matches), min(each[-1]["to"] for each in matches)
     assert since <= until, "the hosts never had these files at one time"
     assert until >= uploaded, "it is older than a snapshot that had been uploaded"
+    assert all(states[-1]["step"] >= awaited for states in matches), "it is older than a save that had time to upload"
     if period:
         _check_pause(matches, until - since)
     last = [history[-1] for history in histories]
@@ -48,6 +51,11 @@ def kill_once(store, root, seed):
     for host, name, states, earlier in zip(restored, names, matches, hosts, strict=True):
         _check_streams(host.folder, name, states, earlier.folder)
     return any(each["phase"] != "resting" for each in last)
+
+
+def _end_of_save(journal, step):
+    states = _history(journal) if journal.exists() else []
+    return next((each["at"] for each in states if each["step"] == step and each["phase"] == "resting"), None)
 
 
 def _crash(host):

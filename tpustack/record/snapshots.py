@@ -85,6 +85,7 @@ class Snapshots:
     unfinished: dict[str, Saved] = field(default_factory=dict)  # newer files of a job that ended during a save
     moment: float = 0.0  # a time at which the files were like this
     inherited: bool = False  # the snapshot is that of `resumeFrom`, and this run has not changed it yet
+    left_out: int = 0  # entries that the job had and the snapshot lacks, because of the limit on files
     empty: bool = False  # the job succeeded, and left no file in any place that is kept
 
     @classmethod
@@ -129,6 +130,7 @@ class HostChanges:
 
     changed: dict[str, Saved] = field(default_factory=dict)
     deleted: list[str] = field(default_factory=list)
+    left_out: int = 0  # entries past the limit on files
 
 
 @dataclass(frozen=True)

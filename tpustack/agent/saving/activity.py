@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpustack.agent.saving.scan import Folders, Found, Scan
-from tpustack.agent.saving.writers import APPEND, MAPPED, UPDATE, Opened, Writers
+from tpustack.agent.saving.writers import APPEND, MAPPED, UPDATE, WRITE, Opened, Writers
 from tpustack.record.snapshots import FILE, FOLDER
 
 REPEATS = 3  # a file that is rewritten this often without a real pause shows the job's own rhythm
@@ -62,7 +62,7 @@ class Activity:
         self.changed_at = 0.0  # of anything but a log or a database
         self.written_at = 0.0  # of anything
         self.whole: set[str] = set(self.view.scan.found)  # the files of which a finished version has been seen
-        self._busy_since = 0.0
+        self._busy_since = self._rhythm_at = 0.0
         self._changes: dict[str, tuple[float, int]] = {}
         self._pauses: collections.deque[float] = collections.deque(maxlen=50)
         self._emptied: dict[str, float] = {}
@@ -133,6 +133,8 @@ class Activity:
             return ""
         if how.way == MAPPED or (how.way == UPDATE and not found.size and key not in self.whole):  # or a lock
             return kind
+        if how.way == WRITE and (found.size > LOG_RATE * age or (key in self.whole and not self.is_text(key))):
+            return ""  # a save that has stalled
         # A file that stays open from one save to the next is no part of them.
         save_began = max(self._busy_since, self.changed_at - self._patience / 5)
         return kind if how.since + self.quiet <= save_began or (key not in self.whole and self.is_text(key)) else ""
@@ -189,7 +191,9 @@ class Activity:
             return self.quiet
         self._pauses.append(now - self.changed_at)
         has_rhythm = bool(recent) and min(recent.values()) >= REPEATS
-        is_restless = has_rhythm or now - self._busy_since > max(self._patience / 5, 3 * self.quiet)
+        self._rhythm_at = now if has_rhythm else self._rhythm_at  # a save on top of it still needs its full pause
+        busy = now - max(self._busy_since, self._rhythm_at)
+        is_restless = has_rhythm or busy > max(self._patience / 5, 3 * self.quiet)
         return max(self._pauses) / 2 if is_restless else self.quiet
 
     def _sample(self, key: str, size: int) -> int:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Callable
 
 from tpustack.agent.host import Failure
+from tpustack.agent.saving.notes import FEWER_FILES
 from tpustack.agent.saving.pod import Merged, Pod
 from tpustack.agent.saving.threads import for_each
 from tpustack.cloud.storage import NO_GENERATION, Conflict, Store
@@ -47,9 +48,10 @@ class Manifest:
             tree: Tree = {}
             before: Tree = {}
             unfinished: Tree = {}
+            left_out = 0
             if found and found.attempt >= fresh_from:
                 tree, before = _complete_snapshots(self.run, found, found.attempt < previous_from, warn)
-                unfinished, self.is_inherited = found.unfinished, found.inherited
+                unfinished, self.is_inherited, left_out = found.unfinished, found.inherited, found.left_out
             if resume_from and not tree and not (found and found.checkpoints == self.checkpoints):
                 tree, self.is_inherited = self._start_from(resume_from, warn), True
             try:
@@ -57,6 +59,8 @@ class Manifest:
                 break
             except Conflict:
                 continue
+        if left_out:  # such as half of a data set; the new manifest has no such mark, so this is said once
+            raise Failure(f"{_lacking(left_out)}. {FEWER_FILES}. `tpustack retry` resumes without them", False)
         listed = self.store.listing(self.run.checkpoints)
         _remove(self.store, {item.name: item.generation for item in listed if self._is_discarded(item.name)})
 
@@ -105,6 +109,8 @@ class Manifest:
         names = [item.name for item in self.store.listing(found.checkpoints)] if found.checkpoints else []
         if not tree and not names:
             raise Failure(f"resumeFrom: {source.url} has saved nothing", retryable=False)
+        if found.left_out:
+            warn(f"resumeFrom: {_lacking(found.left_out)}.")
         for_each(lambda name: self.store.copy(name, self.checkpoints + name[len(found.checkpoints) :]), names)
         return tree
 
@@ -130,6 +136,7 @@ class Manifest:
             Snapshots.of(self.attempt, latest.tree, before, self.checkpoints, final),
             unfinished=latest.unfinished,
             moment=latest.moment,
+            left_out=latest.left_out,
             inherited=self.is_inherited and not final,
             empty=empty,
         )
@@ -175,6 +182,10 @@ class Manifest:
         if len(numbers) != 3 or numbers[0] != self.attempt:
             return not numbers or numbers[0] < self.attempt
         return numbers[1] >= len(pod.reports) or numbers[2] <= pod.reports[numbers[1]].number
+
+
+def _lacking(count: int) -> str:
+    return f"the last snapshot lacks {count:,} of the job's files, because the job had more than the limit"
 
 
 def _remove(store: Store, generations: dict[str, int]) -> None:

@@ -28,6 +28,7 @@ class Moments:
         self._activity, self._uploader, self._job, self._mask = activity, uploader, job, mask
         uploader.restored(base, activity.view)
         self._base = self.tree = base  # `tree` is that of the newest moment
+        self._left_out = 0  # of that tree
         self.taken = [Taken(0, activity.view.spell)]
         self.changes: dict[int, HostChanges] = {}  # by number
         self.paused_seconds = 0.0
@@ -81,7 +82,8 @@ class Moments:
             with self._new_capture() as capture:
                 self._uploader.upload(view, keys, capture, is_flushed=True, may_put_off=True)
             now = self._uploader.tree(view, self.tree)
-            self._add({**self.tree, **{key: now[key] for key in keys if key in now}}, self.taken[-1].spell)
+            newer = {key: now[key] for key in keys if key in now}
+            self._add({**self.tree, **newer}, self.taken[-1].spell, self._left_out)
 
     def offered(self, used: float) -> list[Moment]:
         """Forgets those that ended before the latest snapshot."""
@@ -109,16 +111,16 @@ class Moments:
         if not self._uploader.upload(view, keys, capture, is_flushed, may_put_off):
             self._is_overwritten = True
             return False
-        self._add(self._uploader.tree(view, self.tree), spell)
+        self._add(self._uploader.tree(view, self.tree), spell, view.scan.left_out)
         return True
 
-    def _add(self, tree: Tree, spell: Spell | None) -> None:
+    def _add(self, tree: Tree, spell: Spell | None, left_out: int) -> None:
         number, self._uploader.number = self._uploader.number, self._uploader.number + 1
         changed = {key: each for key, each in tree.items() if self._base.get(key) != each}
-        self.changes[number] = HostChanges(changed, sorted(self._base.keys() - tree.keys()))
+        self.changes[number] = HostChanges(changed, sorted(self._base.keys() - tree.keys()), left_out)
         if spell:
             self.taken = [*(each for each in self.taken if each.spell is not spell), Taken(number, spell)]
-            self.tree = tree
+            self.tree, self._left_out = tree, left_out
 
 
 def _databases(view: View) -> dict[str, Found]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from typing import NamedTuple, Sequence
 
+from tpustack.agent.saving.scan import MOST_FILES
 from tpustack.agent.saving.threads import for_each
 from tpustack.record.buckets import RunFolder
 from tpustack.record.layout import without_clashes
@@ -15,6 +16,7 @@ class Merged(NamedTuple):
     moment: float
     tree: Tree
     unfinished: Tree
+    left_out: int = 0
 
 
 class Pod:
@@ -44,29 +46,32 @@ class Pod:
         self.changes = {key: each for key, each in self.changes.items() if key in wanted}
         self.is_complete = len(self.changes) == len(wanted)
 
-    def choice(self) -> object:
+    def choice(self, earliest: float) -> object:
         """Differs whenever `merge` would give another result."""
-        return common_moment(self.reports), self.is_complete, [(each.state, each.number) for each in self.reports]
+        states = [(each.state, each.number) for each in self.reports]
+        return common_moment(self.reports, earliest), self.is_complete, states
 
     def merge(self, base: Tree, last: Merged) -> Merged:
         """The newest snapshot, or `last` if there is no newer one."""
         if not self.is_complete:
             return last
-        moment, numbers = common_moment(self.reports) or (-1.0, [])
-        moment, tree = (moment, self._combined(base, numbers)) if moment >= last.moment else last[:2]
+        if common := common_moment(self.reports, last.moment):
+            hosts = self._changes(common[1])
+            last = Merged(common[0], combined(base, hosts), last.unfinished, sum(each.left_out for each in hosts))
         if all(report.state in (RUNNING, DONE) for report in self.reports):
-            return Merged(moment, tree, last.unfinished)
-        newest = self._combined(base, [report.number for report in self.reports])
-        unfinished = {key: each for key, each in newest.items() if each.is_file and not _is_same(each, tree.get(key))}
-        return Merged(moment, tree, unfinished or last.unfinished)
+            return last
+        newest = combined(base, self._changes([report.number for report in self.reports]))
+        new = {key: each for key, each in newest.items() if each.is_file and not _is_same(each, last.tree.get(key))}
+        earlier = last.unfinished if len(last.unfinished) + len(new) <= MOST_FILES else {}
+        return last._replace(unfinished=without_clashes({**earlier, **new}))
 
     def writer_of(self, key: str) -> int | None:
         """The lowest worker that has written to a file."""
         newest = (self.changes.get((worker, each.number), HostChanges()) for worker, each in enumerate(self.reports))
         return next((n for n, each in enumerate(newest) if key in each.changed and each.changed[key].size), None)
 
-    def _combined(self, base: Tree, numbers: Sequence[int]) -> Tree:
-        return combined(base, [self.changes.get(key, HostChanges()) for key in enumerate(numbers)])
+    def _changes(self, numbers: Sequence[int]) -> list[HostChanges]:
+        return [self.changes.get(key, HostChanges()) for key in enumerate(numbers)]
 
 
 def numbers_of(report: HostReport) -> set[int]:
@@ -74,15 +79,18 @@ def numbers_of(report: HostReport) -> set[int]:
     return {report.number, *(each.number for each in report.moments)} - {0}
 
 
-def common_moment(reports: Sequence[HostReport]) -> tuple[float, list[int]] | None:
-    """The latest time that suits every host, with the number of each one's changes."""
+def common_moment(reports: Sequence[HostReport], earliest: float = 0) -> tuple[float, list[int]] | None:
+    """The latest time that suits every host, with the number of each one's changes.
+
+    A forced snapshot may lie within a spell, whose newer logs then count from that `earliest` time.
+    """
     if all(report.state in (STOPPED, DONE) and report.moments for report in reports):
         # One host may save at SIGTERM for all, while the others end at once.
         last = [report.moments[-1] for report in reports]
         unasked = [each.since for each, report in zip(last, reports) if not report.saved_on_request]
         if max(unasked, default=0) <= min(each.until for each in last):
-            return max(each.since for each in last), [each.number for each in last]
-    for time in sorted({each.since for report in reports for each in report.moments}, reverse=True):
+            return max(earliest, *(each.since for each in last)), [each.number for each in last]
+    for time in sorted({max(each.since, earliest) for report in reports for each in report.moments}, reverse=True):
         fitting = [[each.number for each in report.moments if each.since <= time <= each.until] for report in reports]
         if all(fitting):
             return time, [numbers[-1] for numbers in fitting]
@@ -113,8 +121,7 @@ def combined(base: Tree, hosts: Sequence[HostChanges]) -> Tree:
     for key, written in shared.items():
         names = [f"{WORKERS}{worker}/{key}" for worker in range(len(hosts))]
         earlier = {worker: tree.pop(name) for worker, name in enumerate(names) if name in tree}
-        # A host that has only opened or touched a file has no version of its own.
-        new = {worker: each for worker, each in written.items() if _has_new_content(each, base.get(key))}
+        new = {worker: each for worker, each in written.items() if _was_written(each, base.get(key))}
         tree[key] = next(iter((new or written).values()))
         copies = {**{worker: written.get(worker, each) for worker, each in earlier.items()}, **new}
         if not all(_is_same(each, tree[key]) for each in copies.values()):
@@ -122,8 +129,10 @@ def combined(base: Tree, hosts: Sequence[HostChanges]) -> Tree:
     return without_clashes(tree)
 
 
-def _has_new_content(saved: Saved, earlier: Saved | None) -> bool:
-    return bool(saved.size or saved.target) and not _is_same(saved, earlier)
+def _was_written(saved: Saved, earlier: Saved | None) -> bool:
+    """A host that has only opened a file, or changed its mode, has no version of its own."""
+    is_untouched = earlier is not None and saved.modified == earlier.modified and _is_same(saved, earlier)
+    return bool(saved.size or saved.target) and not is_untouched
 
 
 def _is_same(one: Saved, other: Saved | None) -> bool:

@@ -216,7 +216,7 @@ class Saver:
     def _merge(self) -> None:
         """Commits only if the hosts' choice has changed, since even that takes a while for many files."""
         pod, last, now = self.pod, self.manifest.latest, time.time()
-        choice = pod.choice()
+        choice = pod.choice(last.moment)
         if choice != self._merged:
             lost = self.manifest.commit(pod.merge(self._base.latest, last), pod)
             self.report, self._merged = replace(self.report, lost=sorted(lost)), None if lost else choice
