@@ -103,6 +103,22 @@ def test_hosts_that_never_pause_agree_on_a_moment(pod):
         assert not any(name in manifest.latest for at, name in made.items() if at > manifest.moment)
 
 
+IN_TURNS = """
+import itertools, time
+for step in itertools.count():
+    time.sleep(2 - (time.time() + {worker}) % 2)
+    with open("shard_{worker}", "wb", buffering=0) as file:
+        file.write(b"%d" % step); time.sleep(1.2)
+"""
+
+
+@pytest.mark.slow
+def test_hosts_of_which_one_is_always_writing_still_get_a_snapshot(pod):
+    hosts = [host.python(IN_TURNS.format(worker=n)).keep_saving() for n, host in enumerate(pod(1, patience=4))]
+    eventually(lambda: len(hosts[0].run.snapshots.get().latest) == 2, seconds=90)
+    side_by_side(hosts, SavingHost.lose)
+
+
 def test_orbax_in_model_dir_gets_a_warning_that_names_checkpoint_url(pod):
     first, second = pod(1, patience=1)
     (second.folder / "ckpt/20.orbax-checkpoint-tmp").mkdir(parents=True)

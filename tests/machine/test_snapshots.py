@@ -16,7 +16,7 @@ from tpustack.agent.saving import capture, scan, threads
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.cloud import transfer
 from tpustack.record.buckets import Results
-from tpustack.record.snapshots import LINK, Saved
+from tpustack.record.snapshots import LINK, RUNNING, Saved
 from tpustack.runs.download import pull_run
 from tpustack.spec.problems import BadInput
 
@@ -118,6 +118,20 @@ def test_a_file_that_is_caught_while_open_truncates_it_does_not_count(attempt):
     first = attempt(1, quiet=0.5).write({"ckpt": "good"}).save().write({"ckpt": ""})
     assert first.save().shown == {"ckpt": b"good"}
     assert first.succeed().shown == {"ckpt": b""}
+
+
+def test_a_new_file_that_is_seen_before_its_last_bytes_is_not_added_to_an_earlier_snapshot(attempt):
+    first = attempt(1, quiet=5)
+    first.write({"state": "half"}).saver.activity.look()
+    first.saver.moments.take_logs(first.write({"state": "half and half"}).saver.activity.look())
+    assert not first.saver.moments.tree
+
+
+def test_a_file_that_first_grows_during_a_save_keeps_its_content_in_the_earlier_snapshot(attempt):
+    first = attempt(1).write({"model": "1", "steps": "1\n"}).save().write({"model": "2", "steps": "1\n2\n"})
+    first.saver.moments.take_logs(first.saver.activity.look())
+    first.saver.exchange(RUNNING)
+    assert first.shown == {"model": b"1", "steps": b"1\n"}
 
 
 def test_a_large_file_that_is_overwritten_during_its_upload_is_copied_first_the_next_time(attempt, monkeypatch):

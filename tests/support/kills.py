@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.support.project import eventually
 from tests.support.saving import SavingHost
 from tpustack.agent.saving.saver import Setup
+from tpustack.record.snapshots import FILE
 
 ROOT = Path(__file__).resolve().parents[2]
 JOBS_PYTHON = ROOT / ".venv/jobs/bin/python"
@@ -62,10 +63,18 @@ def _step(host):
     return int(path.read_text() or 0) if path.exists() else 0
 
 
+def _is_uploaded(saver):
+    found = saver.activity.view.scan.found
+    saved = saver.manifest.latest.tree
+    return all(
+        key in saved and saved[key].modified == each.modified for key, each in found.items() if each.kind == FILE
+    )
+
+
 def _kill(host, way, choose, is_first):
     """Half of the kills come at any time, and half within moments of the start of a step, which ends with a save."""
     if is_first:  # so that there is a checkpoint to lose
-        eventually(lambda: _step(host) > 1 and host.saver.manifest.latest.moment)
+        eventually(lambda: _step(host) > 1 and _is_uploaded(host.saver))
     if choose.random() < 0.5:
         time.sleep(choose.uniform(0, 5))
     else:

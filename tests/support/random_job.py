@@ -1,10 +1,9 @@
 """A job that saves in random ways, and notes in a journal every state that its folder has.
 
-`random_job.py SEED HOST JOURNAL START PERIOD`. Every host begins a save each PERIOD seconds, or never pauses if that
-is 0. Its files have names of its own, apart from `shard` and `same`, which every host writes.
+`random_job.py SEED HOST JOURNAL HOSTS PAUSE`. Once all hosts have saved, they pause for PAUSE seconds, or not at all if
+that is 0. Its files have names of its own, apart from `shard` and `same`, which every host writes.
 """
 
-import hashlib
 import itertools
 import json
 import mmap
@@ -14,6 +13,7 @@ import shutil
 import sqlite3
 import sys
 import time
+import zlib
 from pathlib import Path
 
 NAMES = ["a", "step_1", "step_20", "x.tmp", "latest", "best.pt", "é 日", "log", "events.tfevents", "0", ".hidden"]
@@ -29,7 +29,7 @@ def state_of(folder, host):
         if name in ("shard", "same") or (name.startswith(host) and not name[1:].startswith(STREAMS)):
             content = path.read_bytes() if path.is_file() and not path.is_symlink() else None
             shape = f"-> {path.readlink()}" if path.is_symlink() else "folder"
-            found[name] = shape if content is None else hashlib.md5(content).hexdigest()
+            found[name] = shape if content is None else [len(content), zlib.crc32(content)]
     return found
 
 
@@ -109,17 +109,21 @@ class Job:
         self.note("resting")
 
 
-def main(seed, host, journal, start, period):
-    job, start, period = Job(seed, host, journal), float(start), float(period)
+def main(seed, host, journal, hosts, pause):
+    job, pause, barrier = Job(seed, host, journal), float(pause), Path(journal).parent
     job.note("resting")
     for job.step in itertools.count():
         if job.step:
-            job.save(may_stall=bool(period))
-        if job.step and period:
+            job.save(may_stall=bool(pause))
+        if job.step and pause:
             job.write("shard")
             job.write("same", random.Random(job.step).randbytes(1_100_000))
         job.work()
-        while time.time() < start + job.step * period:
+        (barrier / f"saved-{seed}-{job.step}-{host}").touch()
+        while pause and len(list(barrier.glob(f"saved-{seed}-{job.step}-*"))) < int(hosts):
+            time.sleep(0.02)
+        until = time.time() + (pause if job.step else 0)
+        while time.time() < until:
             job.work()
             time.sleep(0.15)
 

@@ -11,28 +11,28 @@ from tests.support import random_job
 from tests.support.project import eventually
 from tests.support.saving import SavingHost, side_by_side
 
-QUIET, PERIOD = 0.5, 2.5
+QUIET, PAUSE = 0.5, 2
 WAYS = ("preemption", "lost host", "crash")
 
 
 def kill_once(store, root, seed):
     """Returns whether a host was saving when the job ended."""
     choose, names, way = random.Random(seed), "ABCD"[: 1 + seed % 4], WAYS[seed % 3]
-    period = 0 if seed % 5 == 4 else PERIOD
+    pause = 0 if seed % 5 == 4 else PAUSE
 
     def pod(attempt):
-        setup = {"run": f"seed-{seed}", "hosts": len(names), "quiet": QUIET, "patience": 60 if period else 10}
+        setup = {"run": f"seed-{seed}", "hosts": len(names), "quiet": QUIET, "patience": 600 if pause else 10}
         return [SavingHost(store, root, attempt, worker, **setup) for worker in range(len(names))]
 
-    hosts, start = pod(1), time.time() + 1.5
+    hosts = pod(1)
     journals = [root / f"journal-{seed}-{name}" for name in names]
     try:
         for host, name, journal in zip(hosts, names, journals, strict=True):
-            host.start(sys.executable, "-SP", random_job.__file__, seed, name, journal, start, period).keep_saving()
+            host.start(sys.executable, "-SP", random_job.__file__, seed, name, journal, len(names), pause).keep_saving()
         awaited = choose.randint(1, 3)  # a save that gets time to upload
         ended_at = max(eventually(lambda each=each: _end_of_save(each, awaited)) for each in journals)
         eventually(lambda: hosts[0].run.snapshots.get().moment > ended_at, seconds=120)
-        time.sleep(choose.uniform(0, PERIOD))
+        time.sleep(choose.uniform(0, 1.5 * PAUSE))
         uploaded = hosts[0].run.snapshots.get().moment
         side_by_side(hosts, {"preemption": SavingHost.preempt, "lost host": SavingHost.lose, "crash": _crash}[way])
     finally:
@@ -43,7 +43,7 @@ def kill_once(store, root, seed):
     assert since <= until, "the hosts never had these files at one time"
     assert until >= uploaded, "it is older than a snapshot that had been uploaded"
     assert all(states[-1]["step"] >= awaited for states in matches), "it is older than a save that had time to upload"
-    if period:
+    if pause:
         _check_pause(matches, until - since)
     last = [history[-1] for history in histories]
     if all(_was_at_rest(host, history) for host, history in zip(hosts, histories, strict=True)) and way == "preemption":

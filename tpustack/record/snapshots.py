@@ -155,4 +155,5 @@ class HostReport:
     # Worker 0's answers.
     used: float = 0.0  # the moment of the latest snapshot
     meet_at: float = 0.0  # the hosts have found no common moment, so all are to take one at this time
+    must_meet: bool = False  # also if a save is under way then
     lost: list[str] = field(default_factory=list)  # objects that are gone from the bucket, and must be sent again

@@ -11,10 +11,11 @@ from tpustack.agent.saving.activity import DATABASE, LOG, Activity, Spell, View
 from tpustack.agent.saving.capture import Capture, Mask
 from tpustack.agent.saving.scan import CLOCK_STEP, Found
 from tpustack.agent.saving.uploader import Uploader
-from tpustack.record.snapshots import WORK, HostChanges, Moment, Tree
+from tpustack.record.snapshots import OPEN, WORK, HostChanges, Moment, Tree
 
 MOST_KEPT = 4
 RUN_PER_PAUSE = 200  # seconds that the job runs, for each second that it is paused
+SAVED_UP_SECONDS = 2  # of pauses that may come close together, so that one does not put off the next checkpoint
 MEETING_SECONDS = 0.1  # the hosts of a pod stand still for this long before and after the agreed time
 
 
@@ -65,8 +66,10 @@ class Moments:
                 capture.add(view, keys, self._is_overwritten or not view.is_calm)
                 time.sleep(max(0, max(view.at + CLOCK_STEP, meet_at + MEETING_SECONDS) - time.time()))
                 spell = view.spell if view.is_calm and not is_on_time else Spell(view.at, time.time())
-            self.paused_seconds += time.time() - began
-            self._may_pause_at = time.time() + min(RUN_PER_PAUSE * (time.time() - began), patience)
+            took = time.time() - began
+            self.paused_seconds += took
+            earned_since = max(self._may_pause_at, began - RUN_PER_PAUSE * SAVED_UP_SECONDS)
+            self._may_pause_at = min(earned_since + RUN_PER_PAUSE * took, time.time() + patience)
             return is_good and self._upload(view, keys, capture, spell, is_flushed=False)
 
     def take_last(self, view: View, spell: Spell | None) -> bool:
@@ -77,7 +80,7 @@ class Moments:
 
     def take_logs(self, view: View) -> None:
         """While a save is under way, the newest moment still gets the newer logs."""
-        logs = [key for key, kind in view.streams.items() if kind == LOG and self._has_folder_for(key)]
+        logs = [key for key, kind in view.streams.items() if kind == LOG and self._has_place_for(key)]
         if keys := sorted(set(logs).intersection(self._uploader.outdated(view))):
             with self._new_capture() as capture:
                 self._uploader.upload(view, keys, capture, is_flushed=True, may_put_off=True)
@@ -92,7 +95,10 @@ class Moments:
         self.changes = {number: each for number, each in self.changes.items() if number in numbers}
         return [Moment(each.number, each.spell.since, each.spell.until) for each in self.taken]
 
-    def _has_folder_for(self, key: str) -> bool:
+    def _has_place_for(self, key: str) -> bool:
+        """A log never takes the place of a finished file, since it may be the start of that file's next version."""
+        if key in self.tree:
+            return self.tree[key].kind == OPEN
         folder = key.rpartition("/")[0]
         return folder in ("", WORK.rstrip("/")) or folder in self.tree or folder not in self._activity.view.scan.found
 

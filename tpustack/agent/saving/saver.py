@@ -58,6 +58,7 @@ class Saver:
         self._published: set[int] = set()
         self._merged: object = None
         self._take_at = self._logs_at = self._report_at = self._saved_at = self._tried_at = self._met_at = 0.0
+        self._took = 0.0  # seconds, for the longest upload
         self._waiting_since = self._apart_since = FOREVER
         self._finished_here = f"finished {self.run.prefix} {setup.fresh_from} {setup.previous_from}"
 
@@ -183,16 +184,17 @@ class Saver:
         if not (is_new or self.activity.written_at >= self._saved_at):
             return
         self._waiting_since = min(self._waiting_since, now)
-        is_overdue, meet_at = now > self._waiting_since + setup.patience, self.pod.reports[0].meet_at
+        is_overdue, answer = now > self._waiting_since + setup.patience, self.pod.reports[0]
         next_turn = now + setup.interval - now % setup.interval  # by the clock, so that all hosts take the same save
-        if meet_at > max(now, self._met_at):
-            if now < meet_at - 1:
+        if max(now, self._met_at) < answer.meet_at < now + 1 + 2 * self._took:  # no upload may make this host late
+            if now < answer.meet_at - 1:
                 return
-            time.sleep(max(0, meet_at - MEETING_SECONDS - time.time()))
-            self._met_at, is_taken = meet_at, moments.take_paused(setup.patience, is_overdue, meet_at)
+            time.sleep(max(0, answer.meet_at - MEETING_SECONDS - time.time()))
+            self._met_at = answer.meet_at
+            is_taken = moments.take_paused(setup.patience, is_overdue or answer.must_meet, answer.meet_at)
         elif now >= self._take_at and view.at > self._tried_at and (view.is_calm or is_overdue):
             is_taken = moments.take(setup.patience, is_overdue)
-            self._tried_at = time.time()
+            self._tried_at, self._took = time.time(), max(self._took, time.time() - now)
         else:
             is_taken = False
         if is_taken:
@@ -230,4 +232,6 @@ class Saver:
         if now > max(self._apart_since, self.report.meet_at) + self.setup.patience / 10:
             # The notice grows, so that in the end every host has finished its upload by then.
             notice = 2 * max(self.setup.interval, 2) + (now - self._apart_since) / 4
-            self.report = pod.reports[0] = replace(self.report, meet_at=now + min(notice, self.setup.patience))
+            meet_at = now + min(notice, self.setup.patience)
+            must_meet = meet_at > self._apart_since + self.setup.patience
+            self.report = pod.reports[0] = replace(self.report, meet_at=meet_at, must_meet=must_meet)
