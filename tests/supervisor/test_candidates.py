@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.support.simulated_api import refusing
+from tests.support.simulated_api import Crash, refusing
 from tests.support.world import (
     CENTRAL,
     EAST,
@@ -89,6 +89,34 @@ def test_a_zone_that_cannot_even_be_listed_does_not_hold_the_run_or_destroy():
     world.up().until_working_in(CENTRAL)
     world.destroy()
     assert world.empty
+
+
+@pytest.mark.parametrize("afterwards", ["the run goes on", "destroy"])
+def test_nor_does_it_when_the_tick_that_asked_there_has_died(afterwards):
+    world, refuse = endless().refuse(HOME_A), refusing(f"/{HOME_B}/", 403)
+
+    def die_at_the_create(call):
+        if "POST" in call and f"/{HOME_B}/" in call:
+            world.interfere = world.line.interfere = refuse
+            raise Crash
+
+    world.interfere = die_at_the_create
+    world.up().until(lambda: world.interfere is refuse)
+    if afterwards == "the run goes on":
+        world.until_working_in(CENTRAL)
+    world.destroy()
+    assert world.empty and world.ledger is None
+
+
+def test_a_machine_is_still_counted_while_only_its_own_zone_refuses_to_be_listed():
+    world = endless().refuse(HOME_A)
+    world.up().until(lambda: HOME_B in world.asked)
+    world.interfere = refusing(f"GET /v2/projects/some-project/locations/{HOME_B}/", 403)
+    world.wait(20 * TICK)
+    world.interfere = lambda call: None
+    world.wait(2 * TICK)
+    assert (world.boots, world.status.attempts) == (1, 1)
+    assert world.status.machine_seconds >= world.billed - TICK > 10 * TICK
 
 
 def test_a_zone_that_keeps_preempting_loses_its_place_for_a_while():

@@ -94,6 +94,7 @@ class MachineState:
     refusal: Refusal | None = None
     hint: str = ""  # why it waits, for its user
     is_partly_up: bool = False  # it is LOST, but some of its hosts still run and are billed
+    is_denied: bool = False  # it is UNKNOWN, because the API refuses to show it for a lasting reason
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tpustack.cloud import parallel
 from tpustack.cloud.api import Api, ApiError
+from tpustack.machines import refusals
 from tpustack.machines.driver import UNKNOWN, Body, MachineState
 from tpustack.record.plan import Slot
 
@@ -34,7 +35,8 @@ def states_of(slots: list[Slot], read: Callable[[Slot], MachineState]) -> list[M
         try:
             return read(slot)
         except ApiError as error:
-            return MachineState(UNKNOWN, f"cannot see {slot.name}: {error}")
+            is_denied = refusals.from_status(error.message, error.status).permanent
+            return MachineState(UNKNOWN, f"cannot see {slot.name}: {error}", is_denied=is_denied)
 
     return parallel.each(state_or_unknown, slots)
 

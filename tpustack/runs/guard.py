@@ -76,14 +76,13 @@ class LedgerGuard:
             return
         ledger = self._change(seed, epoch, lambda ledger: setattr(ledger, "closed", True))
         quiet_at = teardown.last_create_by(ledger, self.timeouts) if ledger else 0
-        declared = [*seed.slots, *(ledger.slots if ledger else [])]
         patience = max(30 * self.timeouts.tick, 30)
         deadline = max(self.clock(), ledger.copying_until if ledger else 0) + patience
         self._tick()  # before anything is deleted, so that it is charged for what it was
         while True:
             waited_out = self.clock() >= quiet_at
             ledger = self._latest(ledger)
-            slots = teardown.distinct([*declared, *(ledger.slots if ledger else [])])
+            slots = teardown.distinct([*seed.slots, *(ledger.slots if ledger else [])])
             left = teardown.delete_all(self.supervisor.fleet, slots)
             at_rest = self._tick()
             if waited_out and at_rest and not left:

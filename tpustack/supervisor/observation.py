@@ -29,6 +29,7 @@ class SlotView:
     backstop: Backstop = field(default_factory=Backstop)
     operation: Operation | None = None
     reports: Reports | None = None  # None: there is no attempt, or they could not be read
+    is_unlisted: bool = False  # a listing of all zones has worked, and does not show its machine
     was_unwatched: bool = False  # the machine may have come or gone without any tick seeing it
     lifetime: Lifetime | None = None  # for that time, if the zone's operations could be read
 

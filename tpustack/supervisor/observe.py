@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from tpustack.cloud import parallel
-from tpustack.cloud.api import NO_ANSWER, Api, ApiError
+from tpustack.cloud.api import Api, ApiError
 from tpustack.machines.driver import ABSENT, DELETING, LOST, UNKNOWN, UP, MachineState, Operation
-from tpustack.machines.fleet import DRIVERS, Fleet
+from tpustack.machines.fleet import DRIVERS, Fleet, Inventory
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results
 from tpustack.record.codec import Unreadable
@@ -77,21 +77,33 @@ class _Reader:
 
     def read_machines(self) -> None:
         """A new sweep's statuses are looked for here, where they share the threads with no run's reports."""
-        slots = self.ledger.slots
-        machines, strays, returning = self._at_once(
-            [
-                partial(self.fleet.observe, slots),
-                partial(_strays, self.fleet, self.control, self.ledger),
-                partial(_returning, self.results, self.ledger, self.seen.plan),
-            ]
-        )
-        self.seen.returning = returning if self._succeeded(returning, "read the statuses of the plan's runs") else None
-        self.seen.strays = strays if self._succeeded(strays, "look for machines in other zones") else None
+        ledger, slots = self.ledger, self.ledger.slots
+        calls: list[Callable[[], Any]] = [partial(self.fleet.observe, slots), partial(_inventory, self.fleet, ledger)]
+        if may_return := _may_return(ledger, self.seen.plan):
+            calls.append(partial(self.results.histories, ledger.stack, may_return))
+        machines, inventory, *histories = self._at_once(calls)
+        for found in histories:
+            self.seen.returning = found if self._succeeded(found, "read the statuses of the plan's runs") else None
+        if not self._succeeded(inventory, "look for machines in other zones"):
+            self.seen.strays = None
+        elif inventory is not None:
+            self._take_inventory(inventory)
         for slot in slots:
             if isinstance(machines, ApiError):
                 self.seen.slots[slot.name].machine = MachineState(UNKNOWN, f"cannot see the machines: {machines}")
             else:
                 self.seen.slots[slot.name].machine = machines[slot]
+
+    def _take_inventory(self, inventory: Inventory) -> None:
+        own = [each for each in inventory.machines if each.control == self.control.store.bucket]
+        listed, known = {each.slot.identity for each in own}, {slot.identity for slot in self.ledger.slots}
+        for slot in self.ledger.slots:
+            self.seen.slots[slot.name].is_unlisted = slot.identity not in listed
+        unknown = (each for each in own if each.slot.identity not in known)
+        self.seen.strays = [each.slot for each in unknown if each.machine.state != DELETING]
+        if silent := inventory.silent(self.ledger.zones):
+            self.seen.strays = None
+            self.seen.troubles.append(f"cannot look for machines in other zones: the zone {silent[0]} did not answer")
 
     def read_details(self, timeouts: Timeouts) -> None:
         seen, unwatched = self.seen, self._unwatched(timeouts)
@@ -134,10 +146,9 @@ class _Reader:
         return view is None or view.machine.state in (LOST, DELETING, ABSENT)
 
 
-def _returning(results: Results, ledger: Ledger, plan: Plan | None) -> dict[str, Run]:
-    if not (plan and ledger.past.runs):
-        return {}
-    return results.histories(ledger.stack, [run_id for run_id in plan.run_ids if run_id not in ledger.runs])
+def _may_return(ledger: Ledger, plan: Plan | None) -> list[str]:
+    """The plan's runs that may be among those that have left the ledger."""
+    return [run_id for run_id in plan.run_ids if run_id not in ledger.runs] if plan and ledger.past.runs else []
 
 
 def _published(results: Results, ledger: Ledger, plan: Plan | None) -> set[str]:
@@ -150,19 +161,15 @@ def _published(results: Results, ledger: Ledger, plan: Plan | None) -> set[str]:
     return {run.id for run in over if board.runs.get(run.id) == run} - set(board.behind)
 
 
-def _strays(fleet: Fleet, control: Control, ledger: Ledger) -> list[Slot]:
-    """A request whose answer was lost can bring a machine after its slot has moved on."""
+def _inventory(fleet: Fleet, ledger: Ledger) -> Inventory | None:
+    """Only if a slot may have moved. A request whose answer was lost can bring a machine where that slot has been."""
     if not ledger.has_several_places:
-        return []
+        return None
     services = tuple({DRIVERS[kind].service for kind in ledger.kinds})
     inventory = fleet.inventory(ledger.slots[0].project, services)
     for error in inventory.refused.values():
         raise error
-    if silent := inventory.silent(ledger.zones):
-        raise ApiError(NO_ANSWER, f"the zone {silent[0]} did not answer")
-    known = {slot.identity for slot in ledger.slots}
-    own = [each for each in inventory.machines if each.control == control.store.bucket]
-    return [each.slot for each in own if each.slot.identity not in known and each.machine.state != DELETING]
+    return inventory
 
 
 _Orders = tuple[dict[str, Command | None], Plan | Unreadable | None, int]

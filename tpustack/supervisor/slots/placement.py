@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tpustack.machines.driver import ABSENT, UNKNOWN, MachineState
-from tpustack.record.lease import NOT_ALLOWED, NOT_OFFERED, Lease
+from tpustack.record.lease import NOT_ALLOWED, NOT_OFFERED, Lease, LeasePhase
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import Slot
 from tpustack.record.timeouts import Timeouts
@@ -42,11 +42,19 @@ class Placement:
         return slot
 
     def as_far_as_known(self, views: dict[str, SlotView]) -> dict[str, SlotView]:
-        """A zone that the project may not use cannot be listed either. Its refusal shows that it has no machine."""
+        """A zone that the project may not use cannot be listed either. It has no machine."""
         known = dict(views)
         for slot in self._ledger.slots:
-            name, lease = slot.name, self._last_leases.get(slot.name)
-            refusal = lease.refusal if lease and lease.zone == slot.zone else None
-            if refusal and refusal.cause in (NOT_ALLOWED, NOT_OFFERED) and views[name].machine.state == UNKNOWN:
-                known[name] = replace(views[name], machine=MachineState(ABSENT))
+            view = views[slot.name]
+            if view.machine.state == UNKNOWN and self._is_out_of_bounds(slot, view):
+                known[slot.name] = replace(view, machine=MachineState(ABSENT))
         return known
+
+    def _is_out_of_bounds(self, slot: Slot, view: SlotView) -> bool:
+        """The answer to a create says so. That answer can be lost, and then the listings have to show it."""
+        lease = self._last_leases.get(slot.name)
+        refusal = lease.refusal if lease and lease.zone == slot.zone else None
+        if refusal and refusal.cause in (NOT_ALLOWED, NOT_OFFERED):
+            return True
+        has_none = lease is None or lease.released or lease.phase in (LeasePhase.REQUESTED, LeasePhase.UNFILLED)
+        return has_none and view.machine.is_denied and view.is_unlisted
