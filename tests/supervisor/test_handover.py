@@ -212,3 +212,11 @@ def test_an_outage_of_the_supervisor_does_not_count_as_the_next_stages_wait():
     world.until(lambda: world.starts)
     world.wait(2.2 * 3600, ticking=False)
     assert world.settle().state == "succeeded"
+
+
+def test_nor_does_it_use_up_a_short_max_wait():
+    world = World(stages=chain({}, {"accelerator": "v6e-4"}), maxWait=300)
+    world.default_script = Script(after=200)
+    world.up().until(lambda: world.starts)
+    world.wait(3 * 3600, ticking=False)  # the backstop empties the slot meanwhile
+    assert world.settle().state == "succeeded"

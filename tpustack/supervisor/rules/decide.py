@@ -36,7 +36,9 @@ class Decision:
 def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     """Edits none of its arguments."""
     now = max(seen.now, before.ticked_at or 0)
-    elapsed = min(now - (before.ticked_at or now), timeouts.silence)  # an outage of the supervisor is not waiting
+    elapsed = now - (before.ticked_at or now)
+    if elapsed > timeouts.silence:  # an outage of the supervisor is not waiting
+        elapsed = timeouts.tick
     before = past.with_returning(before, seen.returning or {})
     ledger = replace(before, runs={run.id: transitions.editable(run) for run in before.runs.values()})
     ledger.slots, ledger.cooling = list(before.slots), dict(before.cooling)
