@@ -61,7 +61,7 @@ class Promises:
         self._excused_seconds = self._excused_dollars = 0.0  # billed while the cloud refused the backstop
         self._watched_at, self._blind_dollars, self._at_risk = world.now, 0.0, 0
         self._healthy_ticks, self._starts, self._crossed, self._crossed_while_open = 0, 0, 0, 0
-        self._unwanted_ticks, self._waiting_ticks, self._endings = collections.Counter(), collections.Counter(), {}
+        self._unwanted_ticks, self._waited, self._endings = collections.Counter(), collections.Counter(), {}
 
     def judge(self, check, holds, complaint, reached=True):
         if reached:
@@ -131,7 +131,7 @@ class Promises:
         if self.is_stopped_since and any(method == "POST" for _, method, *_ in calls):
             self.judge("stop", world.creates[-1][0] <= self.is_stopped_since, "a machine was rented after stop")
         if is_undisturbed and not any(each.until > world.now - TICK for each in world.outages):
-            self._check_waiting_machines()
+            self._check_waiting_machines(max(world.now - started, TICK))
         if not (is_undisturbed and world.ledger and world.plan) or self._has_outage():
             self._healthy_ticks = 0
             return
@@ -196,13 +196,13 @@ class Promises:
             offered = [attempt for _, attempt in ledger.holders().values() if attempt.lease.offered_at]
             self.judge("warm", len(at_home) <= len(offered), "a machine was deleted while a run was refused one")
 
-    def _check_waiting_machines(self):
-        for hosts in self.world.powered.values():
+    def _check_waiting_machines(self, seconds):
+        world = self.world
+        is_excused = world.backstop_refused_at or world.cloud.conditions.partial_listings
+        for hosts in world.powered.values():
             is_waiting = hosts.machine.state == "READY" and not (hosts.started_at or hosts.ended_at or hosts.told_at)
-            self._waiting_ticks[hosts] += is_waiting and not (
-                self.world.backstop_refused_at or self.world.cloud.conditions.partial_listings
-            )
-            holds = self._waiting_ticks[hosts] * TICK <= LONGEST_WAIT_FOR_A_JOB
+            self._waited[hosts] += seconds if is_waiting and not is_excused else 0
+            holds = self._waited[hosts] <= LONGEST_WAIT_FOR_A_JOB
             self.judge("idle", holds, "a machine waited too long for its job", is_waiting)
 
     def _check_endings(self):

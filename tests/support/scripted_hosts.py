@@ -182,6 +182,10 @@ class Hosts:
         world.finished.setdefault(self.run_id, world.now)
 
     @property
+    def is_working(self):
+        return self.started_at and not (self.ended_at or self.told_at)
+
+    @property
     def chosen(self):
         return self.script.host % self.attempt.hosts
 

@@ -385,7 +385,7 @@ class History:
         conditions.hosts_early = 1160
         return self.preempt()
 
-    @event(43)
+    @event(43, weight=3)
     def a_request_goes_back_to_the_queue(self):
         cloud = self.world.cloud
         self._machine_that_is_up()
@@ -424,7 +424,7 @@ class History:
             self.preempt()
             self.wait_until(lambda: self.world.have_ended, outage.until - self.world.now)
 
-    @event(41)
+    @event(41, weight=2)
     def machines_go_unseen_and_the_user_stops(self):
         world = self.world
         if not self._machine_that_is_up():
@@ -436,7 +436,7 @@ class History:
             with contextlib.suppress(ApiError):
                 Fleet(world.line).delete(slot)
         self.wait_until(lambda: world.have_ended, 2 * HOUR)
-        world.outages[-1].until = world.outages[-2].until = world.now + self.choose([60, 900])
+        world.outages[-1].until = world.outages[-2].until = world.now + self.choose([60, 900, 900])
         return self.stop()
 
     @event(30, 43)
@@ -504,8 +504,9 @@ class History:
             self._retry(fresh=self.chance(0.2))
         return None
 
-    @event(5, 28)
+    @event(5, 28, weight=3)
     def up_again(self):
+        self.wait_until(lambda: self.promises.is_calm or self.world.have_ended, 400)
         self.world.release += self.choose([b"", b"+"])
         return self._edit(lambda file: None)
 
@@ -583,7 +584,7 @@ class History:
         world, before = self.world, copy.deepcopy(self.file)
         change(self.file)
         is_calm = self.promises.is_calm and world.pulumi.guard and not (self.shakiness or self.lost_answers)
-        working = [hosts for hosts in world.powered.values() if hosts.started_at and not hosts.ended_at]
+        working = [hosts for hosts in world.powered.values() if hosts.is_working]
         killed_after = self.random.randrange(STEPS_OF_UP) if may_die and self.chance(0.3) else None
         try:
             self._up(killed_after, self.choose([0, 0, 40, 100]))
