@@ -70,6 +70,17 @@ def test_status_still_shows_a_run_that_has_left():
     assert {view.status.id: view.status for view in views} == {first.id: first, world.run_id: world.status}
 
 
+def test_a_run_whose_folder_was_deleted_after_destroy_is_run_again_and_its_cost_stays():
+    world = running(NODE, Script(after=60))
+    first = world.settle()
+    world.destroy()
+    for item in world.results.store.listing(f"runs/{first.id}/"):
+        world.results.store.delete(item.name)
+    world.up().wait(2 * TICK)
+    assert (world.settle().state, world.boots) == ("succeeded", 2)
+    assert world.ledger.cost == pytest.approx(first.cost + world.status.cost, abs=0.01)
+
+
 def test_max_cost_covers_the_runs_that_have_left():
     world = running(NODE, Script(after=300), Script(after=300), FOREVER, maxCost=15)
     edited(world)

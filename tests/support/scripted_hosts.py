@@ -120,7 +120,7 @@ class Hosts:
         if self.started_at is None:
             self._start()
         seconds = world.now - self.started_at
-        step, is_due = self.first_step + seconds, seconds >= self.script.after
+        step, is_due = self.first_step + seconds * world.job_speed, seconds >= self.script.after
         if world.work and does == "succeed":
             is_due = step >= world.work
         beating = [

@@ -112,7 +112,7 @@ class History:
         world.cloud.conditions.hosts_early, world.cloud.conditions.suspending = choose([0, 60]), choose([0, 300])
         world.interfere, world.afterwards = self._interfere, self._lose_answer
         self.promises = Promises(world)
-        world.hides_checksums = self.chance(0.2)
+        world.hides_checksums, world.shortest_sleep = self.chance(0.2), choose([0, TICK, TICK, TICK, 2 * TICK])
 
     def _script(self):
         choose = self.choose
@@ -189,7 +189,7 @@ class History:
         self._heal_cloud()
         conditions.refusals, conditions.no_capacity_until, conditions.preempted_creates = {}, 0, 0
         conditions.create, conditions.provisioning, conditions.hosts_early, conditions.quota = 70, 100, 0, NEVER
-        world.alive, world.scripts = True, []
+        world.alive, world.scripts, world.job_speed = True, [], world.work / 200
         self.wait(3 * TICK)
         if world.plan and world.have_ended and not (world.ledger and world.ledger.outbox):
             promises.check_told()

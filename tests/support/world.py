@@ -124,6 +124,7 @@ class World:
         # How things behave
         self.scripts, self.default_script = [], Script()
         self.work, self.save_every, self.checkpoint = 0, 100, GIB  # without work, a job saves only its results
+        self.job_speed, self.shortest_sleep = 1, 0  # steps a second, and the seconds between a command's polls
         self.hides_checksums = False  # in listings, as a customer-managed key does
         self.copy_speed, self.listing_seconds = None, 0  # bytes a second, and the time to list a run's folder
         self.alive, self.webhook_error, self.refused_for_good = True, "", set()  # zones
@@ -169,7 +170,7 @@ class World:
 
     def stop(self, ids=None):
         """`tpustack stop`, and what it says."""
-        stopper = Stopper(self.stack, self.connection, lambda message: None, lambda: self.now, self.wait)
+        stopper = Stopper(self.stack, self.connection, lambda message: None, lambda: self.now, self._sleep)
         with IN_TURN():
             return stopper.stop_runs(ids) if ids else stopper.stop_all()
 
@@ -180,7 +181,10 @@ class World:
         self.control.send(Command(action, ids[0], self.now, endings.pop(ids[0]), others=endings, **flags))
 
     def guard(self):
-        return LedgerGuard(self.supervisor(self.line), self.wait)
+        return LedgerGuard(self.supervisor(self.line), self._sleep)
+
+    def _sleep(self, seconds):
+        self.wait(max(seconds, self.shortest_sleep))
 
     def note_launch(self, launch):
         """A label tells the simulated cloud which price a machine has."""

@@ -14,14 +14,18 @@ from tpustack.supervisor.rules import transitions
 
 
 def from_results(seed: LedgerSeed, epoch: str, results: Results, now: float, named: Sequence[str] = ()) -> Ledger:
-    """`named` are the plan's runs, which may be newer than the board."""
+    """`named` are the plan's runs, which may be newer than the board. Of a deleted run, only the cost stays."""
     board = results.board(seed.stack).get_or_none() or _board_from_statuses(results, seed.stack)
-    runs = dict(board.runs)
-    for run in results.histories(seed.stack, {*runs, *named}).values():
+    runs, past = dict(board.runs), board.past
+    histories = results.histories(seed.stack, {*runs, *named})
+    for run_id in sorted(runs.keys() - histories.keys() - set(board.behind)):
+        if runs[run_id].is_over and not results.store.stat(results.run(run_id).status.name):
+            past = past.plus(runs.pop(run_id))
+    for run in histories.values():
         is_newer = _age(run) > _age(runs[run.id]) if run.id in runs else not (run.is_over and board.past.runs)
         if is_newer:
             runs[run.id] = run
-    ledger = Ledger(seed.stack, epoch, seed.bucket, [], runs, board.past, index=results.index_or_none(seed.stack))
+    ledger = Ledger(seed.stack, epoch, seed.bucket, [], runs, past, index=results.index_or_none(seed.stack))
     ledger.take_seed(seed)
     ledger.stocked = sorted({bucket for run in runs.values() for bucket in run.files.copies})
     settle_leases(ledger, now)

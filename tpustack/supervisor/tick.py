@@ -109,9 +109,10 @@ class Supervisor:
 
     def _move_files(self, ledger: Ledger, seen: Observation, unhurried: bool) -> bool:
         """Returns whether there was anything to do."""
-        if not ledger.spans_regions or not (seen.plan or ledger.closed):
+        plan = seen.plan if seen.plan_generation == ledger.plan_generation else None
+        if not ledger.spans_regions or not (plan or ledger.closed):
             return False
-        requests = seen.plan.requests() if seen.plan else {}
+        requests = plan.requests() if plan else {}
         pending = Pending.of(ledger, requests)
         mover = Mover(self.control, self.results(ledger.bucket), ledger, requests, self.clock)
         if pending and mover.work(pending, unhurried):
