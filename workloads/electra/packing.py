@@ -44,14 +44,20 @@ def pack_and_cut(lines: Iterable[list[int] | None], length: int, random: Random)
 
 
 def features(segments: Segments, length: int, cls: int, sep: int) -> dict[str, list[int]]:
-    first = [cls, *segments[0], sep]
-    second = [*segments[1], sep] if segments[1] else []
-    padding = [0] * (length - len(first) - len(second))
-    return {
-        "input_ids": first + second + padding,
-        "input_mask": [1] * (len(first) + len(second)) + padding,
-        "segment_ids": [0] * len(first) + [1] * len(second) + padding,
-    }
+    return {"input_ids": input_ids(segments, length, cls, sep), **layout(len(segments[0]), len(segments[1]), length)}
+
+
+def input_ids(segments: Segments, length: int, cls: int, sep: int) -> list[int]:
+    first, second = segments
+    ids = [cls, *first, sep, *second, sep] if second else [cls, *first, sep]
+    return ids + [0] * (length - len(ids))
+
+
+def layout(first: int, second: int, length: int) -> dict[str, list[int]]:
+    """The features that depend only on how many tokens the two segments have."""
+    segment_ids = [0] * (first + 2) + [1] * (second + 1 if second else 0)
+    padding = [0] * (length - len(segment_ids))
+    return {"input_mask": [1] * len(segment_ids) + padding, "segment_ids": segment_ids + padding}
 
 
 def _segments(sentences: list[list[int]], target: int, length: int, random: Random) -> Segments:

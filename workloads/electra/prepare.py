@@ -121,16 +121,24 @@ class _Encoder:
         return Tokenizer(self.vocabulary)
 
     def __call__(self, chunk: Chunk) -> tuple[bytes, dict[str, int]]:
-        encode, ids = self.tokenizer.encode, self.vocabulary.ids
+        encode = self.tokenizer.encode
         lines = [encode(line) if line else None for line in chunk.lines if line or self.blanks_separate_docs]
         packed = list(self.pack(lines, self.length, chunk.random))
-        records = (packing.features(segments, self.length, ids["[CLS]"], ids["[SEP]"]) for segments in packed)
-        return b"".join(tfrecord.frame(example.encode(record)) for record in records), {
+        return b"".join(map(self._record, packed)), {
             "records": len(packed),
             "tokens": sum(len(line) for line in lines if line),
             "unknown": sum(line.count(self.tokenizer.unknown) for line in lines if line),
             "kept": sum(len(first) + len(second) for first, second in packed),
         }
+
+    def _record(self, segments: packing.Segments) -> bytes:
+        ids = packing.input_ids(segments, self.length, self.vocabulary.ids["[CLS]"], self.vocabulary.ids["[SEP]"])
+        return tfrecord.frame(example.encode({"input_ids": ids}, _encoded_layout(*map(len, segments), self.length)))
+
+
+@functools.lru_cache(4096)
+def _encoded_layout(first: int, second: int, length: int) -> bytes:
+    return example.encode(packing.layout(first, second, length))
 
 
 def _in_parallel(work: Callable[[Chunk], _Out], pieces: Iterable[Chunk], params: Prepare) -> Iterator[_Out]:

@@ -64,7 +64,8 @@ def words(text: str, casing: Casing) -> list[str]:
 
 
 def _normalised(text: str, casing: Casing) -> str:
-    text = text.translate(_CLEAN_AND_ISOLATE_HAN if casing.tokenize_chinese_chars else _CLEAN)
+    if not (text.isascii() and text.isprintable()):
+        text = text.translate(_CLEAN_AND_ISOLATE_HAN if casing.tokenize_chinese_chars else _CLEAN)
     if casing.do_lower_case:
         text = text.lower()
     if casing.strip_accents and not text.isascii():
@@ -84,13 +85,15 @@ class Tokenizer:
         return list(chain.from_iterable(map(self._pieces, _normalised(text, self.casing).split())))
 
     def _split_at_punctuation(self, unspaced: str) -> tuple[int, ...]:
-        parts = unspaced.translate(_ISOLATE).split()
+        parts = [unspaced] if unspaced.isalnum() else unspaced.translate(_ISOLATE).split()
         return self._split(unspaced) if len(parts) == 1 else tuple(chain.from_iterable(map(self._pieces, parts)))
 
     def _split(self, word: str) -> tuple[int, ...]:
         """The longest match from the left, again and again. A word with any part unmatched is unknown as a whole."""
         if len(word) > MAX_WORD_CHARACTERS:
             return (self.unknown,)
+        if word in self.ids:
+            return (self.ids[word],)
         found, known = [], self.ids
         while word:
             piece = word[: self._longest]

@@ -21,10 +21,12 @@ message_type { name: "Int64List" field { name: "value" number: 1 label: LABEL_RE
 """
 
 
-def encode(features: Mapping[str, Iterable[int]]) -> bytes:
-    """An Example as TensorFlow writes it."""
+def encode(features: Mapping[str, Iterable[int]], others: bytes = b"") -> bytes:
+    """An Example as TensorFlow writes it. `others` is an encoded Example, whose features follow these."""
     entries = [{"key": name, "value": {"int64_list": {"value": values}}} for name, values in features.items()]
-    return _example_class()(features={"feature": entries}).SerializeToString()
+    message = _example_class()(features={"feature": entries})
+    message.MergeFromString(others)
+    return message.SerializeToString()
 
 
 def decode(payload: bytes, location: Location) -> dict[str, list[int]]:

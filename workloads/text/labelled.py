@@ -1,6 +1,7 @@
 """Reads labelled rows from a table or a CoNLL file. Columns are found by their names, or the user is asked."""
 
 import ast
+import functools
 import itertools
 import re
 import unicodedata
@@ -18,6 +19,7 @@ SEVERAL = re.compile(r"[,;|]|^\[.*\]$")  # a cell that may hold several labels
 
 _ITEM = re.compile(r"""(['"])(?:\\(?:['"\\nrt]|x[\da-f]{2}|u[\da-fA-F]{4})|(?!\1)[^\\\r\n\0\ud800-\udfff])*\1|-?\d++""")
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern}),?\s*+)*\]")
+_composed = functools.partial(unicodedata.normalize, "NFC")  # an accent can be stored in two ways that look the same
 
 
 class Labelled(NamedTuple):
@@ -51,10 +53,12 @@ class Table:
         skip = set(map(spelled, self.options.skip_labels))
         stored = structured.class_names(self.location, self.label_name)
         classes = {str(number): name for number, name in enumerate(stored)}  # -1 is for a row with no class
+        named = functools.lru_cache(4096)(
+            lambda labels: tuple(spelled(classes.get(label, "") if classes else label) for label in labels)
+        )
         rows = self._rows(self._sheet) if self._sheet else conll.read_sentences(self.location, self.options)
-        for labels, texts, line in rows:
-            if classes or spelled is not _composed or not "".join(labels).isascii():
-                labels = tuple([spelled(classes.get(label, "") if classes else label) for label in labels])
+        for typed, texts, line in rows:
+            labels = named(typed)
             if "" in labels or not any(texts):
                 self.blank += 1
                 self.first_blank = self.first_blank or line
@@ -95,11 +99,6 @@ def _unprinted(cell: Any) -> Any:
     if not (isinstance(cell, str) and _PRINTED_LIST.fullmatch(cell.strip())):
         return cell
     return [ast.literal_eval(item[0]) if item[1] else item[0] for item in _ITEM.finditer(cell)]
-
-
-def _composed(label: str) -> str:
-    """A letter with an accent can be stored in two ways that look the same."""
-    return unicodedata.normalize("NFC", label)
 
 
 def _type_of_lists(sheet: Sheet, places: list[int]) -> LabelType | None:

@@ -31,7 +31,7 @@ class Sheet:
     ) -> None:
         self.location = location
         self.is_structured = structured.is_structured(location)
-        self.unit = "row" if ".parquet" in str(location).lower().rpartition("/")[2] else "line"
+        self.unit = "row" if structured.is_parquet(location) else "line"
         self._header: list[str] = []
         self._header_line = 0
         if self.is_structured:
@@ -114,6 +114,8 @@ class Sheet:
         """A value of any format, as a CSV file would have it."""
         if isinstance(cell, str):  # JSON can hold half of an emoji, which UTF-8 cannot
             return (cell if cell.isascii() else cell.encode(errors="ignore").decode()).strip()
+        if type(cell) is int:
+            return str(cell)
         if cell is None or cell != cell:
             return ""
         if not isinstance(cell, (bytes, list, dict)):

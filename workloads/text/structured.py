@@ -24,11 +24,11 @@ _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 
 def is_structured(location: Location) -> bool:
-    return _is_parquet(location) or plain_name(str(location)).endswith((".jsonl", ".ndjson", ".json"))
+    return is_parquet(location) or plain_name(str(location)).endswith((".jsonl", ".ndjson", ".json"))
 
 
 def column_names(location: Location) -> list[str]:
-    if _is_parquet(location):
+    if is_parquet(location):
         with _parquet(location) as file:
             return list(_flat_table(file.schema_arrow.empty_table()).column_names)
     rows = itertools.islice(_json_rows(location), SAMPLE_ROWS)
@@ -37,7 +37,7 @@ def column_names(location: Location) -> list[str]:
 
 def read_rows(location: Location, names: Sequence[str]) -> Iterator[tuple[int, Sequence[Any]]]:
     """These columns of every row, with the number of the row or the line. A missing value is None."""
-    if _is_parquet(location):
+    if is_parquet(location):
         return enumerate(itertools.chain.from_iterable(_parquet_batches(location, names)), 1)
     rows = _json_rows(location)
     if any("." in name for name in names):
@@ -47,7 +47,7 @@ def read_rows(location: Location, names: Sequence[str]) -> Iterator[tuple[int, S
 
 def class_names(location: Location, column: str) -> list[str]:
     """The names of a column's class numbers, if the `datasets` library stored them."""
-    if not _is_parquet(location):
+    if not is_parquet(location):
         return []
     with _parquet(location) as file:
         stored = (file.schema_arrow.metadata or {}).get(b"huggingface", b"{}")
@@ -59,7 +59,7 @@ def class_names(location: Location, column: str) -> list[str]:
         return []
 
 
-def _is_parquet(location: Location) -> bool:
+def is_parquet(location: Location) -> bool:
     return plain_name(str(location)).endswith((".parquet", ".parquet.gzip"))
 
 
