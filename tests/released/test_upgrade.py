@@ -80,6 +80,9 @@ def test_up_leaves_a_live_run_alone_and_after_stop_it_resumes_from_the_releases_
     old.expect_no_process()  # so today's stand-in must open the files of the release's
     gate.open()
     assert "stopped" in new.up(status=None)
+    # Pulumi deletes nothing after an `up` that failed, and the release's backstop is still armed.
+    replaced = [job["inputs"] for name, job in new.resources["Job"].items() if "-node-backstop" in name]
+    assert [job.get("paused") for job in replaced] == [True, True]
     new.cli("retry")
     assert new.ends("succeeded").attempts == 2
     (ended,) = runs(new)

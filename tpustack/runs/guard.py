@@ -12,7 +12,7 @@ from tpustack.machines.driver import UNKNOWN
 from tpustack.record.ledger import Ledger
 from tpustack.record.plan import LedgerSeed, Slot
 from tpustack.runs import earlier_release, teardown
-from tpustack.supervisor import rebuild
+from tpustack.supervisor import backstop, rebuild
 from tpustack.supervisor.notify import outbox
 from tpustack.supervisor.tick import Supervisor
 
@@ -57,6 +57,10 @@ class LedgerGuard:
         ledger = self.ledger.get_or_none()
         if ledger is None or ledger.home != seed.slots[0].place:
             self._wait_until_seen(seed.slots[0])
+        staying = {slot.backstop for slot in seed.slots}
+        for slot in ledger.slots if ledger else ():
+            if slot.backstop not in staying:  # Pulumi deletes it only at the end of an `up` that succeeds
+                backstop.pause(self.supervisor.api, slot)
         self._change(seed, epoch, lambda ledger: ledger.take_seed(seed))
 
     def _wait_until_seen(self, slot: Slot) -> None:

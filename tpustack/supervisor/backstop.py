@@ -14,7 +14,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from tpustack.cloud.api import Api
+from tpustack.cloud.api import Api, ApiError
 from tpustack.machines.fleet import delete_url
 from tpustack.record.plan import Slot
 
@@ -119,3 +119,13 @@ def arm(api: Api, slot: Slot, when: float, current: Backstop) -> None:
         wanted[repeat_job(slot)] = repeat_schedule(when)
     for job, line in wanted.items():
         api.call("PATCH", "cloudscheduler", f"/v1/{job}", {"updateMask": mask}, {"schedule": line, **target})
+
+
+def pause(api: Api, slot: Slot) -> None:
+    """For jobs that others replace. Nobody moves their deadline any more, so they would delete each later machine."""
+    for job in jobs_of(slot):
+        try:
+            api.call("POST", "cloudscheduler", f"/v1/{job}:pause", body={})
+        except ApiError as error:
+            if error.status not in (400, 404):  # it is paused already, or gone
+                raise
