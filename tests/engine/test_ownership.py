@@ -47,7 +47,7 @@ def test_a_second_project_with_the_same_names_creates_nothing(deployed, tmp_path
     assert deployed.status.state == "running"
 
 
-def test_with_the_state_lost_up_creates_nothing_and_purge_leaves_only_the_results(deployed):
+def test_with_the_state_lost_up_creates_nothing_and_purge_leaves_only_the_results_and_the_disk(deployed):
     run_id = deployed.submit(**LIVE).until("running").id
     eventually(deployed.model)
     base, spent = deployed.stack.stack.names.base, deployed.status.cost
@@ -57,7 +57,8 @@ def test_with_the_state_lost_up_creates_nothing_and_purge_leaves_only_the_result
     create(deployed, kinds.NETWORK, name=f"{base}0")
     create(deployed, kinds.ACCOUNT, accountId="someone-else")
     member = f"serviceAccount:someone-else@{PROJECT}.iam.gserviceaccount.com"
-    create(deployed, kinds.PROJECT_GRANT, role="roles/storage.objectViewer", member=member, condition={"title": "t"})
+    condition = {"title": "t", "expression": "request.time < timestamp('2099-01-01T00:00:00Z')"}
+    create(deployed, kinds.PROJECT_GRANT, role="roles/storage.objectViewer", member=member, condition=condition)
     shutil.rmtree((deployed.root / ".tpustack/state").resolve())
     deployed.pulumi("stack", "init", STACK)
 
@@ -80,7 +81,8 @@ def test_with_the_state_lost_up_creates_nothing_and_purge_leaves_only_the_result
         "Bucket": [f"{base}-results"],
         "Network": [f"projects/{PROJECT}/global/networks/{base}0"],
         "Account": [f"projects/{PROJECT}/serviceAccounts/{member.partition(':')[2]}"],
-        "IAMMember": [f"{PROJECT}/roles/storage.objectViewer/{member}"],
+        "IAMMember": [f"{PROJECT}/roles/storage.objectViewer/{member}/t/{condition['expression']}"],
+        "Disk": [f"projects/{PROJECT}/zones/us-central1-b/disks/{base}-disk"],
     }
     stored = json.loads((deployed.root / ".tpustack/cloud/resources.json").read_text())
     assert not stored[kinds.ACCOUNT_GRANT]
