@@ -130,6 +130,8 @@ class Promises:
             self.judge("unwanted", not late, "a delete went out after the function's timeout", reached=False)
         if self.is_stopped_since and any(method == "POST" for _, method, *_ in calls):
             self.judge("stop", world.creates[-1][0] <= self.is_stopped_since, "a machine was rented after stop")
+        if world.ledger and world.plan:
+            self._check_endings()
         if is_undisturbed and not any(each.until > world.now - TICK for each in world.outages):
             self._check_waiting_machines(max(world.now - started, TICK))
         if not (is_undisturbed and world.ledger and world.plan) or self._has_outage():
@@ -140,7 +142,6 @@ class Promises:
             self._plan_read, self._cost_ceiling = world.plan, max(world.plan.limits.max_cost, world.bill)
         self._check_count(world.ledger.cost, self._bills[world.ledger.ticked_at], world.ledger.egress_cost)
         self._check_unwanted(calls)
-        self._check_endings()
 
     def _end_blind_spell(self):
         world = self.world
@@ -231,8 +232,9 @@ class Promises:
             if each.ended_at and each.script.does in ("fail", "refuse", "lose-results", "bad-install")
         ]
         bad = [each for each in machines if each.script.does == "bad-host" or each.run_id is None]
-        zones = {each.candidate.zone for each in world.known[run.id].machines}
-        is_refused = zones <= world.refused_for_good
+        request = world.plan.requests().get(run.id) or world.known[run.id]
+        zones = {each.candidate.zone for each in request.machines}
+        is_refused = all(world.refused_until.get(zone, 0) >= run.attempts[-1].lease.opened_at for zone in zones)
         self.judge("ending", own or len(bad) > 1 or is_refused or run.id in self.erased, f"it failed: {run.reason}")
 
     # Between events

@@ -8,6 +8,7 @@ import calendar
 import collections
 import contextlib
 import copy
+import math
 import random
 
 from tests.support.promises import OVERSHOOT, Promises
@@ -187,6 +188,7 @@ class History:
         world, conditions, promises = self.world, self.world.cloud.conditions, self.promises
         self.note("all is well")
         self._heal_cloud()
+        world.refused_until = {zone: min(until, world.now) for zone, until in world.refused_until.items()}
         conditions.refusals, conditions.no_capacity_until, conditions.preempted_creates = {}, 0, 0
         conditions.create, conditions.provisioning, conditions.hosts_early, conditions.quota = 70, 100, 0, NEVER
         world.alive, world.scripts, world.job_speed = True, [], world.work / 200
@@ -195,7 +197,6 @@ class History:
             promises.check_told()
         for hosts in world.powered.values():
             hosts.script = hosts.script if hosts.ended_at else Script(boot=0)
-        world.refused_for_good = set()
         self.file.shared |= {"maxCost": 10**5, "maxDuration": 24 * HOUR, "maxEgress": 1000, "keepAlive": None}
         self._must_work(self._up)
         for _ in range(2):  # a machine that was already failing may end its run once more
@@ -356,13 +357,13 @@ class History:
     def zones_refuse_for_good(self):
         world, zones = self.world, [HOME_A, *self.random.sample(ZONES, self.choose([0, 2, 5, 5, 5]))]
         world.refuse(*zones, error=self.choose(["no-quota", "not-offered", "not-allowed"]))
-        world.refused_for_good |= set(zones)
+        world.refused_until |= dict.fromkeys(zones, math.inf)
         self.preempt()
         if self.wait_until(lambda: "failed" in world.states, 600) and self.promises.is_calm:
             fixed = self.choose([each.candidate.zone for each in world.requests[0].machines])
             world.cloud.conditions.refusals.pop(fixed, None)
+            world.refused_until[fixed] = world.now
             self.wait(5 * TICK)
-            world.refused_for_good.discard(fixed)
             self.retry()
 
     @event(40, weight=2)

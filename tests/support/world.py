@@ -127,7 +127,7 @@ class World:
         self.job_speed, self.shortest_sleep = 1, 0  # steps a second, and the seconds between a command's polls
         self.hides_checksums = False  # in listings, as a customer-managed key does
         self.copy_speed, self.listing_seconds = None, 0  # bytes a second, and the time to list a run's folder
-        self.alive, self.webhook_error, self.refused_for_good = True, "", set()  # zones
+        self.alive, self.webhook_error, self.refused_until = True, "", {}  # by zone
         self.interfere = self.afterwards = lambda call: None  # see Line
         self.hosts_wake = self.is_woken = False  # whether hosts ask for a tick when they are done
         self.after_tick = self.after_step = lambda *details: None
