@@ -51,7 +51,8 @@ def test_the_next_run_starts_clean_and_keeps_only_the_caches(deployed, monkeypat
     assert machine_of(deployed, first) == machine_of(deployed, deployed.run_id)
     assert ["sleep", "9001"] not in deployed.processes()
     old = deployed.stack.results.run(first)
-    assert len(old.snapshots.get().latest) == deployed.status.history.attempts[0].hosts
+    weights = {f"weights-{worker}" for worker in range(deployed.status.history.attempts[0].hosts)}
+    assert old.snapshots.get().latest.keys() == weights | {"/workdir/stray", "/workdir/locked", "/workdir/locked/in"}
 
 
 def grant(project):
