@@ -21,6 +21,7 @@ LOG_RATE = 1 << 20  # bytes a second; what grows faster is taken for a checkpoin
 SAMPLE = 4096
 LOOK_SECONDS = 0.2
 REST = 100  # seconds between two looks, for each second that one takes
+IDLE_REST = 3  # times as long, after a look that found no change
 LONGEST_REST = 60
 LOG, DATABASE = "log", "database"
 SQLITE, SIDE_FILE = b"SQLite format 3\0", re.compile(r"-(journal|wal|shm)$")
@@ -214,7 +215,7 @@ def keep_looking(activity: Activity, until: threading.Event) -> None:
         started = time.thread_time()
         with contextlib.suppress(OSError):
             activity.look()
-        took = time.thread_time() - started
+        took = (time.thread_time() - started) * (1 if activity.written_at >= activity.view.at else IDLE_REST)
 
 
 def _differences(before: dict[str, Found], after: dict[str, Found]) -> set[str]:
