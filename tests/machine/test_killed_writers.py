@@ -78,6 +78,14 @@ def test_after_sigterm_a_save_counts_only_if_it_was_finished(attempt, more, expe
     assert attempt(2).files == {"ckpt": expected}
 
 
+@pytest.mark.parametrize("log", [b"", b"\1\2"])
+def test_a_file_that_was_open_all_along_does_not_cost_the_save_at_sigterm(attempt, log):
+    program = START + f"log = open('events', 'wb', buffering=0); log.write({log!r})\n"
+    program += "def stop(*_): open('ckpt', 'w').write('w'); sys.exit(0)\nsignal.signal(15, stop)\n"
+    attempt(1).python(program + WAIT).until_printed("ready").preempt()
+    assert attempt(2).files == {"ckpt": b"w", "events": log}
+
+
 def test_a_script_that_traps_sigterm_can_save(attempt):
     script = "trap 'mkdir step_7; echo w > step_7/w; exit 143' TERM; echo ready; sleep 300 & wait"
     attempt(1).bash(script).until_printed("ready").preempt()
@@ -235,3 +243,10 @@ def test_work_in_the_background_is_told_from_an_idle_side_process(attempt, monke
     assert is_work or "create_server" in script or first.succeed().shown["model"] == b"w\n"
     time.sleep(0.1)
     assert not first.saver.ending.processes.is_alive()
+
+
+def test_an_idle_side_process_with_an_empty_log_does_not_fail_the_run(attempt, monkeypatch):
+    monkeypatch.setattr("tpustack.agent.saving.ending.LINGER_SECONDS", 1)
+    monkeypatch.setattr("tpustack.agent.saving.ending.LAST_SECONDS", 0.5)
+    first = attempt(1).bash("tail -f /dev/null > side.log & sleep 2.5").keep_saving().wait()
+    assert not first.saver.ending.background

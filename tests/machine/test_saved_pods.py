@@ -49,6 +49,16 @@ def test_each_host_gets_its_own_copy_back_though_the_copies_differ_in_one_byte(p
     assert [host.files["shard"] for host in pod(3, 3)] == [shard(0), b"new", shard(2)]
 
 
+@pytest.mark.parametrize("fewer", [1, 2])
+def test_what_fewer_hosts_write_replaces_the_copies_of_a_larger_pod(pod, fewer):
+    saved([host.write({"ckpt": f"old {n}", "gone": f"old {n}"}) for n, host in enumerate(pod(1, 3))])
+    hosts = pod(2, fewer)
+    for host in hosts:
+        (host.write({"ckpt": "new"}).folder / "gone").unlink()
+    saved(hosts)
+    assert [host.files for host in pod(3, 3)] == [{"ckpt": b"new"}] * 3
+
+
 def test_a_host_that_writes_the_same_shard_again_does_not_get_that_of_another(pod):
     saved([host.write({"shard": "zeros"}) for host in pod(1)])
     first, second = pod(2)

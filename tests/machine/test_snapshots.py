@@ -5,17 +5,22 @@ import json
 import os
 import random
 import shutil
+import time
+import types
 
 import pytest
 
 from tests.support.saving import SavingHost, described, files_in
 from tpustack.agent.host import Failure
+from tpustack.agent.prepare import staging
+from tpustack.agent.report import disk as disk_report
 from tpustack.agent.report.log import Log
 from tpustack.agent.report.secrets import Secrets
 from tpustack.agent.saving import capture, scan, threads
 from tpustack.agent.saving.manifest import Superseded
 from tpustack.cloud import transfer
 from tpustack.record.buckets import Results
+from tpustack.record.plan import Input
 from tpustack.record.snapshots import LINK, RUNNING, Saved
 from tpustack.runs.download import pull_run
 from tpustack.spec.problems import BadInput
@@ -120,6 +125,15 @@ def test_a_file_that_is_caught_while_open_truncates_it_does_not_count(attempt):
     assert first.succeed().shown == {"ckpt": b""}
 
 
+def test_an_empty_file_that_is_touched_again_and_again_holds_no_snapshot_back(attempt):
+    attempt(1).write({"lock": "", "pid": "1"}).save()
+    second = attempt(2)
+    assert second.write({"lock": "", "ckpt": "1"}).save().shown["ckpt"] == b"1"
+    for _ in range(12):
+        second.write({"pid": "", "ckpt": "2"}).save()
+    assert second.shown == second.files
+
+
 def test_a_new_file_that_is_seen_before_its_last_bytes_is_not_added_to_an_earlier_snapshot(attempt):
     first = attempt(1, quiet=5)
     first.write({"state": "half"}).saver.activity.look()
@@ -207,6 +221,11 @@ def test_outputs_narrows_what_is_kept_of_the_work_folder(attempt, outputs, kept)
     assert first.run.snapshots.get().empty == (not kept)
 
 
+def test_a_cache_in_model_dir_is_saved(attempt):
+    first = attempt(1).write({"hub/CACHEDIR.TAG": "x", "hub/weights": "w"})
+    assert first.succeed().shown == first.files
+
+
 def test_a_folder_of_model_dir_that_is_named_workdir_keeps_its_name(attempt):
     first = attempt(1).write({"workdir/a": "model"})
     assert first.write({"a": "work"}, first.work).succeed().shown == {"workdir/a": b"model", "workdir_/a": b"work"}
@@ -221,6 +240,35 @@ def test_resume_from_gives_the_outputs_but_never_replaces_the_new_code(attempt):
     assert files_in(resumed.work) == {"train.py": b"new", "out/w": b"w"}
     assert "train.py" in resumed.log.warnings[0]
     assert resumed.succeed().shown == {"workdir/out/w": b"w"}
+
+
+def test_a_log_that_is_saved_first_does_not_let_the_old_run_replace_the_new_code(attempt):
+    first = attempt(1).write({"log": "1\n"})
+    first.write({"train.py": "old"}, first.work).succeed()
+    resumed = attempt(1, run="next", resume_from=first.run, code={"train.py": "new"})
+    with (resumed.folder / "new.log").open("a", buffering=1) as log:
+        resumed.saver.ending.processes.with_guests = lambda: [os.getpid()]
+        log.write("started\n")
+        resumed.saver.moments.take_logs(resumed.saver.activity.look())
+    resumed.saver.exchange(RUNNING)
+    assert files_in(attempt(2, run="next", code={"train.py": "new"}).work) == {"train.py": b"new"}
+
+
+def test_what_setup_puts_in_a_folder_that_an_earlier_job_had_made_is_not_saved(attempt):
+    first = attempt(1)
+    first.write({"data/index": "made by the job"}, first.work).succeed()
+    resumed = attempt(1, run="next", resume_from=first.run, code={"data/images/1.png": "downloaded by setup"})
+    assert resumed.succeed().shown == {"workdir/data/index": b"made by the job"}
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_a_secret_is_masked_in_a_long_log_and_a_binary_file_stays_whole(attempt, is_running):
+    secrets, start = Secrets(), b"step\n" * (transfer.BLOCK // 5 - 1)
+    secrets.add("a-long-secret")
+    files = {"log": start + b"KEY=a-long-secret\nend", "archive": b"a-long-secret\n" + start * 2 + b"\0"}
+    first = attempt(1, mask=secrets.in_file).write(files)
+    shown = (first.save() if is_running else first.succeed()).shown
+    assert (shown["log"][len(start) :], shown["archive"] == files["archive"]) == (b"KEY=[secret]\nend", True)
 
 
 def test_a_secret_in_a_saved_file_is_masked_and_the_file_is_sent_only_once(attempt, monkeypatch):
@@ -292,6 +340,32 @@ def test_a_name_that_a_bucket_cannot_hold_is_still_restored_and_pulled(attempt, 
     assert pulled(first, tmp_path / "out").keys() == attempt(2).files.keys() == first.files.keys()
 
 
+def test_a_log_that_is_damaged_on_its_last_upload_is_sent_again(attempt, monkeypatch):
+    first, damaged = attempt(1).write({"predictions": "1\n"}).save(), []
+
+    def damage_once(size):
+        if not damaged:
+            damaged.append(size)
+            raise transfer.Damaged
+
+    during_upload(monkeypatch, damage_once)
+    assert first.write({"predictions": "1\n2\n"}).succeed().shown == {"predictions": b"1\n2\n"}
+
+
+def test_a_failed_upload_does_not_use_up_the_wait_for_a_good_moment(attempt, monkeypatch):
+    first = attempt(1, patience=0.5).write({"model": "1", "optimizer": "1"}).save()
+    first.write({"model": "2", "optimizer": "2"}).saver.activity.look()
+    time.sleep(0.15)
+    first.saver.activity.look()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        during_upload(patch, lambda size: time.sleep(0.6) or 1 / 0)
+        first.saver.poll()
+    first.saver.activity.quiet = 60
+    first.write({"model": "3"}).saver.activity.look()
+    first.saver.poll()
+    assert first.shown == {"model": b"1", "optimizer": b"1"}
+
+
 def test_a_file_that_cannot_be_read_fails_the_run_and_costs_only_that_file(attempt, monkeypatch):
     first, open_file = attempt(1).write({"weights": "w", "private": "p"}), capture.Capture._open
 
@@ -359,6 +433,33 @@ def test_the_only_copy_on_a_persistent_disk_is_never_erased(attempt, tmp_path, m
     assert attempt(3, folder=disk).succeed().shown == {"saved": b"1", "final": b"2"}
     other = attempt(1, run="other", folder=disk)
     assert (other.files, other.log.warnings) == ({}, [])
+
+
+def test_what_the_user_adds_to_model_dir_after_the_run_is_kept_on_the_disk(attempt, tmp_path):
+    storage = tmp_path / "disk/tpustack/slot"
+    host = types.SimpleNamespace(storage=storage, model=storage / "model", data=storage / "data", has_disk=True)
+    first = attempt(1, folder=host.model).write({"weights": "w"}).succeed()
+    assert disk_report.is_spare(host)
+    time.sleep(scan.CLOCK_STEP)
+    first.write({"export/model.onnx": "only here"})
+    assert not disk_report.is_spare(host)
+    attempt(1, run="other", folder=host.model)
+    assert [path.read_text() for path in storage.glob("unsaved/*/export/*")] == ["only here"]
+
+
+def test_an_input_that_a_job_overwrote_before_a_preemption_is_not_given_to_another_run(attempt, store, tmp_path):
+    host = types.SimpleNamespace(storage=tmp_path / "disk", data=tmp_path / "disk/data", has_disk=True, worker=0)
+    earlier = attempt(1).write({"weights": "1"}).succeed()
+    source, tree = staging.located(store.api, Input("", f"gs://{store.bucket}/{earlier.run.model}"))
+
+    def stage(owner):
+        staging.stage_data(store.api, [source], {"": tree}, host, owner, lambda done, total: None, print)
+        return files_in(host.data)
+
+    stage("first")
+    (host.data / "weights").write_text("2")
+    assert (stage("first"), stage("second")) == ({"weights": b"2"}, {"weights": b"1"})
+    assert [path.read_text() for path in host.storage.glob("unsaved/*/weights")] == ["2"]
 
 
 def test_a_snapshot_of_the_first_release_is_restored_and_pulled(attempt, store, tmp_path):

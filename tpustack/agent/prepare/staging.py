@@ -104,13 +104,15 @@ def stage_data(
     host.data.mkdir(parents=True, exist_ok=True)
     marker.write_text(key)
     absent = [each for each in downloads if not each.target.exists()]
+    kept = {each.target for each in downloads} - {each.target for each in absent}  # their times show a job's changes
     missing = [each for each in absent if not cache.put_at(each.target, each.identity)]
     if host.has_disk:  # it is the user's, and outlives the machine
         cache.clear()
     try:
         fetch_all(missing, host.data, report)
         for name, tree in trees.items():
-            layout.complete(host.data / name, tree, folder_bits=0o700)
+            new = {path: each for path, each in tree.items() if host.data / name / path not in kept}
+            layout.complete(host.data / name, new, folder_bits=0o700)
     finally:
         cache.note({each.target: each.identity for each in absent})
     return len(downloads) - len(missing)

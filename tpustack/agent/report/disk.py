@@ -15,8 +15,8 @@ def is_spare(host: Host) -> bool:
     """Copies of the inputs do not count, nor does a MODEL_DIR that is in the bucket."""
     if not host.has_disk:
         return False
-    copies = {host.data, *([host.model] if LocalCopy(host.model).state == LocalCopy.SAVED else [])}
     try:
+        copies = {host.data, *([host.model] if LocalCopy(host.model).is_saved else [])}
         return not _has_files(host.storage.parents[1], copies, host.storage) and not InputCache(host).written_by_job()
     except OSError:
         return False

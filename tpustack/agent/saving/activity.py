@@ -62,7 +62,8 @@ class Activity:
         self.view = View(time.time(), Scan(folders), Spell(0, time.time()), {}, set(), {}, {})
         self.changed_at = 0.0  # of anything but a log or a database
         self.written_at = 0.0  # of anything
-        self.whole: set[str] = set(self.view.scan.found)  # the files of which a finished version has been seen
+        # The files of which a finished version has been seen.
+        self.whole = {key for key, each in self.view.scan.found.items() if each.size}
         self._busy_since = self._rhythm_at = 0.0
         self._changes: dict[str, tuple[float, int]] = {}
         self._pauses: collections.deque[float] = collections.deque(maxlen=50)
@@ -96,6 +97,15 @@ class Activity:
         start = self._read(key, 0)
         return b"\n" in start and not NOT_TEXT.search(start)
 
+    def open_since(self, view: View, before: float) -> set[str]:
+        """Of the files that are being written, those that are more likely logs, if they were opened that early."""
+        return {
+            key
+            for key in view.writing
+            if (how := view.opened.get(view.scan.found[key].inode)) and how.is_open and how.since <= before
+            if how.size <= LOG_RATE * (view.at - how.since) and (key not in self.whole or self.is_text(key))
+        }
+
     def _sort(self, scan: Scan, opened: dict[int, Opened], changed: set[str]) -> tuple[dict[str, str], set[str]]:
         """Returns the logs and databases, and the other files that are open."""
         last, writing = self.view, set()
@@ -117,9 +127,10 @@ class Activity:
     def _may_be_opening(self, key: str, is_changed: bool) -> bool:
         """While `open` frees a large file, that is empty, has its old times, and is not among the open files yet."""
         if is_changed and key in self.whole:
-            self._emptied[key] = time.time()
-        if time.time() > self._emptied.get(key, 0) + 10 * self.quiet:
-            self._emptied.pop(key, None)
+            self._emptied.setdefault(key, time.time())
+        if key in self._emptied and time.time() > self._emptied[key] + 10 * self.quiet:
+            del self._emptied[key]
+            self.whole.discard(key)
         return key in self._emptied
 
     def _kind_of_open_file(self, key: str, found: Found, how: Opened) -> str:

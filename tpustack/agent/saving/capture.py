@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import resource
 import shutil
@@ -16,13 +17,22 @@ from tpustack.cloud import transfer
 
 SMALL = 1 << 20
 MOST_HELD = 5000  # files that are open at once
-Mask = Callable[[bytes], bytes]  # takes the secrets out of a small file
+Mask = Callable[[bytes], bytes]  # takes the secrets out of some lines of a file
 
 
 class Piece(NamedTuple):
     file: IO[bytes]
     start: int
     end: int
+
+    def blocks(self) -> Iterator[bytes]:
+        """Each ends with a line if it can, so that no secret is cut in two."""
+        start = self.start
+        while block := next(transfer.blocks(self.file, start, self.end), b""):
+            if start + len(block) < self.end:
+                block = block[: block.rfind(b"\n") + 1] or block
+            start += len(block)
+            yield block
 
 
 class Capture:
@@ -56,26 +66,38 @@ class Capture:
     def piece(self, key: str, found: Found, is_log: bool) -> Iterator[Piece]:
         """Raises Damaged if the file has been changed since it was `found`."""
         if key in self._copied:
-            yield Piece(self._copies, *self._copied[key])
+            with self._without_secrets(Piece(self._copies, *self._copied[key])) as piece:
+                yield piece
             return
         with self._held.get(key) or self._open(key) as file:
-            content = b"".join(transfer.blocks(file, 0, found.size)) if found.size <= SMALL else b""
-            if (masked := self._mask(content)) == content:
-                yield Piece(file, 0, found.size)
-            else:
-                with tempfile.TemporaryFile(buffering=0) as copy:
-                    yield Piece(copy, 0, copy.write(masked))
+            with self._without_secrets(Piece(file, 0, found.size)) as piece:
+                yield piece
             now = Found.of(os.fstat(file.fileno()))
         if now.inode != found.inode or not (is_log or (now.size, now.modified) == (found.size, found.modified)):
             raise transfer.Damaged(f"{key} was changed while it was uploaded")
 
+    @contextlib.contextmanager
+    def _without_secrets(self, piece: Piece) -> Iterator[Piece]:
+        """Of a binary file, such as a checkpoint, only the start is read."""
+        has_secret = any(self._mask(block) != block for block in itertools.takewhile(_is_text, piece.blocks()))
+        if not (has_secret and all(map(_is_text, piece.blocks()))):
+            yield piece
+            return
+        with tempfile.TemporaryFile() as copy:
+            copy.writelines(map(self._mask, piece.blocks()))
+            copy.flush()
+            yield Piece(copy, 0, copy.tell())
+
     def _copy(self, key: str, size: int) -> None:
         start = self._copies.tell()
         with self._open(key) as file:
-            blocks = transfer.blocks(file, 0, size)
-            self._copies.writelines(blocks if size > SMALL else [self._mask(b"".join(blocks))])
+            self._copies.writelines(transfer.blocks(file, 0, size))
         self._copies.flush()
         self._copied[key] = (start, self._copies.tell())
 
     def _open(self, key: str) -> IO[bytes]:
         return Path(self._folders.location(key)).open("rb", buffering=0)
+
+
+def _is_text(block: bytes) -> bool:
+    return b"\0" not in block

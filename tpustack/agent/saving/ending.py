@@ -30,6 +30,7 @@ class Ending:
         self.signalled: View | None = None
         self.last = activity.view  # the files when the job ended
         self._open_at_signal: dict[str, Found] = {}
+        self._open_all_along: set[str] = set()
         self._code, self._was_killed = 0, False
 
     def poll(self) -> None:
@@ -50,6 +51,7 @@ class Ending:
             if view.is_calm or not may_wait:
                 self.signalled = self.signalled or view
                 self._open_at_signal.update({key: view.scan.found[key] for key in view.writing})
+                self._open_all_along |= self._activity.open_since(view, view.at - self._activity.quiet)
                 time.sleep(CLOCK_STEP)  # so that what is written after the signal has a later time
                 self.processes.ask_to_end()
 
@@ -64,7 +66,9 @@ class Ending:
             if not (living := self.processes.living()):
                 return
             spent = {each: living[each].seconds - before[each].seconds if each in before else 0 for each in living}
-            is_saving = self._activity.look().writing or self._activity.changed_at > began
+            view = self._activity.look()
+            writing = view.writing - self._activity.open_since(view, ended_at - LAST_SECONDS)
+            is_saving = writing or self._activity.changed_at > began
             is_busy = bool(is_saving) or sum(spent.values()) > 2 * BUSY
             oldest = time.time() - max(self._activity.changed_at - 0.1, ended_at - LAST_SECONDS)
             last = [process for process, each in self.processes.waiting().items() if each.age < oldest]
@@ -100,6 +104,9 @@ class Ending:
         recent = [key for key in view.recent if key in found and found[key].kind == FILE]
         if self.signalled:
             cut = {key: each for key, each in self._open_at_signal.items() if key in found and key not in view.streams}
+            new = (key for key in recent if key not in self._open_at_signal)
+            if any(found[key].changed > self.signalled.at * 1e9 for key in new):  # the job has made a save of its own
+                cut = {key: each for key, each in cut.items() if key not in self._open_all_along}
             if any(found[key] == each for key, each in cut.items()):
                 return False
             return all(

@@ -28,7 +28,8 @@ class Moments:
     def __init__(self, activity: Activity, uploader: Uploader, job: JobProcesses, base: Tree, mask: Mask) -> None:
         self._activity, self._uploader, self._job, self._mask = activity, uploader, job, mask
         uploader.restored(base, activity.view)
-        self._base = self.tree = base  # `tree` is that of the newest moment
+        self._base = base
+        self.tree = {key: base[key] for key in base if key in activity.view.scan.found}  # that of the newest moment
         self._left_out = 0  # of that tree
         self.taken = [Taken(0, activity.view.spell)]
         self.changes: dict[int, HostChanges] = {}  # by number

@@ -106,7 +106,15 @@ def own_files(tree: Tree, worker: int) -> Tree:
 
 def combined(base: Tree, hosts: Sequence[HostChanges]) -> Tree:
     """One host's change counts for all. Where hosts wrote different files, each keeps its own."""
-    tree = dict(base)
+    touched = {key for host in hosts for key in (*host.changed, *host.deleted)}
+    owners = {str(worker) for worker in range(len(hosts)) if len(hosts) > 1}
+
+    def is_outdated(name: str) -> bool:
+        """The copy of a host that only an earlier, larger machine had. A single host has no copies of its own."""
+        worker, _, key = name[len(WORKERS) :].partition("/")
+        return name.startswith(WORKERS) and worker not in owners and key in touched
+
+    tree = {name: each for name, each in base.items() if not is_outdated(name)}
     for worker, host in enumerate(hosts):
         for key in host.deleted:
             tree.pop(key, None)

@@ -35,11 +35,11 @@ def work(
         path = transfer.inside(root, key[len(WORK) :])
         is_folder = path.is_dir() and not path.is_symlink()
         if is_folder and tree[key].kind == FOLDER:
-            folders.given.pop(str(path), None)
-        elif layout.obstacle(root, path) or (is_inherited and os.path.lexists(path)):
+            continue
+        if layout.obstacle(root, path) or (is_inherited and os.path.lexists(path)):
             refused.append(key)
             continue
-        elif os.path.lexists(path):
+        if os.path.lexists(path):
             shutil.rmtree(path) if is_folder else path.unlink()
         wanted[key[len(WORK) :]] = tree[key]
     _fetch(store, wanted, root, report)
@@ -66,7 +66,7 @@ def _fetch(store: Store, tree: Tree, folder: Path, report: Callable[[int, int], 
 class LocalCopy:
     """A note beside MODEL_DIR says whether the bucket has all of it. On a persistent disk both outlive the machine."""
 
-    SAVED = "saved"
+    SAVED, RESTORING = "saved", "restoring"
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._note = folder, folder.with_suffix(".state")
@@ -74,6 +74,15 @@ class LocalCopy:
     @property
     def state(self) -> str:
         return self._note.read_text() if self._note.exists() else ""
+
+    @property
+    def is_saved(self) -> bool:
+        """`setup`, or the user after the run, may have written to the folder since it was saved."""
+        if self.state != self.SAVED:
+            return self.state == self.RESTORING
+        saved_at = self._note.stat().st_mtime_ns
+        paths = (Path(parent, name) for parent, _, names in os.walk(self.folder) for name in names)
+        return all(path.lstat().st_ctime_ns <= saved_at for path in paths)
 
     def mark(self, state: str) -> None:
         with contextlib.suppress(OSError):  # on a full disk the folder stays marked as not saved
@@ -85,7 +94,9 @@ class LocalCopy:
             self.folder.unlink()
         if not self.folder.exists():
             return None
-        saved, kept = self.state == self.SAVED, False
+        saved = kept = False
+        with contextlib.suppress(OSError):
+            saved = self.is_saved
         self.folder.chmod(0o755)
         for parent, folders, files in os.walk(self.folder):
             for path in (Path(parent, name) for name in folders):

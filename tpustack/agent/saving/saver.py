@@ -82,8 +82,9 @@ class Saver:
             self.notes.warn(f"The disk had files that may not be in the bucket. They were moved to {aside}.")
         if self._restored:
             announce()
-        self.local.mark(self.local.SAVED)
+        self.local.mark(self.local.RESTORING)
         restore.model(self.run.store, self._restored, self.setup.model, report)
+        self.local.mark(self.local.SAVED)
 
     def begin(self, report: Callable[[int, int], None]) -> None:
         """After `setup`. From here on, the folders may hold the only copy of something."""
@@ -193,7 +194,10 @@ class Saver:
             self._met_at = answer.meet_at
             is_taken = moments.take_paused(setup.patience, is_overdue or answer.must_meet, answer.meet_at)
         elif now >= self._take_at and view.at > self._tried_at and (view.is_calm or is_overdue):
-            is_taken = moments.take(setup.patience, is_overdue)
+            try:
+                is_taken = moments.take(setup.patience, is_overdue)
+            finally:  # an upload that fails is no time in which the job offered no good moment
+                self._waiting_since += time.time() - now
             self._tried_at, self._took = time.time(), max(self._took, time.time() - now)
         else:
             is_taken = False

@@ -20,8 +20,7 @@ MOST_FILES = 50_000  # with folders and links
 MOST_PATH_BYTES = 12 << 20  # together; more would not fit the manifest
 MOST_OUTSIDE = 10_000  # entries behind a link that leads out of MODEL_DIR; more are taken for a data set
 CLOCK_STEP = 0.02  # a file's times may be this much too early
-CACHE_TAG = "CACHEDIR.TAG"
-ENVIRONMENT_SIGNS = frozenset({"pyvenv.cfg", "conda-meta"})
+CACHE_SIGNS = frozenset({"CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"})
 
 
 class Found(NamedTuple):
@@ -80,7 +79,7 @@ class Scan:
         self._keep_largest()
 
     def _walk(self, folder: str, prefix: str, followed: tuple[str, ...], since: int) -> bool:
-        """Adds what has changed after `since`. Returns False for a cache, which is not saved."""
+        """Adds what has changed after `since`. Returns False for a cache in the work folder, which is not saved."""
         try:
             names = os.listdir(folder)
         except (FileNotFoundError, NotADirectoryError):
@@ -90,8 +89,7 @@ class Scan:
                 self.unreadable[prefix.rstrip("/")] = error.strerror or ""
             return False
         in_work = prefix.startswith(WORK)
-        is_cache = CACHE_TAG in names or (in_work and not ENVIRONMENT_SIGNS.isdisjoint(names))
-        if is_cache and prefix not in ("", WORK):
+        if in_work and prefix != WORK and not CACHE_SIGNS.isdisjoint(names):
             return False
         for name in names:
             key = sys.intern(prefix + name)  # one copy for all the tables that have this key

@@ -72,7 +72,7 @@ class Uploader:
                     del self._copied[key]
 
     def upload(self, view: View, keys: list[str], capture: Capture, is_flushed: bool, may_put_off: bool) -> bool:
-        """False if the job has overwritten one of the files in the meantime. A log just keeps its earlier copy."""
+        """False if the job has overwritten one of the files in the meantime. A log may keep its earlier copy."""
         overwritten: list[str] = []
         mapped = _mapped(view, keys)
         self._mapped |= mapped
@@ -86,7 +86,7 @@ class Uploader:
                 with capture.piece(key, found, is_log) as piece:
                     saved = self._send(key, piece)
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError, transfer.Damaged):
-                if not is_log:
+                if not (is_log and may_put_off):
                     overwritten.append(key)
             except OSError as error:
                 self.unreadable[key] = error.strerror or ""
