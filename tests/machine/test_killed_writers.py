@@ -163,6 +163,17 @@ def test_a_database_that_is_never_at_rest_delays_no_checkpoint_and_comes_back_so
         host.lose() if number % 2 else host.preempt()
 
 
+def test_a_side_file_that_grew_just_before_a_crash_is_not_added_to_an_earlier_database(attempt):
+    program = DATABASE.format(mode="wal").replace("=5", "=0").replace("0.002", "0.05")
+    first = attempt(1).python(program).until_printed("ready")
+    saved = eventually(lambda: first.save().shown.get("study.db-wal"))
+    first.write({"ckpt": "half"}).saver.activity.look()
+    time.sleep(0.2)
+    first.saver.ending.processes.kill()
+    first.wait().saver.moments.take_logs(first.saver.ending.last)
+    assert first.saver.moments.tree["study.db-wal"].size == len(saved)
+
+
 MAPPED = """
 import mmap, time
 with open("array", "w+b") as file:

@@ -164,6 +164,8 @@ class Activity:
         before = self.view.scan.found.get(key)
         if not before or before.inode != found.inode or before.size >= found.size:
             return False
+        if self.view.streams.get(key) == DATABASE or self._is_sqlite(key):  # its files must be from one moment
+            return False
         if self.view.recent.get(key) == 1:  # the last look may have come while it was first written
             return False
         return self._grows_slowly(key, found) and self._samples.get(key) == self._sample(key, before.size)
