@@ -38,6 +38,7 @@ BENCHMARKS = {  # the quick ones first: its environment, and whether it reads re
     "kills": (PRODUCT, False),
     "t2t": (JOBS, True),
     "electra": (JOBS, True),
+    "electra_pretraining": (JOBS, False),
     "electra_finetune": (JOBS, True),
     "compile": (PRODUCT, False),
     "tpu_recipes": (PRODUCT, False),

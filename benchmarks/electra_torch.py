@@ -17,7 +17,10 @@ class TorchElectra:
         self.params, self.ids = params, corpus.vocabulary.ids
         shape = params.shape(corpus.vocab_size)
         self.discriminator = ElectraForPreTraining(ElectraConfig(**dataclasses.asdict(shape)))
-        self.generator = ElectraForMaskedLM(ElectraConfig(**dataclasses.asdict(params.generator_shape(shape))))
+        generator_shape = params.generator_shape(shape) if params.untied_generator else shape
+        self.generator = ElectraForMaskedLM(ElectraConfig(**dataclasses.asdict(generator_shape)))
+        if not params.untied_generator:
+            self.generator.electra = self.discriminator.electra
         self.generator.electra.embeddings = self.discriminator.electra.embeddings
         self.generator.generator_lm_head.weight = self.discriminator.electra.embeddings.word_embeddings.weight
         self.weights = list(torch.nn.ModuleList([self.discriminator, self.generator]).train().parameters())
