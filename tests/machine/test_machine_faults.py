@@ -60,10 +60,12 @@ def test_a_bucket_that_refuses_for_a_while_is_waited_for(deployed):
 
 
 def test_a_failed_install_or_setup_shows_its_last_lines(deployed):
-    deployed.file("src/requirements.txt", "./no-such-folder\n")
+    project = '[project]\nname = "own"\nversion = "1"\n'
+    deployed.file("src/own/pyproject.toml", project + '[build-system]\nrequires = []\nbuild-backend = "no_backend"\n')
+    deployed.file("src/requirements.txt", "./own\n")
     status = deployed.submit(workdir="src", run="echo never").ends("failed")
     assert "installing the requirements" in status.reason
-    assert "no-such-folder" in "".join(status.history.tail)
+    assert "no_backend" in "".join(status.history.tail)
     deployed.submit(setup="echo first; false; echo second", run="echo never").ends("failed")
     shown = deployed.cli("status", status=1).out
     assert "setup exited with 1" in shown
