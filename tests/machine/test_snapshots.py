@@ -409,6 +409,14 @@ def test_a_job_resumes_with_only_a_part_of_its_files_only_if_the_user_says_so(at
     assert files_in(attempt(3, outputs=["out"]).work) == {"out/model": b"weights"}
 
 
+def test_a_manifest_that_could_not_be_read_never_replaces_the_last_one(attempt, monkeypatch):
+    monkeypatch.setattr("tpustack.record.buckets.SNAPSHOT_BYTES", 2000)
+    first = attempt(1).write({"weights": "1"}).save()
+    with pytest.raises(Failure, match="too many files"):
+        first.write({f"samples/{number}": "xx" for number in range(99)}).save()
+    assert first.run.snapshots.get().tree().keys() == {"weights"}
+
+
 def test_the_results_are_complete_though_the_job_emptied_the_bucket(attempt, store):
     first = attempt(1).write({"weights": "1"}).save()
     for item in store.objects(first.run.prefix):

@@ -140,7 +140,10 @@ class Manifest:
             inherited=self.is_inherited and not final,
             empty=empty,
         )
-        self._generation = self.store.write(self.run.snapshots.name, manifest.dump(), self._generation).generation
+        content = manifest.dump()
+        if len(content) > (self.run.snapshots.limit or len(content)):  # the next attempt could not read it
+            raise Failure(f"the hosts together have too many files to save. {FEWER_FILES}", retryable=False)
+        self._generation = self.store.write(self.run.snapshots.name, content, self._generation).generation
         self.latest, self._before = latest, before
 
     def _swap(self, latest: Merged, before: Tree, final: bool = False, empty: bool = False) -> None:
