@@ -20,7 +20,7 @@ WANDB_PROJECT=tinylm  # a comment
 VERSION=1.10
 EMPTY=
 """
-LINES = ("env: {HF_TOKEN: old, KEPT: 0123}  # stays", "params: {rate: 1e-4, scale: 1.50, code: 012}", "maxCost: 5")
+LINES = ("env: {HF_TOKEN: old, KEPT: '0123'}  # stays", "params: {rate: 1e-4, scale: 1.50, code: '012'}", "maxCost: 5")
 
 
 @pytest.fixture
