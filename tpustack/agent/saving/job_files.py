@@ -62,7 +62,7 @@ class JobFiles:
         self.saver.take_over()
 
     def restore(self, report: Callable[[int, int], None]) -> None:
-        self.saver.restore_model(lambda: self.reporter.step(f"restoring MODEL_DIR from {self.run.url}"), report)
+        self.saver.restore_model(lambda: self.reporter.step(f"restoring the job's files from {self.run.url}"), report)
         with self._optional("JAX's compilation cache could not be restored"):
             self.cache.restore()
 

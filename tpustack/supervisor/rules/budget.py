@@ -42,7 +42,7 @@ class Budget:
         if run.seconds >= limits.max_duration:
             return _raise("maxDuration", f"the run has used its {format_duration(limits.max_duration)} of machine time")
         if self.dollars_left <= 0:
-            return _raise("maxCost", f"the stack's runs have spent their ${limits.max_cost:,.2f}")
+            return _raise("maxCost", f"the stack's runs have spent ${self.spent:,.2f} of their ${limits.max_cost:,.2f}")
         if run.waited >= limits.max_wait:
             return _raise("maxWait", f"the run has waited {format_duration(limits.max_wait)} for a machine")
         return None

@@ -28,7 +28,9 @@ class Verdict:
 
 
 SUCCESS = Verdict(SUCCEEDED, "the job finished and its results are in the bucket", "Fetch them: `tpustack pull DIR`.")
-NO_FILES = Verdict(SUCCEEDED, "the job finished and saved no files", "To keep a file, write it to `MODEL_DIR`.")
+NO_FILES = Verdict(
+    SUCCEEDED, "the job finished and saved no files", "To keep a file, write it to `MODEL_DIR` or beside the code."
+)
 
 
 def success_of(run: Run) -> Verdict:
