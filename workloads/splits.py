@@ -2,6 +2,7 @@
 
 import fnmatch
 import hashlib
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,8 @@ from .checks import invalid
 from .files import File, bad_data, some_names
 from .text.lines import plain_name
 from .text.options import DataOptions, paste
+
+EVALUATED_BY_NAME = "for evaluation and not for training, because of a word such as dev, val or eval in the path"
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPLIT = re.compile(
@@ -46,8 +49,19 @@ def without_ignored(files: Sequence[File], options: DataOptions) -> list[File]:
 
 def not_read_notes(files: Sequence[File]) -> list[str]:
     """For `check`, about the files from which no rows come."""
-    unread = [file for file in files if not file.name.lower().startswith(("vocab", "tokenizer"))]
-    return [f"not read: {some_names(unread)}"] if unread else []
+    by_reason = defaultdict[str, list[File]](list)
+    for file in files:
+        if not file.name.lower().startswith(("vocab", "tokenizer")):
+            by_reason[_why_not_read(file)].append(file)
+    return [f"{some_names(unread)}: not read, because {reason}" for reason, unread in by_reason.items()]
+
+
+def _why_not_read(file: File) -> str:
+    if not is_data(file):
+        return "such a name is usual for notes, code or settings"
+    return (
+        "a word such as test is in the path" if split_of(file) == "test" else "the task takes its rows from other files"
+    )
 
 
 def refuse_passed_over(unused: Sequence[File], reason: str, options: DataOptions) -> None:
@@ -74,10 +88,20 @@ def refuse_missing_shards(used: Iterable[File], present: Iterable[File], options
     for match in filter(None, (_SHARD.fullmatch(file.path) for file in present)):
         numbers[match[1], int(match[3])].add(int(match[2]))
     for match in filter(None, (_SHARD.fullmatch(file.path) for file in used)):
-        found, count = len(numbers[match[1], int(match[3])]), int(match[3])
-        if found < count and not options.allow_missing_shards:
+        found, count = numbers[match[1], int(match[3])], int(match[3])
+        if len(found) < count and not options.allow_missing_shards:
+            message = f"has only {len(found):,} of its {count:,} shards, and lacks {_missing_shards(match, found)}."
             advice = f"Copy the others, or set {paste(allow_missing_shards=True)}."
-            raise bad_data(f"{match[1]}*-of-{match[3]}", f"has only {found:,} of its {count:,} shards. {advice}")
+            raise bad_data(f"{match[1]}*-of-{match[3]}", f"{message} {advice}")
+
+
+def _missing_shards(example: re.Match[str], found: set[int]) -> str:
+    """The first few names. The numbers begin at 0, unless there is one as high as the count."""
+    prefix, number, count = example.groups()
+    start, digits = int(int(count) in found), len(number) if number.startswith("0") else 0
+    missing = itertools.filterfalse(found.__contains__, range(start, start + int(count)))
+    names = [f"{prefix}{str(each).zfill(digits)}-of-{count}" for each in itertools.islice(missing, 6)]
+    return ", ".join(names) + (" and more" if len(found) + len(names) < int(count) else "")
 
 
 def text_hash(*texts: str) -> int:

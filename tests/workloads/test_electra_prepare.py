@@ -20,7 +20,7 @@ from workloads.files import listing
 from workloads.records import example, tfrecord
 from workloads.splits import without_ignored
 
-AS_THE_ORIGINAL = {"split_long_lines": False, "held_out_share": 0}
+AS_THE_ORIGINAL = {"split_long_lines": False, "held_out_share": 0, "max_discarded": 1}
 
 
 def prepared(data, folder, **raw):
@@ -143,11 +143,11 @@ def test_a_file_of_pairs_is_warned_of(tmp_path, capsys):
     assert "tpustack warning: pairs.txt has columns" in capsys.readouterr().out
 
 
-def test_a_vocabulary_of_another_language_is_warned_of(shared, tmp_path):
+def test_a_vocabulary_of_another_language_is_warned_of_once_it_is_allowed(shared, tmp_path):
     (tmp_path / "data").mkdir()
     shutil.copy(shared / "data/prose/ja.txt.gz", tmp_path / "data")
     shutil.copy(shared / "oracles/electra/vocab/en-uncased-4096.txt", tmp_path / "data/vocab.txt")
-    result, _ = prepared(tmp_path / "data", tmp_path / "out")
+    result, _ = prepared(tmp_path / "data", tmp_path / "out", max_discarded=1)
     assert result["unknown_share"] > 0.5
     assert "of the tokens are [UNK]" in result["warnings"][0]
 

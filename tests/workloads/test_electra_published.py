@@ -55,7 +55,7 @@ def assert_same_outputs(source, tmp_path):
     (tmp_path / "train.csv").write_text("text,label\nAnna saw Bens é.,yes\nbad anna,no\n")
     (tmp_path / "dev.csv").write_text("text,label\ngood,yes\n")
     files = local_inputs({"pretrained": source}) + listing(tmp_path / "train.csv") + listing(tmp_path / "dev.csv")
-    parsed = finetuning(max_seq_length=16)
+    parsed = finetuning(max_seq_length=16, max_discarded=1)  # one word is unknown
     examples = labelled.load(parsed, files)
     model = finetune.task_for(parsed, examples, Hardware()).model
     batch = {name: np.int32(rows[np.argsort(-examples.train["label"])]) for name, rows in examples.train.items()}
@@ -140,7 +140,7 @@ def test_a_pickle_that_calls_a_function_is_refused_without_the_call(tmp_path):
 def test_a_model_that_cannot_be_used_is_refused_by_name(tmp_path, samples, name, change, message):
     publish(tmp_path)
     folders = {"pretrained": tmp_path, "rows": samples / "authors"}
-    assert not problems(folders)
+    assert not problems(folders, max_discarded=1)  # the vocabulary has few of the words
     path = tmp_path / name
     path.write_text(change if isinstance(change, str) else json.dumps(json.loads(path.read_text()) | change))
     assert message in problems(folders)

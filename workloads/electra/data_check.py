@@ -9,17 +9,19 @@ from ..checks import DataReport, Invalid
 from ..files import File, some_names
 from ..progress import Progress
 from ..records import example, tfrecord
-from ..splits import is_data, not_read_notes, split_of, text_beside_records
+from ..splits import EVALUATED_BY_NAME, is_data, not_read_notes, split_of, text_beside_records
 from ..text import labels, sheet, structured
 from ..text.lines import CHECK_BYTES, files_to_peek_at, text_bytes
-from . import inputs, pretrained, tables
-from .settings import Common, Finetune, Pretrain, Shape
+from . import inputs, pretrained, tables, unknown_words
+from .settings import Common, Finetune, Prepare, Pretrain, Shape
 from .tokenizer import Tokenizer
 from .vocabulary import Vocabulary
 
 _FIRST_ROWS = 20_000
 _KEPT_BYTES = 50 << 20
 _FIRST_LINES = 100
+_MEASURED_FILES = 20
+_MEASURED_CHARACTERS = 500_000
 _VERIFIED_BYTES = 2 << 20
 _WALKED_BYTES = 64 << 20
 
@@ -57,14 +59,19 @@ def inspect(
             report.notes += attempt(_measure, params, rows, shape, given, thorough and (given or builds)) or []
         return report
 
+    assert isinstance(params, Prepare)
     models = attempt(pretrained.for_pretraining, params, files) if isinstance(params, Pretrain) else None
     report.notes += map(_describe, models or ())
     for held_out in (False, True):
         shards, text = attempt(inputs.corpus, params, files, held_out) or ([], [])
         vocabulary = attempt(inputs.corpus_vocabulary, params, files, bool(shards))
         if text:
-            report.notes += attempt(_read_text, params, text, thorough) or []
+            use = EVALUATED_BY_NAME if held_out else "for training"
+            report.notes += attempt(_read_text, params, text, use, thorough) or []
             report.warnings += attempt(inputs.pair_warnings, text) or []
+        if text and thorough and not held_out and not report.problems:
+            given = attempt(inputs.corpus_vocabulary, params, [*files, *descriptions]) if descriptions else vocabulary
+            report.notes += (attempt(_measure_text, params, text, given) or []) if given or complete else []
         if any(file.size for file in shards) or (shards and not held_out):
             report.notes += attempt(_read_shards, params, shards, vocabulary, thorough) or []
         if shards and not held_out:
@@ -87,10 +94,34 @@ def _measure(params: Finetune, rows: tables.Rows, shape: Shape, given: Vocabular
     """Refuse rows that the model would cut. Without a tokenizer, a text has at least as many tokens as words."""
     step = 1 + len(rows.train) // _FIRST_ROWS
     train, sample = rows.train[::step], [*rows.train[::step], *rows.held_out[::step]]
-    split = Tokenizer(given or tables.new_vocabulary(params, train)).encode if tokenizes else str.split
-    sizes = [[len(split(text)) for text in row.texts] for row in sample]
-    length, cut = tables.fitted_length(params, shape, rows.summary, sizes)
-    return [f"rows of up to {length:,} tokens; {cut:.1%} of the tokens are cut"] if tokenizes else []
+    if not tokenizes:
+        tables.fitted_length(params, shape, rows.summary, [[len(text.split()) for text in row.texts] for row in sample])
+        return []
+    tokenizer = Tokenizer(given or tables.new_vocabulary(params, train))
+    encoded = [[(text, tokenizer.encode(text)) for text in row.texts] for row in sample]
+    length, cut = tables.fitted_length(params, shape, rows.summary, [[len(ids) for _, ids in row] for row in encoded])
+    unknown = unknown_words.checked_share(params, unknown_words.count(tokenizer, itertools.chain(*encoded)))
+    return [f"rows of up to {length:,} tokens; {_losses(cut, unknown)}"]
+
+
+def _measure_text(params: Prepare, files: Sequence[File], given: Vocabulary | None) -> list[str]:
+    """Refuse text of which much would be lost. The sample is the start of some files, each by its share of the size."""
+    from . import prepare  # NumPy would slow down a preview
+
+    filled = [file for file in files if file.size]
+    chosen, lines = filled[:: 1 + len(filled) // _MEASURED_FILES], []
+    for file in chosen:
+        room = 1 + _MEASURED_CHARACTERS * file.size // sum(each.size for each in chosen)
+        for line in sheet.read_text(file.location, params.text_columns):
+            lines.append(line[:_MEASURED_CHARACTERS].strip())
+            if (room := room - len(line) - 1) <= 0:
+                break
+        lines.append("")
+    return [f"in a sample of the training text, {_losses(*prepare.measure(params, lines, given))}"]
+
+
+def _losses(cut: float, unknown: float) -> str:
+    return f"{cut:.1%} of the tokens are cut, and {unknown:.1%} of the characters are in unknown words"
 
 
 def _describe(model: pretrained.Pretrained) -> str:
@@ -99,7 +130,7 @@ def _describe(model: pretrained.Pretrained) -> str:
     return f"{model.weights.path}: {model.architecture}, {size}, {len(model.vocabulary.pieces):,} {case} pieces"
 
 
-def _read_text(params: Common, files: Sequence[File], thorough: bool) -> list[str]:
+def _read_text(params: Common, files: Sequence[File], use: str, thorough: bool) -> list[str]:
     is_read_whole = thorough and text_bytes(files) <= CHECK_BYTES
     chosen = files if is_read_whole else files_to_peek_at(files)
     count, progress = 0, Progress()
@@ -114,7 +145,7 @@ def _read_text(params: Common, files: Sequence[File], thorough: bool) -> list[st
     if structured.is_structured(files[0].name):
         first = sheet.Sheet(files[0].location)
         parts.append(f"text in {first.name(sheet.corpus_column(first, params.text_columns))}")
-    return [f"{some_names(files)}: {'; '.join(parts)}"]
+    return [f"{some_names(files)}: {'; '.join([*parts, use])}"]
 
 
 def _read_shards(params: Pretrain, shards: Sequence[File], known: Vocabulary | None, thorough: bool) -> list[str]:

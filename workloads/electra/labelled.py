@@ -11,7 +11,7 @@ from ..progress import Progress
 from ..text.labelled import Labelled
 from ..text.labels import Summary, value_of
 from ..trainer.task import Arrays
-from . import inputs, packing, pretrained, tables
+from . import inputs, packing, pretrained, tables, unknown_words
 from .pretrained import Architecture
 from .settings import Finetune, Shape
 from .tokenizer import Tokenizer
@@ -47,6 +47,10 @@ def load(params: Finetune, files: Sequence[File]) -> Examples:
     print(f"Tokenizing {len(rows.train):,} training and {len(rows.held_out):,} evaluation rows")
     train, held_out = tokenized(rows.train, vocabulary), tokenized(rows.held_out, vocabulary)
     length, cut = tables.fitted_length(params, shape, labels, [list(map(len, row)) for row in (*train, *held_out)])
+    texts = (text for row in (*rows.train, *rows.held_out) for text in row.texts)
+    encoded = zip(texts, (ids for row in (*train, *held_out) for ids in row), strict=True)
+    unknown = unknown_words.checked_share(params, unknown_words.count(Tokenizer(vocabulary), encoded))
+    print(f"{unknown:.1%} of the characters are in unknown words")
     print(f"Rows have up to {length:,} tokens, and {cut:.1%} of the tokens are cut")
     report = {
         "train_examples": len(train),

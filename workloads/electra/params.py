@@ -75,6 +75,7 @@ def for_rehearsal(
     """The vocabulary and the sequence length stay as they are, since they must match the data."""
     continues = "pretrained" in input_names  # that model cannot be made smaller, so it takes fewer steps
     params, values = parse(raw, hardware), _flattened(raw)
+    values["max_discarded"] = 1  # the data may be a sample, and `check` judges the real data
     if isinstance(params, Prepare):
         values["max_text_mb"] = min(params.max_text_mb or 5, 5)
     if isinstance(params, Pretrain | Finetune):
@@ -92,7 +93,6 @@ def for_rehearsal(
         values["num_eval_steps"] = min(params.num_eval_steps, 2)
     if isinstance(params, Finetune):
         values["max_examples"] = min(params.max_examples or 320, 320)
-        values["max_discarded"] = 1  # the rows may be a sample's, and `check` judges the real ones
         values["length_buckets"] = min(params.length_buckets, 2)
         values["num_train_epochs"] = min(params.num_train_epochs, 1)
     return values

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from random import Random
 from typing import Any, TypeVar
 
 from ..checks import warn
@@ -19,7 +20,7 @@ from ..files import File
 from ..records import decoders, example, stream, tfrecord
 from ..splits import overlap_warnings
 from ..trainer.job import atomic_write
-from . import inputs, packing, wordpiece
+from . import inputs, packing, unknown_words, wordpiece
 from .corpus_lines import Chunk, TrainingText, chunks, lines_of
 from .settings import DEFAULT_VOCAB_SIZE, Common, Prepare
 from .tokenizer import Tokenizer, words
@@ -40,7 +41,7 @@ def run(params: Common, files: Sequence[File], folder: Path) -> dict[str, Any]:
     text = TrainingText(params, train, dev, holds_out=not (dev or dev_shards))
     vocabulary = inputs.corpus_vocabulary(params, files) or _train_vocabulary(params, text)
     print(f"Tokenizing {len(train):,} text file(s) of {text.size / 1e6:,.1f} MB")
-    report = write_records(params, text.lines(), train, vocabulary, folder / "pretrain_tfrecords")
+    report = write_records(params, text.lines(), train, vocabulary, folder / "pretrain_tfrecords", is_training=True)
     warnings = inputs.pair_warnings(train) + (overlap_warnings(text.left_out, text.kept) if dev else [])
     if not report["train_records"]:
         raise inputs.no_words(train)
@@ -57,9 +58,14 @@ def run(params: Common, files: Sequence[File], folder: Path) -> dict[str, Any]:
 
 
 def write_records(
-    params: Prepare, lines: Iterable[str], files: Sequence[File], vocabulary: Vocabulary, folder: Path
+    params: Prepare,
+    lines: Iterable[str],
+    files: Sequence[File],
+    vocabulary: Vocabulary,
+    folder: Path,
+    is_training: bool = False,
 ) -> dict[str, Any]:
-    """`lines` come from `files`."""
+    """`lines` come from `files`. Losing much of the training text is refused."""
     size = sum(file.size for file in files)
     length = params.max_seq_length or 128
     shards = params.num_out_files or min(1000, math.ceil(size / SHARD_TEXT_BYTES) or 1)
@@ -76,6 +82,8 @@ def write_records(
             with path.open("ab") as file:
                 file.write(data)
             tally.update(counts)
+        if is_training:
+            _checked_losses(params, tally)
     unknown = tally["unknown"] / max(1, tally["tokens"])
     print(f"Wrote {tally['records']:,} records of length {length}; {unknown:.2%} of the tokens are unknown")
     return {
@@ -87,6 +95,22 @@ def write_records(
         "prepare_seconds": round(time.monotonic() - started, 2),
         "warnings": _warnings(unknown, vocabulary),
     }
+
+
+def measure(params: Prepare, lines: list[str], vocabulary: Vocabulary | None) -> tuple[float, float]:
+    """For `check`: the shares of these lines that are cut and that are unknown."""
+    if not vocabulary:
+        casing = inputs.new_casing(params, "".join(lines[:2000]))
+        counts = _count(casing, Chunk(lines, Random()))
+        vocabulary = Vocabulary(wordpiece.train([counts], params.vocab_size or DEFAULT_VOCAB_SIZE), casing)
+    _, tally = _Encoder(vocabulary, params.max_seq_length or 128, params)(Chunk(lines, Random(params.seed)))
+    return _checked_losses(params, tally)
+
+
+def _checked_losses(params: Prepare, tally: Counter[str]) -> tuple[float, float]:
+    cut = tally["tokens"] - tally["kept"]
+    params.check_loss(cut, tally["tokens"], "tokens do not fit in their examples", "Set split_long_lines: true")
+    return cut / max(1, tally["tokens"]), unknown_words.checked_share(params, tally)
 
 
 def _warnings(unknown: float, vocabulary: Vocabulary) -> list[str]:
@@ -120,16 +144,19 @@ class _Encoder:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.vocabulary)
 
-    def __call__(self, chunk: Chunk) -> tuple[bytes, dict[str, int]]:
+    def __call__(self, chunk: Chunk) -> tuple[bytes, Counter[str]]:
         encode = self.tokenizer.encode
         lines = [encode(line) if line else None for line in chunk.lines if line or self.blanks_separate_docs]
         packed = list(self.pack(lines, self.length, chunk.random))
-        return b"".join(map(self._record, packed)), {
-            "records": len(packed),
-            "tokens": sum(len(line) for line in lines if line),
-            "unknown": sum(line.count(self.tokenizer.unknown) for line in lines if line),
-            "kept": sum(len(first) + len(second) for first, second in packed),
-        }
+        filled = [ids for ids in lines if ids is not None]
+        tally = unknown_words.count(self.tokenizer, zip(filter(None, chunk.lines), filled, strict=True))
+        tally.update(
+            records=len(packed),
+            tokens=sum(map(len, filled)),
+            unknown=sum(ids.count(self.tokenizer.unknown) for ids in filled),
+            kept=sum(len(first) + len(second) for first, second in packed),
+        )
+        return b"".join(map(self._record, packed)), tally
 
     def _record(self, segments: packing.Segments) -> bytes:
         ids = packing.input_ids(segments, self.length, self.vocabulary.ids["[CLS]"], self.vocabulary.ids["[SEP]"])

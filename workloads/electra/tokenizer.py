@@ -84,6 +84,10 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         return list(chain.from_iterable(map(self._pieces, _normalised(text, self.casing).split())))
 
+    def knows(self, word: str) -> bool:
+        """For one of the `words` of a text."""
+        return self.unknown not in self._pieces(word)
+
     def _split_at_punctuation(self, unspaced: str) -> tuple[int, ...]:
         parts = [unspaced] if unspaced.isalnum() else unspaced.translate(_ISOLATE).split()
         return self._split(unspaced) if len(parts) == 1 else tuple(chain.from_iterable(map(self._pieces, parts)))

@@ -14,6 +14,9 @@ def train(counts: Iterable[Counter[str]], size: int) -> tuple[str, ...]:
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers  # a preview does not need it
 
     words = _added(counts)
+    if not words:
+        message = f"has no word of up to {MAX_WORD_CHARACTERS} characters. Add text, or put spaces between its words."
+        raise invalid("data", None, message)
     letters: Counter[str] = Counter()
     for word, count in words.items():
         for letter in _letters(word):
@@ -23,7 +26,7 @@ def train(counts: Iterable[Counter[str]], size: int) -> tuple[str, ...]:
         if len(alphabet) + 2 <= (size - len(SPECIAL)) // 2:
             alphabet |= {letter, letter[-1]}
     if not alphabet:
-        raise invalid("data", None, f"gives no vocabulary of {size} pieces. Add text, or raise vocab_size.")
+        raise invalid("data", None, f"gives no vocabulary of {size} pieces. Raise vocab_size.")
 
     # The trainer breaks ties by id, and numbers characters in hash order unless it is given them beforehand.
     trainer = trainers.WordPieceTrainer(
