@@ -39,6 +39,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         has_token = self.headers["Authorization"] == f"Bearer {TOKEN}"
         if not access or (access == "private" and not has_token):
             return self.answer(404 if has_token else 401, {"X-Error-Code": "RepoNotFound"})
+        if access == "forbidden":
+            return self.answer(403)
         if access == "gated" and name and not has_token:
             return self.answer(401, {"X-Error-Code": "GatedRepo"})
         sha, files = self.server.repositories[repository].get(urllib.parse.unquote(revision), (None, None))

@@ -150,7 +150,10 @@ def _explained(url: HubUrl) -> Iterator[None]:
         status = error.response.status_code
         if isinstance(error, errors.RevisionNotFoundError):
             raise Unavailable(f"has no such revision. Use a branch, a tag or a commit of {url.page}.") from None
-        if status in (401, 403, 404):
+        if status == 403:
+            advice = f"Check that your token may read {url.page}, and that no proxy or firewall blocks the Hub."
+            raise Unavailable(f"cannot be read: access was refused (status 403). {advice}") from None
+        if status in (401, 404):
             other = "A data set is written hf://datasets/OWNER/NAME. " if url.kind == "model" else ""
             advice = f"Check the spelling. {other}If it is private, {_LOG_IN}."
             raise Unavailable(f"was not found on the Hugging Face Hub (status {status}). {advice}") from None
