@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from workloads.checks import Hardware, Invalid
-from workloads.electra import data_check, labelled, params, records, tables
+from workloads.electra import data_check, labelled, params, prepare, records, tables
 from workloads.files import listing
 
 V3_8 = Hardware("tpu", 8)
@@ -106,7 +106,7 @@ def test_records_that_are_also_under_eval_are_left_out(original, tmp_path):
         ("vocab.txt", lambda data: b"more\n" + data, {}, "[CLS] is 102"),
         ("vocab.txt", None, {}, "has no vocab.txt"),
         ("vocab.txt", bytes, {"vocab_size": 8000}, "less than the 30,522 pieces"),
-        (SHARD, None, {}, "has only 999 of its 1,000 shards"),
+        (SHARD, None, {}, f"has only 999 of its 1,000 shards, and lacks {SHARD}."),
         (SHARD, bytes, {"max_seq_length": 64}, "records of length 128, not 64"),
         (SHARD, lambda data: data[:-9], {}, "truncated"),
         (SHARD, lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:], {}, "corrupt"),
@@ -173,14 +173,15 @@ def test_check_reads_a_table_to_its_end_and_a_preview_only_its_start(tmp_path):
 
 
 def test_check_says_how_far_it_read_data_that_is_too_large(samples, monkeypatch):
-    assert described(samples / "prose/alice.txt").notes[0].endswith(" lines of text")
+    assert described(samples / "prose/alice.txt").notes[0].endswith(" lines of text; for training")
     monkeypatch.setattr(data_check, "CHECK_BYTES", 1000)
     assert "only the first 100 lines of 3 file(s) were read" in described(samples / "prose").notes[0]
 
 
 def test_the_shards_of_a_table_are_joined_but_other_files_are_asked_about(save_rows, tmp_path):
-    for name in ("train-00000-of-00002-1a", "train-00001-of-00002-2b", "validation-00000-of-00001", "test-0"):
-        rows = [{"sentence": f"{name} {label}", "label": label} for label in (0, 1)]
+    names = ("train-00000-of-00002-1a", "train-00001-of-00002-2b", "validation-00000-of-00001", "test-0")
+    for number, name in enumerate(names, 1):
+        rows = [{"sentence": f"{'a ' * number}{label}", "label": label} for label in (0, 1)]
         save_rows(f"sst2/{name}.parquet", rows)
     examples = labelled.load(params.parse(SCRATCH, Hardware()), listing(tmp_path))
     assert (len(examples.train["label"]), len(examples.held_out["label"])) == (4, 2)
@@ -227,6 +228,62 @@ def test_the_length_fits_the_rows_and_cutting_much_is_refused_before_the_job(tmp
     assert loaded(tmp_path, max_seq_length=128, max_discarded=0.69).report["truncated_share"] == pytest.approx(
         0.69, 0.01
     )
+
+
+def refusals(folder, **raw):
+    """What `check` says, and what the job says."""
+    (problem,) = described(folder, **raw).problems
+    parsed = params.parse(raw, Hardware())
+    with pytest.raises(Invalid) as in_the_job:
+        if parsed.task == "finetune":
+            labelled.load(parsed, listing(folder))
+        else:
+            prepare.run(parsed, listing(folder), folder / "out")
+    return str(problem), str(in_the_job.value)
+
+
+def save_texts(folder, task, texts):
+    rows = "label\ttext\n" + "".join(f"{number % 2}\t{text}\n" for number, text in enumerate(texts))
+    (folder / "train.txt").write_text(rows if task == "finetune" else "\n".join(texts))
+    return SCRATCH if task == "finetune" else {"task": task, "held_out_share": 0}
+
+
+@pytest.mark.parametrize("task", ["finetune", "prepare"])
+def test_unknown_words_are_lost_text_and_are_counted_in_characters(tmp_path, task):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\n")
+    raw = save_texts(tmp_path, task, [f"{'a ' * 30}ภาษาไทยคำ{number}" for number in range(10)])
+    for message in refusals(tmp_path, **raw):
+        assert "100 of 400 characters are in words that become [UNK]. Use a model" in message
+        assert "`max_discarded: 0.25`" in message
+    assert "25.0% of the characters are in unknown words" in described(tmp_path, **raw, max_discarded=0.25).notes[-1]
+
+
+@pytest.mark.parametrize("task", ["finetune", "prepare"])
+@pytest.mark.parametrize("short", [[], ["ภาษา", "ไทย"]])
+def test_text_without_spaces_is_refused_with_advice_that_works(tmp_path, task, short):
+    texts = [["ภาษา", "ไทย"] * count for count in range(30, 40)]
+    raw = save_texts(tmp_path, task, [*map("".join, texts), *short])
+    for message in refusals(tmp_path, **raw):
+        assert "spaces between" in message and "vocab_size" not in message
+    save_texts(tmp_path, task, [*map(" ".join, texts), *short])
+    assert "and 0.0% of the characters are in unknown words" in described(tmp_path, **raw).notes[-1]
+
+
+def test_cutting_long_lines_as_the_original_does_is_refused_if_it_loses_much(tmp_path):
+    raw = save_texts(tmp_path, "prepare", ["a " * 504] * 10) | {"split_long_lines": False}
+    for message in refusals(tmp_path, **raw):
+        assert "3,780 of 5,040 tokens do not fit in their examples. Set split_long_lines: true" in message
+    assert "75.0% of the tokens are cut" in described(tmp_path, **raw, max_discarded=0.75).notes[-1]
+
+
+def test_check_says_what_each_text_file_is_for_and_why_one_is_not_read(tmp_path):
+    for name in ("corpus.txt", "val_di_fiemme.txt", "blood_test.txt", "README.md"):
+        (tmp_path / name).write_text(f"The text of {name}\n")
+    notes = "\n".join(described(tmp_path, task="prepare").notes)
+    assert "corpus.txt: 1 lines of text; for training" in notes
+    assert "val_di_fiemme.txt: 1 lines of text; for evaluation and not for training, because" in notes
+    assert "blood_test.txt: not read, because a word such as test is in the path" in notes
+    assert "README.md: not read, because such a name" in notes
 
 
 @pytest.mark.parametrize("name", ["news.txt", "train.parquet", "pretrain_data.tfrecord-0-of-1"])

@@ -20,6 +20,7 @@ from workloads.t2t.__main__ import prepare
 from workloads.t2t.packing import Packer
 from workloads.t2t.settings import SIDES
 from workloads.t2t.vocabulary import before_eos
+from workloads.text.options import paste
 from workloads.trainer.job import Job
 
 ROOT = Path(__file__).parents[2]
@@ -214,7 +215,10 @@ def test_parallel_text_under_the_usual_names(folder, load, files, raw):
         ({"a.txt": "A dog.\tEin Hund.\tby me\n"}, {"task": "translate"}, "and set them: `text_columns: "),
         ({"a.src": EN, "a.tgt": EN, "more.txt": EN}, {}, "has more.txt, which would not be read"),
         ({"a.txt": EN, "b.jsonl": '{"text": "c"}'}, {}, "has b.jsonl, which would not be read"),
-        ({"a-00000-of-00002.txt": EN}, {}, "has only 1 of its 2 shards"),
+        ({"a-00000-of-00002.txt": EN}, {}, "has only 1 of its 2 shards, and lacks a-00001-of-00002"),
+        ({"a-2-of-2.txt": EN}, {}, "lacks a-1-of-2. Copy"),
+        ({"a.tsv": "1\tA dog.\n2\tA cat.\n"}, {"task": "translate"}, "fewer than two columns of text"),
+        ({"a.tsv": "y\ttext\n2,5\ta b\n3\tc d\n"}, {}, "one class. Only workload: electra takes"),
         ({"train.txt": EN, "valid.txt": EN}, {}, "has nothing to train on"),
         ({"a.jsonl": '{"text": "c", "labels": [1, 2]}'}, {}, "has several labels for a row"),
         ({"train.csv": "y,text\n0,a\n1,b\n", "dev.csv": "y,text\n1,c\n2,d\n"}, {}, "dev.csv: line 3 has the label '2'"),
@@ -267,6 +271,28 @@ def test_the_header_of_tabbed_pairs_is_not_trained_on(folder, load, header, raw)
 def test_pairs_may_have_a_third_column_and_a_quoted_line_break(folder, load):
     files = folder(**{"pairs.txt": 'A dog.\tEin Hund.\tby me\n"Say\n""no""."\t"Sag ""nein""."\tby you\n'})
     assert texts(load(files, task="translate", text_columns=[1, 2], eval_steps=0)) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "answer"),
+    [
+        ("", "1.25\t{}\t{}\n", {"text_columns": [2, 3]}),
+        ("", "1276\t{}\t90001\t{}\n", {"text_columns": [2, 4]}),
+        ("score\tEnglisch\tDeutsch\n", "1.25\t{}\t{}\n", {"header": True, "text_columns": [2, 3]}),
+    ],
+)
+def test_numbers_beside_pairs_are_never_the_text_and_check_shows_the_first_pair(folder, header, form, answer):
+    files = folder(**{"pairs.tsv": header + "".join(form.format(*pair) for pair in PAIRS)})
+    assert paste(**answer) in refusal(files, task="translate")
+    wrong = refusal(files, task="translate", text_columns=[1, 2])
+    assert "has numbers, not text, in column 1" in wrong and paste(**answer) in wrong
+    assert ("could be a header" in refusal(files, task="translate", text_columns=answer["text_columns"])) == bool(
+        header
+    )
+    report = params.describe_data(
+        params.parse({"task": "translate", **answer}, Hardware()), {"": files}, Hardware(), True
+    )
+    assert "the first pair: 'A dog.' is translated as 'Ein Hund.'" in report.notes
 
 
 def lines(lengths, word):

@@ -137,6 +137,12 @@ def test_a_bad_table_is_refused_with_its_line(saved, content, message):
         summary(saved(content))
 
 
+def test_a_column_of_numbers_is_neither_accepted_nor_offered_as_text(saved):
+    path = saved("id,note,label\n" + numbered("10000000{n},a {n},{mood}"))
+    for options in ({}, {"text_columns": ("id",)}, {"text_columns": ("id", "note")}):
+        assert offered(path, **options) == [{"label_column": "label", "text_columns": ["note"]}]
+
+
 def test_classes_have_a_fixed_order(saved):
     assert summary(saved(with_labels(10, "Other", 2, -1, 2))).names == ["-1", "2", "10", "Other"]
     assert summary(saved(with_labels("+", "-"))).names == ["+", "-"]
@@ -147,7 +153,7 @@ def test_classes_have_a_fixed_order(saved):
 def test_a_few_blank_rows_are_skipped_and_counted(saved):
     found = summary(saved("id,text,label\n" + "1,a b,0\n2,c d,1\n" * 400 + "3,,1\n4,e f,\n"))
     assert found.notes == [
-        "file.csv: 800 rows; text in text; label in label; 2 blank row(s) skipped",
+        "file.csv: 800 rows; text in text; label in label; columns not read: id; 2 blank row(s) skipped",
         "2 classes: 0, 1",
     ]
 
@@ -158,7 +164,7 @@ def test_reading_only_the_start_is_said(saved):
 
 @pytest.mark.parametrize(
     ("usual", "odd"),
-    [*(("ab", odd) for odd in ("NA", "n/a", "None", "-", "NaN", "#DIV/0!")), ("01", "-1"), ("01", "Sum")],
+    [*(("ab", odd) for odd in ("NA", "n/a", "None", "-", "NaN", "#DIV/0!")), ("01", "-1"), ("01", "Sum"), ("ab", "20")],
 )
 def test_a_label_that_may_mean_no_label_is_asked_about(saved, usual, odd):
     path = saved(with_labels(*usual * 10, odd))
@@ -190,7 +196,7 @@ def test_skip_labels_in_another_case_does_not_leave_the_rows_in_silently(saved):
 @pytest.mark.parametrize("several", ["2,5", "2|5", "[2, 5]", "['2', '5']", "[ 2  5]", "['2' '5']"])
 def test_several_labels_in_a_cell_are_no_number(saved, several):
     path = saved(with_labels(3, several, 2))
-    multilabel, classes, _ = offered(path)
+    classes, multilabel, _ = offered(path)
     assert read(path, **multilabel) == [("3", "a b"), ("2", "5", "a b"), ("2", "a b")]
     assert several in summary(path, **classes).names
 

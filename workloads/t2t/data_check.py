@@ -59,6 +59,8 @@ def _text(texts: Texts, files: Sequence[File], thorough: bool) -> DataReport:
         train, dev = list(itertools.chain(*firsts)), []
         report = DataReport([f"only the first {_FIRST_EXAMPLES:,} examples of {len(chosen):,} file(s) were read"])
     _check_lengths(texts, files, train, dev, thorough)
+    if texts.task == "translate" and (first := next(texts.samples(texts.train), None)):
+        report.notes.append(f"the first pair: {first.inputs[0][:60]!r} is translated as {first.target[:60]!r}")
     report.notes += not_read_notes([*texts.unused, *itertools.filterfalse(is_data, files)])
     return report
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..files import File, bad_data, some_names
 from ..progress import Progress
-from ..splits import held_out_hashes, overlap_warnings, text_hash
+from ..splits import EVALUATED_BY_NAME, held_out_hashes, overlap_warnings, text_hash
 from ..text import labels
 from ..text.labels import Summary
 from .text_files import Sample, Texts
@@ -58,8 +58,9 @@ def divide(texts: Texts) -> Division:
         sum(counted())
     summary.train_rows = count
     if texts.task != "classify":
-        sizes = ((train, count), (dev, len(dev_hashes)))
-        summary.notes += [f"{some_names(files)}: {size:,} examples for {texts.task}" for files, size in sizes if files]
+        summary.notes.append(f"{some_names(train)}: {count:,} examples for {texts.task}")
+    if dev:
+        summary.notes.append(f"{some_names(dev)}: {len(dev_hashes):,} examples; {EVALUATED_BY_NAME}")
     if _holds_out(texts):
         summary.notes.append(f"There is no dev file, so 1 example in 20 is held out, up to {MAX_HELD_OUT:,}")
     if overlapping:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..files import bad_data
+from ..text.labelled import NUMBER, is_text
 from ..text.sheet import Sheet, one_line
 from .settings import Params
 
@@ -48,18 +49,35 @@ def read_pairs(location: str, params: Params) -> Iterator[Pair]:
 def _sides(sheet: Sheet, params: Params) -> Sequence[int]:
     if len(params.text_columns) == 1:
         raise bad_data(sheet.location, "is read as pairs. Give text_columns the source and then the target.")
-    places = [*map(sheet.place, params.text_columns)] or named_sides(params, sheet.names)
-    if sheet.names and places:
-        return places
+    places = [*map(sheet.place, params.text_columns)] or [*(named_sides(params, sheet.names) or ())]
     if params.source and not places:
         message = f"has no header with the columns {params.source} and {params.target}."
         raise bad_data(sheet.location, f"{message} Add one, or remove `source` and `target` and set task: translate.")
-    first = [column[0].lower() for column in sheet.sample()]
-    are_languages = all(map(_LANGUAGE_CODE.fullmatch, first)) or "english" in first
-    if not sheet.names and params.header is None and are_languages:
-        message = f"begins with {', '.join(first)!r}, which could be a header or an example."
+    places = places or ([0, 1] if sheet.width == 2 and not sheet.is_structured else [])
+    if places and params.earlier_rules:
+        return places
+    sample = sheet.sample()
+    texts = [place for place, values in enumerate(sample) if is_text(values)]
+    if len(texts) < 2:
+        advice = "If numbers are to be translated, give two files such as train.src and train.tgt."
+        raise bad_data(sheet.location, f"has fewer than two columns of text, as numbers are not text. {advice}")
+    numbers = [place for place in places if place not in texts]
+    likely = places if places and not numbers else texts[:2]
+    may_be_header = not sheet.names and params.header is None and _looks_like_header(sample, likely)
+    if numbers or not places:
+        doubt = "does not show which columns are the source and the target"
+        doubt = f"has numbers, not text, in column {sheet.name(numbers[0])}" if numbers else doubt
+        header = {"header": True} if may_be_header else {}
+        raise sheet.question(doubt, **header, text_columns=[*map(sheet.name, likely)])
+    if may_be_header:
+        first = ", ".join(values[0][:40] for values in sample)
+        message = f"begins with {first!r}, which could be a header or an example."
         raise bad_data(sheet.location, f"{message} Set header: true or header: false.")
-    if places or (sheet.width == 2 and not sheet.is_structured):
-        return places or (0, 1)
-    doubt = "does not show which columns are the source and the target"
-    raise sheet.question(doubt, text_columns=[sheet.name(place) for place in range(min(2, sheet.width))])
+    return places
+
+
+def _looks_like_header(sample: list[list[str]], sides: Sequence[int]) -> bool:
+    """The first row names languages, or has a word above a column of numbers."""
+    first = [sample[place][0].lower() for place in sides]
+    are_languages = all(map(_LANGUAGE_CODE.fullmatch, first)) or "english" in first
+    return are_languages or any(not (is_text(values) or NUMBER.fullmatch(values[0])) for values in sample)

@@ -12,10 +12,9 @@ from .. import earlier_rules
 from ..files import Location, bad_data
 from . import conll, structured
 from .options import LabelType, TableOptions
-from .sheet import LABELS, PAIRS, TEXTS, Sheet, one_line, plain, repeats
+from .sheet import LABELS, PAIRS, TEXTS, Sheet, one_line, plain
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
-SEVERAL = re.compile(r"[,;|]|^\[.*\]$")  # a cell that may hold several labels
 
 _ITEM = re.compile(r"""(['"])(?:\\(?:['"\\nrt]|x[\da-f]{2}|u[\da-fA-F]{4})|(?!\1)[^\\\r\n\0\ud800-\udfff])*\1|-?\d++""")
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern}),?\s*+)*\]")
@@ -36,15 +35,16 @@ class Table:
         self.blank = self.skipped = self.first_blank = 0
         self.label_type: LabelType | None = "tags"  # None: classes or scores
         self.unit, self.label_name, self.text_names = "line", "its tags", ["its words"]
-        self._sheet = None
+        self._sheet, self.unread_names = None, list[str]()
         if conll.is_conll(location, options):
             return
         named = [name for name in (options.label_column, *options.text_columns) if name and not name.isdecimal()]
         known = {*LABELS, *TEXTS, *itertools.chain(*PAIRS), *named}
         self._sheet = sheet = Sheet(location, known, options.header)
         self._places = _columns(sheet, options)
-        names = [sheet.names[place] if sheet.names else f"column {place + 1}" for place in self._places]
-        self.unit, self.label_name, self.text_names = sheet.unit, names[0], names[1:]
+        names = sheet.names or [f"column {place + 1}" for place in range(sheet.width)]
+        self.unit, (self.label_name, *self.text_names) = sheet.unit, [names[place] for place in self._places]
+        self.unread_names = [name for place, name in enumerate(names) if name and place not in self._places]
         self.label_type = options.label_type or _type_of_lists(sheet, self._places)
 
     def __iter__(self) -> Iterator[Labelled]:
@@ -126,19 +126,23 @@ def _columns(sheet: Sheet, options: TableOptions) -> list[int]:
     # A first row is no header if its label comes again, or is a number like all the others.
     first, *below = sample[label]
     may_be_header = not sheet.names and options.header is None and first not in below and not NUMBER.fullmatch(first)
-    if len(labels) == 1 and texts and label not in texts and not may_be_header:
+    others = [place for place in everything if place != label and (options.earlier_rules or is_text(sample[place]))]
+    if len(labels) == 1 and texts and set(texts) <= set(others) and not may_be_header:
         return labels + texts
-    others = [place for place in everything if place != label] or [label]
-    texts = texts or [max(others, key=lambda place: len("".join(sample[place])))]
+    longest = sorted(others, key=lambda place: -len("".join(sample[place])))[:1]
+    texts = [place for place in texts if place in others] or longest
     likely: dict[str, object] = {} if sheet.names else {"header": may_be_header}
     likely |= {"label_column": sheet.name(label), "text_columns": list(map(sheet.name, texts))}
-    if any(map(SEVERAL.search, sample[label])) and repeats(sample[label]):
-        likely["label_type"] = "multilabel"
-    raise sheet.question("does not show where its label and its text are", **likely)
+    raise sheet.question("does not show where its label and its text are (a column of numbers is not text)", **likely)
+
+
+def is_text(values: list[str]) -> bool:
+    """Unlike a column that is mostly numbers, such as ids or scores."""
+    return sum(bool(NUMBER.fullmatch(value)) for value in values) <= sum(map(bool, values)) / 2
 
 
 def _has_sentences(values: list[str]) -> bool:
-    """Unlike a column of ids or numbers."""
+    """Unlike a column of ids."""
     return any(" " in value or not value.isascii() for value in values)
 
 

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from ..checks import Invalid, warn
 from ..files import File, bad_data, some_names
 from ..progress import Progress
-from .labelled import NUMBER, SEVERAL, Labelled, Table
+from .labelled import NUMBER, Labelled, Table
 from .options import LabelType, TableOptions, paste
 
 MAX_CLASSES = 10_000
 MAX_FRACTIONAL_CLASSES = 10  # half stars from 0.5 to 5
 
+_SEVERAL = re.compile(r"[,;|]|^\[.*\]$")  # a cell that may hold several labels
 _NO_VALUE = re.compile(r"nan|null|#n/a|#[a-z/0]+[!?]")  # what data frames and spreadsheets write for a gap
 _NO_LABEL = ("na", "n/a", "none", "-", "?")
 
@@ -75,10 +76,9 @@ class _Split:
         first = self.tables[0]
         extent = f"{self.rows:,} rows" if self.is_complete else f"only the first {self.rows:,} rows were read"
         parts = [extent, f"text in {' and '.join(first.text_names)}", f"label in {first.label_name}"]
-        if self.blank:
-            parts.append(f"{self.blank:,} blank row(s) skipped")
-        if self.skipped:
-            parts.append(f"{self.skipped:,} row(s) with skip_labels skipped")
+        parts += [f"columns not read: {listed(first.unread_names)}"] if first.unread_names else []
+        skipped = {"blank row(s)": self.blank, "row(s) with skip_labels": self.skipped}
+        parts += [f"{count:,} {what} skipped" for what, count in skipped.items() if count]
         return f"{some_names(self.files)}: {'; '.join(parts)}"
 
     def refusal(self, label: str, reason: str) -> Invalid:
@@ -144,10 +144,10 @@ def _classes(split: _Split, label_type: LabelType, is_told: bool) -> list[str]:
 
 
 def _ask_about_separators(split: _Split) -> None:
-    if label := next(filter(SEVERAL.search, split.labels), None):
+    if label := next(filter(_SEVERAL.search, split.labels), None):
         several, one, score = (paste(label_type=kind) for kind in ("multilabel", "classes", "scores"))
-        choices = f"Set {several} if a row can have several labels, {one} if that is the name of one class"
-        raise split.refusal(label, f"which may be several. {choices}, or {score} if it is a number.")
+        others = f"Only workload: electra takes {several} for several labels in a row, and {score} for a number."
+        raise split.refusal(label, f"which may be several. Set {one} if that is the name of one class. {others}")
 
 
 def _ask_about_doubtful(split: _Split, options: TableOptions, label_type: LabelType) -> None:
@@ -165,7 +165,7 @@ def _ask_about_doubtful(split: _Split, options: TableOptions, label_type: LabelT
     for label in _no_labels(split.labels, options) if label_type != "tags" else ():
         keep = paste(keep_labels=[*options.keep_labels, label])
         choices = f"Set {_skipping(options, label)} to skip those rows, or {keep} if it is a class."
-        raise split.refusal(label, f"which often means that a row has no label. {choices}")
+        raise split.refusal(label, f"which often means that a row has no label or is a total. {choices}")
 
 
 def _folded(label: str) -> object:
@@ -176,11 +176,11 @@ def _folded(label: str) -> object:
 
 def _no_labels(labels: Counter[str], options: TableOptions) -> Iterator[str]:
     rare = labels.total() / 10 if len(labels) > 2 else 0
-    words = sum(count for label, count in labels.items() if not NUMBER.fullmatch(label))
-    for label in (label for label in labels if label not in options.keep_labels):
-        folded = _folded(label)
+    words = sum(count for label, count in labels.items() if isinstance(_folded(label), str))
+    for label, folded in ((label, _folded(label)) for label in labels if label not in options.keep_labels):
         is_usual = folded in _NO_LABEL and not (folded == "-" and "+" in labels)
-        is_odd = (folded == -1 and labels[label] < rare) or (isinstance(folded, str) and words < rare)
+        alike = words if isinstance(folded, str) else labels.total() - words
+        is_odd = (labels[label] if folded == -1 else alike) < rare
         if _NO_VALUE.fullmatch(str(folded)) or ((is_usual or is_odd) and options.label_type != "classes"):
             yield label
 
