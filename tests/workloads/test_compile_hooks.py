@@ -63,7 +63,7 @@ def test_the_electra_hook_gives_the_pretraining_step(job, samples):
 
 def test_the_electra_hook_gives_the_fine_tuning_step(job, samples):
     chosen = ELECTRA | {"task": "finetune", "from_scratch": True, "num_train_epochs": 2.5, "length_buckets": 1}
-    assert_the_same_step(*job("electra", chosen, samples / "authors"))
+    assert_the_same_step(*job("electra", chosen | {"max_discarded": 1}, samples / "authors"))
 
 
 def test_the_t2t_hook_gives_the_jobs_step(job, samples, tmp_path):
