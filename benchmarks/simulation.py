@@ -8,8 +8,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from benchmarks.figures import report
+from tests.support.history_events import FAULTS
 from tests.support.promises import CHECKS, TICKS_PER_MACHINE
-from tests.support.simulation import FAULTS, History
+from tests.support.simulation import History
 
 
 @dataclass(frozen=True)
