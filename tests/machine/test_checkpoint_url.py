@@ -42,7 +42,8 @@ def test_the_jax_pod_example_resumes_from_orbax_and_its_process_0_is_not_worker_
         if [ "$WORKER_ID" = 0 ]; then python probe.py; fi"""
     deployed.conditions(faults=AT_CHECKPOINT)
     params = {"steps": 50, "save_every": 20}
-    deployed.submit(workdir="src", run=run, framework="jax", params=params, **POD).ends("succeeded")
+    deployed.submit(workdir="src", run=run, framework="jax", params=params, **POD)
+    deployed.ends("succeeded", seconds=420)  # four hosts install and start JAX
     (shown,) = json.loads(deployed.cli("status", "--json").out)["runs"]
     assert (shown["attempts"], shown["warnings"]) == (2, [])
     assert shown["result"]["resumed_from"] > 0

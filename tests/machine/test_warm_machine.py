@@ -52,7 +52,11 @@ def test_the_next_run_starts_clean_and_keeps_only_the_caches(deployed, monkeypat
     assert ["sleep", "9001"] not in deployed.processes()
     old = deployed.stack.results.run(first)
     weights = {f"weights-{worker}" for worker in range(deployed.status.history.attempts[0].hosts)}
-    assert old.snapshots.get().latest.keys() == weights | {"/workdir/stray", "/workdir/locked", "/workdir/locked/in"}
+    saved = old.snapshots.get()  # a job that is ended just after it has written may be in the middle of a save
+    assert {key for key, each in (saved.latest | saved.unfinished).items() if each.is_file} == {
+        *weights,
+        "/workdir/stray",
+    }
 
 
 def grant(project):

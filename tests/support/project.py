@@ -185,9 +185,9 @@ class Project(contextlib.AbstractContextManager):
         assert status.state == state, f"{status.reason}\n{self.log()}"
         return status
 
-    def ends(self, state):
+    def ends(self, state, seconds=PATIENCE):
         folder = self.folder
-        status = eventually(lambda: (found := folder.status.get_or_none()) and found.settled and found)
+        status = eventually(lambda: (found := folder.status.get_or_none()) and found.settled and found, seconds)
         assert status.state == state, f"{status.reason}\n{self.log()}"
         return status
 
