@@ -7,6 +7,7 @@ for a few ticks of each machine, and for *blind spells*: the time between two ti
 import collections
 
 from tests.support.world import EGRESS_PRICE, GIB, HOUR, TICK
+from tpustack.record.lease import LeasePhase
 from tpustack.record.ledger import ENDED, FAILED, LIMIT, SUCCEEDED
 from tpustack.record.plan import SLOT_KEY
 from tpustack.record.timeouts import FUNCTION_TIMEOUT
@@ -40,9 +41,9 @@ CHECKS = {
 
 
 def _finds_no_machine(attempt):
-    return (
-        attempt.open and not attempt.lease.booted_at and attempt.lease.requested_at > attempt.lease.opened_at + 2 * TICK
-    )
+    lease = attempt.lease
+    has_asked_again = attempt.open and lease.requested_at > lease.opened_at + 2 * TICK
+    return has_asked_again and not lease.booted_at and lease.phase is not LeasePhase.CREATING
 
 
 class Promises:

@@ -157,6 +157,8 @@ class History(CloudFaults, UserActions):
         world.up(killed_after, pace)
 
     def _destroy(self, killed_after=None):
+        if self.world.pulumi.guard is None and self.world.ledger:
+            return  # with its state lost, Pulumi finds nothing to destroy
         self.world.destroy(killed_after, self.choose([0, 60]))
         if killed_after is None:
             self.promises.check_destroyed()
