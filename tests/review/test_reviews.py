@@ -138,6 +138,7 @@ def test_two_checkouts_share_a_state_and_its_lock_and_a_review_only_reads_it(rep
         caplog.clear()
         with caplog.at_level(logging.INFO, "werkzeug"):
             (found,) = review(second, "--live").values()
-        assert (found["plan"], actions(found)) == ("live", {("update", "Disk"): ["size"]})
+        changes = {("update", "Disk"): ["size"], ("update", "SpareDisk"): []}  # the second names the disk's price
+        assert (found["plan"], actions(found)) == ("live", changes)
         assert set(re.findall(r"([A-Z]+) /team-state", caplog.text)) in ({"GET"}, {"GET", "HEAD"})
         assert not list(tmp_path.glob("*/.tpustack/state/.pulumi/stacks/*/*"))

@@ -135,7 +135,7 @@ def a_full_quota_ends_the_run(real, refusal, chips):
     return real(refusal, 10**6)
 
 
-@mutation("warm", Handovers, "_finds_no_machine", seed=116)
+@mutation("warm", Handovers, "_finds_no_machine", seed=176)
 def a_run_that_has_asked_gets_no_warm_machine(real, handovers, lease):
     return False
 

@@ -24,7 +24,8 @@ from tpustack.spec.run_spec import RunSpec
 from tpustack.workspace import folders
 from tpustack.workspace.progress import Say
 
-NOTEBOOK_PACKAGES = ["jupyterlab>=4.2,<5", "tensorboard", "setuptools<81"]  # TensorBoard imports pkg_resources
+# TensorBoard imports pkg_resources, and the workload reads its parameters with pydantic.
+NOTEBOOK_PACKAGES = ["jupyterlab>=4.2,<5", "tensorboard", "setuptools<81", "pydantic>=2.9,<3"]
 FRESH_SECONDS = 24 * 3600  # a new run takes a resolution that is no older
 _RULES = 2  # raise it when the same project would resolve differently
 
