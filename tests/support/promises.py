@@ -57,7 +57,7 @@ class Promises:
         self.undercount = self.overcount = 0.0  # in USD, and in ticks for each machine beyond the blind spells
         self._cost_ceiling = self._duration_ceiling = self._egress_ceiling = 0.0
         self._plan = self._plan_read = None
-        self._bills = {}  # by time
+        self._bills, self._seconds = {}, collections.Counter()  # by time, and by run
         self._burn = self._top_price = 0.0  # the most USD an hour: of all machines at once, and of one
         self._excused_seconds = self._excused_dollars = 0.0  # billed while the cloud refused the backstop
         self._watched_at, self._blind_dollars, self._at_risk = world.now, 0.0, 0
@@ -99,8 +99,14 @@ class Promises:
             self._crossed_while_open += 0 if world.ledger and world.ledger.closed else world.crossed - self._crossed
             self._crossed = world.crossed
         for hosts in billing:
+            self._seconds[hosts.run_id or self._owner(hosts)] += seconds
             if hosts.started_at == world.now - seconds and world.ledger:
                 self._check_flex_start(hosts)
+
+    def _owner(self, hosts):
+        """For hosts that have not booted, and so do not know their run."""
+        held = self.world.ledger and self.world.ledger.holder(hosts.machine.metadata[SLOT_KEY])
+        return held[0].id if held else hosts
 
     def _note_plan(self):
         """A higher limit holds at once, and a lower one when a tick has read it."""
@@ -232,7 +238,7 @@ class Promises:
             for each in machines
             if each.ended_at and each.script.does in ("fail", "refuse", "lose-results", "bad-install")
         ]
-        bad = [each for each in machines if each.script.does == "bad-host" or each.run_id is None]
+        bad = [each for each in machines if each.script.does in ("bad-host", "mute") or each.run_id is None]
         request = world.plan.requests().get(run.id) or world.known[run.id]
         zones = {each.candidate.zone for each in request.machines}
         is_refused = all(world.refused_until.get(zone, 0) >= run.attempts[-1].lease.opened_at for zone in zones)
@@ -244,10 +250,10 @@ class Promises:
         world = self.world
         allowed = self._cost_ceiling + OVERSHOOT * self._burn / HOUR + self._excused_dollars
         self.judge("maxCost", world.bill <= allowed, f"${world.bill:.2f} of ${allowed:.2f}", world.bill > allowed / 2)
-        seconds = collections.Counter()
-        for hosts in world.all_hosts:
-            seconds[hosts.run_id or hosts] += hosts.billed
-        most, allowed = max(seconds.values(), default=0), self._duration_ceiling + OVERSHOOT + self._excused_seconds
+        most, allowed = (
+            max(self._seconds.values(), default=0),
+            self._duration_ceiling + OVERSHOOT + self._excused_seconds,
+        )
         self.judge("maxDuration", most <= allowed, f"{most:.0f} s of {allowed:.0f} s", most > allowed / 2)
         spent = self._crossed_while_open / GIB * EGRESS_PRICE
         self.judge("egress", spent <= self._egress_ceiling + 1e-6, f"${spent:.2f} passed maxEgress", False)
