@@ -14,7 +14,8 @@ pytestmark = pytest.mark.slow
 
 def test_the_promises_hold_and_the_histories_reach_every_check_and_every_fault():
     """In the first histories, and in those that find a bug."""
-    histories = {seed: History(seed).play() for seed in {*range(80), *(seed for _, _, seed, _ in MUTATIONS.values())}}
+    seeds = {*range(80), *(seed for _, _, seed, _ in MUTATIONS.values())}
+    histories = {seed: History(seed).play() for seed in seeds}
     assert not {seed: each.promises.broken for seed, each in histories.items() if each.promises.broken}
     checks, faults = tally(histories.values())
     assert not [check for check in CHECKS if checks[check] < 5]

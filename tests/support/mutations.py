@@ -25,6 +25,7 @@ from tpustack.supervisor.rules.budget import Budget
 from tpustack.supervisor.slots.actions import SlotManager
 from tpustack.supervisor.slots.candidates import Cooler
 from tpustack.supervisor.slots.handover import Handovers
+from tpustack.supervisor.tick import Supervisor
 
 MUTATIONS = {}
 
@@ -123,6 +124,11 @@ def the_role_covers_one_kind_of_machine(real, kinds):
 @mutation("progress", guard_inputs, "inputs_of", seed=9)
 def a_closed_ledger_stays_closed(real, seed, control, local, is_closed=False):
     return real(seed, control, local)
+
+
+@mutation("progress", Supervisor, "_follow_a_later_guard", seed=1475)
+def a_rebuilt_ledger_keeps_an_old_plans_epoch(real, supervisor, ledger):
+    pass
 
 
 @mutation("ending", Cooler, "all_refuse", seed=761)

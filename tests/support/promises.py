@@ -120,8 +120,8 @@ class Promises:
 
     def _check_flex_start(self, hosts):
         """For a job that has just started on a machine that was asked for under the present plan."""
-        world, machine = self.world, hosts.machine
-        if machine.run_seconds and not hosts.reused and world.committed_at < hosts.attempt.lease.opened_at:
+        world, machine, lease = self.world, hosts.machine, hosts.attempt.lease
+        if machine.run_seconds and not lease.reused and world.committed_at < lease.opened_at:
             limits, ledger = world.plan.limits.of_stage(hosts.run.stage), world.ledger
             money = (limits.max_cost - limits.reserve - ledger.cost) * HOUR / (world.price_of(machine) or 1e-9)
             left = min(limits.max_duration - hosts.run.seconds, money) - self._blind_dollars * HOUR

@@ -115,6 +115,7 @@ class Ledger:
     past: Past = Past()
     limits: Limits | None = None  # the plan's, kept so that they hold while the plan cannot be read
     format: int = codec.FORMAT  # that it had when it was read; with 1, an earlier release's supervisor is in charge
+    is_rebuilt: bool = False  # by a tick, which could only take the epoch of the plan that it found
     closed: bool = False
     retired: bool = False  # the statuses now belong to the next ledger, which may be in another region
     ticked_at: float | None = None

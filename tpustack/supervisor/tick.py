@@ -5,6 +5,7 @@ Ticks may overlap or die at any point. One that loses the swap does nothing, and
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -131,9 +132,19 @@ class Supervisor:
         if plan and plan.is_runnable:
             results = self.results(plan.seed.bucket)
             ledger = rebuild.from_results(plan.seed, plan.epoch, results, self.clock(), plan.run_ids)
-            ledger.limits = plan.limits
+            ledger.limits, ledger.is_rebuilt = plan.limits, True
             self.log(events.event("rebuild", "the ledger was lost or damaged, and is rebuilt", "WARNING"))
+        elif ledger and ledger.is_rebuilt and not ledger.closed:
+            self._follow_a_later_guard(ledger)
         return ledger, generation
+
+    def _follow_a_later_guard(self, ledger: Ledger) -> None:
+        """The lost ledger may have been that of an `up` which died before it could commit its plan."""
+        with contextlib.suppress(ApiError):
+            plan = self.control.plan.get_or_none()
+            if plan and plan.is_runnable and plan.epoch != ledger.epoch and plan.seed.bucket == ledger.bucket:
+                ledger.epoch = plan.epoch
+                ledger.take_seed(plan.seed)
 
     def _note(self, answers: Answers, ledger: Ledger, generation: int) -> int:
         changed = answers.arming_trouble != ledger.arming_trouble or ledger.delete_trouble
