@@ -178,7 +178,7 @@ class Promises:
         world, holders = self.world, self.world.ledger.holders()
         deleted = [target for _, method, _, target, _ in calls if method == "DELETE"]
         for hosts in [each for each in world.all_hosts[-8:] if each.off_at == world.now and each.finished_at]:
-            if hosts.machine.path not in world.powered and hosts.script.does == "succeed":
+            if hosts.machine.path not in world.powered and hosts.script.does == "succeed" and not hosts.is_lost:
                 self._check_not_wasted(hosts)
         for machine in world.cloud.machines.values():
             name = machine.metadata[SLOT_KEY]

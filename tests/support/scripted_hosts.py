@@ -53,6 +53,7 @@ class Hosts:
     def __init__(self, world, machine, script, reused=False):
         self.world, self.machine, self.script, self.reused = world, machine, script, reused
         self.on_at, self.off_at, self.billed, self.is_idle = world.now, None, 0.0, False
+        self.is_lost = False
         self.assignment = world.control.assignment(machine.metadata[SLOT_KEY])
         self.run_id = self.attempt = self.found_at = self.told_at = None
         self.started_at = self.saved_at = self.finished_at = self.ended_at = None

@@ -419,12 +419,12 @@ class World:
 
     def off(self, machine, preempted=False):
         if hosts := self.powered.pop(machine.path, None):
-            hosts.off_at = self.now
+            hosts.off_at, hosts.is_lost = self.now, hosts.is_lost or preempted
 
     def lose_last_slice(self, machine):
         """The job hangs, and the other slices are still billed."""
         if hosts := self.powered.get(machine.path):
-            hosts.ended_at = hosts.ended_at or self.now
+            hosts.ended_at, hosts.is_lost = hosts.ended_at or self.now, True
 
     def is_off(self, machine):
         return True
