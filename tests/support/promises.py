@@ -46,6 +46,11 @@ def _finds_no_machine(attempt):
     return has_asked_again and not lease.booted_at and lease.phase is not LeasePhase.CREATING
 
 
+def _is_bad_host(hosts):
+    never_reports = hosts.run_id is None or (hosts.script.does == "mute" and not hosts.script.after)
+    return never_reports or hosts.script.does == "bad-host"
+
+
 class Promises:
     def __init__(self, world):
         self.world = world
@@ -238,7 +243,7 @@ class Promises:
             for each in machines
             if each.ended_at and each.script.does in ("fail", "refuse", "lose-results", "bad-install")
         ]
-        bad = [each for each in machines if each.script.does in ("bad-host", "mute") or each.run_id is None]
+        bad = [each for each in machines if _is_bad_host(each)]
         request = world.plan.requests().get(run.id) or world.known[run.id]
         zones = {each.candidate.zone for each in request.machines}
         is_refused = all(world.refused_until.get(zone, 0) >= run.attempts[-1].lease.opened_at for zone in zones)
