@@ -64,7 +64,7 @@ def build(kind: type[T], document: dict[str, Any], is_old: bool = False) -> T:
 
 @functools.lru_cache(maxsize=None)
 def _field_readers(kind: Any, is_old: bool) -> list[tuple[str, set[type], Callable[[Any], Any]]]:
-    """Each with the types that need no reader. Most values have one of those, so this halves the time of a load."""
+    """Each with the types that need no reader. Most values have one of those, so this saves a third of the time."""
     names = vars(sys.modules[kind.__module__])
     annotations = {field.name: str(field.type) for field in dataclasses.fields(kind)}
     return [
