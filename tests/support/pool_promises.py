@@ -80,13 +80,6 @@ class PoolPromises(Promises):
         holds, is_second = month >= billed - CENT, len(self._months) > 1 and billed > 0
         self.judge("month", holds, f"counted ${month:.2f} where ${billed:.2f} was billed", is_second)
 
-    def _check_not_wasted(self, hosts):
-        """A machine may also go to make room for the queue, or because money has run out."""
-        ledger = self.world.ledger
-        is_short_of_money = ledger.cost > min(ledger.limits.monthly_per_owner or 1e9, ledger.limits.monthly) / 2
-        if not (self._waiting or is_short_of_money or ledger.limits.chips or self.allowed_dollars):
-            super()._check_not_wasted(hosts)
-
     def _check_failure(self, run):
         if "the pool does not allow" in run.reason:
             offered = {each.candidate for each in self.world.plan.pool.machines}
@@ -96,9 +89,15 @@ class PoolPromises(Promises):
             super()._check_failure(run)
 
     def _check_not_wasted(self, hosts):
-        """A machine that waits for its next run counts against the last one, whose limit comes first."""
-        last = self.world.ledger.runs.get(hosts.run_id)
-        if not last or last.seconds < self.allowed_seconds.get(hosts.run_id, math.inf):
+        """A waiting machine counts against its last run, whose limits come first. So does a grant that has room."""
+        world, ledger = self.world, self.world.ledger
+        submission = world.submissions.get(hosts.run_id)
+        runs = [run for run in ledger.runs.values() if world.submissions.get(run.id) == submission]
+        has_used_its_time = any(run.seconds >= self.allowed_seconds.get(run.id, math.inf) for run in runs)
+        has_used_its_money = sum(run.cost for run in runs) >= self.allowed_dollars.get(submission, math.inf)
+        free_chips = sum(attempt.lease.chips for _, attempt in ledger.holders().values() if attempt.lease.grant)
+        is_paid_needlessly = world.price_of(hosts.machine) and free_chips < sum(ledger.limits.chips.values())
+        if not (has_used_its_time or has_used_its_money or is_paid_needlessly):
             super()._check_not_wasted(hosts)
 
     def check(self):
