@@ -8,21 +8,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.mounting import path_with_sudo
-from tpustack.agent.host import Failure, Host, NoRoom, home
+from tpustack.agent.host import Failure, NoRoom, home
 from tpustack.agent.prepare import caches, cleaning, processes, staging
 from tpustack.agent.report import disk
 from tpustack.agent.report.full_disk import Choices, FullDisk
 
 FAILURE = Failure("the job exited with 1")
 ONE_TPU, POD, GPU = Choices(True, False), Choices(False, False), Choices(True, True)
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    monkeypatch.setenv("TPUSTACK_ROOT", str(tmp_path))
-    host = Host("", "slot", 0, "", 1)
-    host.work.mkdir(parents=True)
-    return host
 
 
 @pytest.fixture

@@ -9,20 +9,12 @@ import pytest
 
 from tests.support.mounting import path_with_sudo
 from tpustack.agent import logins
-from tpustack.agent.host import DISK, Host, home, under_root
+from tpustack.agent.host import DISK, home, under_root
 from tpustack.agent.prepare import cleaning, processes
 from tpustack.agent.report import disk as disk_report
 from tpustack.agent.runtime import ownership
 
 JOB, ROOT, IN_AN_ARCHIVE = 4321, 0, 501
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    monkeypatch.setenv("TPUSTACK_ROOT", str(tmp_path))
-    host = Host("", "slot", 0, "", 1)
-    host.work.mkdir(parents=True)
-    return host
 
 
 @pytest.fixture

@@ -1,11 +1,9 @@
 """Random histories of searches. `python -m benchmarks.search_simulation` plays many more."""
 
-import itertools
-
 import pytest
 
 from tests.support.search_promises import SEARCH_CHECKS
-from tests.support.search_simulation import SEARCH_MUTATIONS, SearchHistory, is_noticed
+from tests.support.search_simulation import MUTATIONS, SearchHistory
 from tests.support.simulation import tally
 
 pytestmark = pytest.mark.slow
@@ -18,10 +16,9 @@ def test_the_promises_hold_in_searches_and_each_check_is_reached():
     assert not [check for check in SEARCH_CHECKS if checks[check] < 2]
 
 
-@pytest.mark.parametrize("name", SEARCH_MUTATIONS)
+@pytest.mark.parametrize("name", MUTATIONS.seeds)
 def test_the_histories_notice_a_fault_that_is_put_into_searches(name):
-    """Its own seed only saves time."""
-    assert any(is_noticed(name, seed) for seed in itertools.chain([SEARCH_MUTATIONS[name][2]], range(100)))
+    assert MUTATIONS.seed_that_notices(name) is not None
 
 
 def test_a_machine_does_not_wait_for_a_copy_that_no_plan_is_left_to_make():

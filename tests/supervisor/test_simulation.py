@@ -1,11 +1,9 @@
 """Random histories. `python -m benchmarks.simulation` plays many more."""
 
-import itertools
-
 import pytest
 
 from tests.support.history_events import FAULTS
-from tests.support.mutations import MUTATIONS, is_noticed
+from tests.support.mutations import MUTATIONS
 from tests.support.promises import CHECKS
 from tests.support.simulation import History, tally
 
@@ -14,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 def test_the_promises_hold_and_the_histories_reach_every_check_and_every_fault():
     """In the first histories, and in those that find a bug."""
-    seeds = {*range(80), *(seed for _, _, seed, _ in MUTATIONS.values())}
+    seeds = {*range(80), *MUTATIONS.seeds.values()}
     histories = {seed: History(seed).play() for seed in seeds}
     assert not {seed: each.promises.broken for seed, each in histories.items() if each.promises.broken}
     checks, faults = tally(histories.values())
@@ -22,7 +20,6 @@ def test_the_promises_hold_and_the_histories_reach_every_check_and_every_fault()
     assert set(faults) == set(FAULTS)
 
 
-@pytest.mark.parametrize("name", MUTATIONS)
+@pytest.mark.parametrize("name", MUTATIONS.seeds)
 def test_the_simulation_notices_a_fault_that_is_put_in(name):
-    """Its own seed only saves time."""
-    assert any(is_noticed(name, seed) for seed in itertools.chain([MUTATIONS[name][2]], range(2000)))
+    assert MUTATIONS.seed_that_notices(name) is not None

@@ -3,13 +3,10 @@
 `python -m tests.support.mutations` finds a history for each anew, which is needed when the histories have changed.
 """
 
-import contextlib
 import dataclasses
-import itertools
-import logging
-import sys
 from unittest import mock
 
+from tests.support.mutating import Mutations
 from tests.support.simulation import History
 from tpustack.deploy import rollout
 from tpustack.machines import refusals
@@ -27,19 +24,8 @@ from tpustack.supervisor.slots.candidates import Cooldowns
 from tpustack.supervisor.slots.handover import Handovers
 from tpustack.supervisor.tick import Supervisor
 
-MUTATIONS = {}
-
-
-def mutation(check, owner, name, seed, also=None, among=MUTATIONS):
-    """The function replaces `owner.name`, and gets the real one first. `also` removes a second defence."""
-
-    def register(replacement):
-        real = getattr(owner, name)
-        changed = mock.patch.object(owner, name, lambda *given, **named: replacement(real, *given, **named))
-        among[replacement.__name__] = check, changed, seed, also or contextlib.nullcontext()
-        return replacement
-
-    return register
+MUTATIONS = Mutations(History, most=10_000)
+mutation = MUTATIONS.add
 
 
 # Money
@@ -162,14 +148,5 @@ def stages_do_not_wait(real, ledger, request):
     return []
 
 
-def is_noticed(name, seed):
-    check, changed, _, also = MUTATIONS[name]
-    with changed, also:
-        return check in History(seed).play().promises.broken
-
-
 if __name__ == "__main__":
-    logging.disable(logging.WARNING)
-    for name in sys.argv[1:] or MUTATIONS:
-        seeds = itertools.chain([MUTATIONS[name][2]], range(10_000))
-        print(name, next((seed for seed in seeds if is_noticed(name, seed)), "is not noticed"), flush=True)
+    MUTATIONS.print_seeds()

@@ -4,12 +4,8 @@
 """
 
 import dataclasses
-import functools
-import itertools
-import logging
-import sys
 
-from tests.support import mutations
+from tests.support.mutating import Mutations
 from tests.support.pool_simulation import PoolHistory
 from tpustack.deploy.pool import changes
 from tpustack.record.ledger import Past
@@ -18,8 +14,8 @@ from tpustack.supervisor.rules import allowances
 from tpustack.supervisor.rules.budget import Budget
 from tpustack.supervisor.slots.turns import Queue
 
-MUTATIONS = {}
-mutation = functools.partial(mutations.mutation, among=MUTATIONS)
+MUTATIONS = Mutations(PoolHistory, most=300)
+mutation = MUTATIONS.add
 
 
 @mutation("budget", Budget, "seconds_left", seed=102)
@@ -63,14 +59,5 @@ def destroy_loses_the_queue(real, stack, connection):
     pass
 
 
-def is_noticed(name, seed):
-    check, changed, _, also = MUTATIONS[name]
-    with changed, also:
-        return check in PoolHistory(seed).play().promises.broken
-
-
 if __name__ == "__main__":
-    logging.disable(logging.WARNING)
-    for name in sys.argv[1:] or MUTATIONS:
-        seeds = itertools.chain([MUTATIONS[name][2]], range(300))
-        print(name, next((seed for seed in seeds if is_noticed(name, seed)), "is not noticed"), flush=True)
+    MUTATIONS.print_seeds()

@@ -4,13 +4,12 @@
 """
 
 import dataclasses
-import logging
 import math
 
 from tests.support.curves import Curves
 from tests.support.history_events import EVENTS
 from tests.support.history_user import StackFile
-from tests.support.mutations import mutation
+from tests.support.mutating import Mutations
 from tests.support.search_promises import SearchPromises
 from tests.support.simulation import History
 from tests.support.world import TICK, chain
@@ -87,38 +86,31 @@ class SearchHistory(History):
             self.world.command("retry", *numbers, **flags)
 
 
-SEARCH_MUTATIONS = {}
+MUTATIONS = Mutations(SearchHistory, most=100)
+mutation = MUTATIONS.add
 
 
-@mutation("pruned", search, "hear", seed=3, among=SEARCH_MUTATIONS)
+@mutation("pruned", search, "hear", seed=3)
 def runs_are_compared_by_their_latest_values(real, run, reported):
     real(run, dataclasses.replace(reported, rungs=dict.fromkeys(reported.rungs, reported.last)))
 
 
-@mutation("pruned", commands, "_retry", seed=2, among=SEARCH_MUTATIONS)
+@mutation("pruned", commands, "_retry", seed=2)
 def a_run_that_is_continued_is_judged_again(real, run, command):
     real(run, command)
     run.is_spared = False
 
 
-@mutation("poor", pruning, "verdicts", seed=8, among=SEARCH_MUTATIONS)
+@mutation("poor", pruning, "verdicts", seed=8)
 def only_a_run_that_diverges_is_pruned(real, rule, runs, live):
     return [(run, verdict) for run, verdict in real(rule, runs, live) if "NaN" in verdict.reason]
 
 
-@mutation("best", ranking, "awaited", seed=1, among=SEARCH_MUTATIONS)
+@mutation("best", ranking, "awaited", seed=1)
 def a_later_stage_starts_after_the_first_success(real, earlier, decided=()):
     stages = ranking.by_stage(earlier).values()
     return [run for runs in stages if all(each.state != SUCCEEDED for each in runs) for run in real(runs, decided)]
 
 
-def is_noticed(name, seed):
-    check, changed, _, also = SEARCH_MUTATIONS[name]
-    with changed, also:
-        return check in SearchHistory(seed).play().promises.broken
-
-
 if __name__ == "__main__":
-    logging.disable(logging.WARNING)
-    for name in SEARCH_MUTATIONS:
-        print(name, next((seed for seed in range(200) if is_noticed(name, seed)), "is not noticed"), flush=True)
+    MUTATIONS.print_seeds()
