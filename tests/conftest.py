@@ -24,8 +24,6 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     PULUMI_SKIP_UPDATE_CHECK="true",
     UV_PYTHON_DOWNLOADS="never",
-    LOGNAME="tester",  # machines are labelled with their owner
-    USER="tester",
 )
 SLOW_FIXTURES = {"template", "conda", "shared", "release_source"}  # `deployed` uses `template`
 SLOW_FOLDERS = {"engine", "workloads"}
@@ -40,6 +38,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames) or item.path.parent.name in SLOW_FOLDERS:
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tester(tmp_path_factory):
+    """Machines are labelled with their owner. pytest must first name its own folder after the real user."""
+    tmp_path_factory.getbasetemp()
+    os.environ.update(LOGNAME="tester", USER="tester")
 
 
 @pytest.fixture(scope="session")
