@@ -98,3 +98,9 @@ def test_rehearse_takes_a_real_stack_through_every_fault_and_leaves_no_trace(dep
     assert (project.root / "Pulumi.real.yaml").read_text() == before
     assert [path.name for path in (project.root / ".tpustack").rglob("*") if "rehearsal-" in path.name] == []
     assert "Did you mean preempt?" in project.cli("rehearse", "--fault", "prempt@1s", status=2).err
+
+
+def test_a_rehearsal_whose_fault_never_happened_does_not_pass(project):
+    project.write(disk=None)
+    said = project.cli("rehearse", "--fault", "preempt@checkpoint", status=1).out
+    assert "succeeded" in said and "1 fault(s) did not happen" in " ".join(said.split())

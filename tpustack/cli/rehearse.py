@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tpustack.cli.common import FileArgument, JsonOption, StackOption, exit_for, say, stack_or_example
+from tpustack.cli.common import RUN_FAILED, FileArgument, JsonOption, StackOption, exit_for, say, stack_or_example
 from tpustack.cli.printing import print_json, print_status
 from tpustack.cli.up import up_and_wait
 from tpustack.record.ledger import SUCCEEDED
@@ -91,7 +91,7 @@ def rehearse(
         print_json(views, warnings)
     else:
         print_status(experiment, views, " ".join([*warnings, _advice(views, out)]))
-    raise exit_for(views)
+    raise typer.Exit(RUN_FAILED) if missed else exit_for(views)
 
 
 def _await_messages(deployed: DeployedStack) -> None:
