@@ -1,10 +1,11 @@
 """What every test needs: no look-up of the cloud's metadata address, the shared fixtures, and the `slow` marker.
 
 `make test-fast` leaves out the tests that are marked `slow`. A test gets that marker by itself if it uses one of
-SLOW_FIXTURES or lies in one of SLOW_FOLDERS. Give it to any other test that runs Pulumi's engine, downloads something
-or takes more than about two seconds.
+SLOW_FIXTURES or lies in one of SLOW_FOLDERS. Give it to any other test that starts Pulumi's engine, the rehearsed
+cloud or a container, downloads something or takes more than about two seconds.
 """
 
+import gc
 import os
 from pathlib import Path
 
@@ -25,8 +26,8 @@ os.environ.update(
     PULUMI_SKIP_UPDATE_CHECK="true",
     UV_PYTHON_DOWNLOADS="never",
 )
-SLOW_FIXTURES = {"template", "conda", "shared", "release_source"}  # `deployed` uses `template`
-SLOW_FOLDERS = {"engine", "workloads"}
+SLOW_FIXTURES = {"template", "storage_server", "project", "conda", "shared", "release_source"}  # and those that use one
+SLOW_FOLDERS = {"engine", "plans", "workloads"}
 
 
 def pytest_configure(config):
@@ -38,6 +39,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames) or item.path.parent.name in SLOW_FOLDERS:
             item.add_marker(pytest.mark.slow)
+    gc.freeze()  # or every collection of garbage searches all the modules and tests again
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -23,6 +23,8 @@ from tpustack.agent.shell import Shell
 from tpustack.record.image import Image
 from tpustack.record.plan import Job
 
+pytestmark = pytest.mark.slow
+
 USER = 4321
 HOST = Host("", "slot", 0, "", 60)
 VARIABLES = ["PATH=/bin", "HF_HOME=/root/.cache/hf", "TORCH_HOME=/cache/torch", "PIP_NO_CACHE_DIR=off"]

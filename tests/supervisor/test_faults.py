@@ -206,6 +206,7 @@ def test_a_long_wait_in_the_queue_does_not_fire_the_backstop():
     assert (status.state, status.attempts, len(world.creates)) == ("succeeded", 1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["crash", "overlap"])
 @pytest.mark.parametrize("kind", [NODE, QUEUED])
 def test_a_tick_may_crash_or_be_overtaken_at_any_call(kind, fault):

@@ -88,7 +88,8 @@ def test_revoked_credentials_say_how_to_sign_in(google):
 
 
 @pytest.mark.parametrize(("path", "status", "words"), [("/denied", 403, "tpu.nodes.get"), ("/cut", NO_ANSWER, "short")])
-def test_a_failed_call_keeps_its_status_and_its_message(google, path, status, words):
+def test_a_failed_call_keeps_its_status_and_its_message(google, monkeypatch, path, status, words):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     with pytest.raises(ApiError, match=words) as refused:
         google.connect().api.call("GET", "tpu", path)
     assert refused.value.status == status
