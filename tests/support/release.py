@@ -1,8 +1,6 @@
 """An earlier release, taken from git's history and run on this environment's libraries."""
 
-import io
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -17,8 +15,8 @@ def extract(folder, commit):
     archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"the release {commit} is not in this clone's history; run `git fetch --unshallow`")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="tar")
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return folder
 
 

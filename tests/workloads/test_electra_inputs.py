@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -72,8 +71,7 @@ def test_bad_parameters_are_refused_together(raw, hardware, keys):
 @pytest.fixture
 def original(shared, tmp_path):
     """A data folder exactly as the original wrote it: 1,000 shards, 900 of them empty."""
-    with tarfile.open(shared / "oracles/electra/en_uncased/pretrain_tfrecords.tar.gz") as archive:
-        archive.extractall(tmp_path / "data", filter="data")
+    shutil.unpack_archive(shared / "oracles/electra/en_uncased/pretrain_tfrecords.tar.gz", tmp_path / "data")
     shutil.copyfile(shared / "oracles/electra/vocab/bert-base-uncased.txt", tmp_path / "data/vocab.txt")
     return tmp_path / "data"
 

@@ -47,6 +47,7 @@ def test_with_the_same_seed_the_records_are_the_originals(shared, tmp_path, name
     oracle = shared / "oracles/electra"
     meta = json.loads((oracle / name / "meta.json").read_text())
     data = shutil.copytree(oracle / name / "corpus", tmp_path / "data")
+    data.chmod(0o755)  # the original may be read-only
     shutil.copy(oracle / meta["vocab"], data / "vocab.txt")
     result, records = prepared(data, tmp_path / "out", seed=meta["python_random_seed"], **AS_THE_ORIGINAL)
     with gzip.open(oracle / name / "records.jsonl.gz") as file:

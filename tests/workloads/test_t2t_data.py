@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 import subprocess
+import tarfile
 import textwrap
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 from workloads.checks import Hardware, Invalid
 from workloads.records import example, tfrecord
 from workloads.records.columns import Column
-from workloads.t2t import params
+from workloads.t2t import params, translate_problem
 from workloads.t2t.__main__ import prepare
 from workloads.t2t.data import datagen, dataset
 from workloads.t2t.data.packing import Packer
@@ -500,6 +501,14 @@ def test_a_translate_problem_reads_local_files_and_archives(usr, folder, load, t
     data = load(files, **raw)
     assert texts(data) == [("no", "nee"), ("thank you", "dank je"), ("yes", "ja")]
     assert [data.shards.vocabulary.decode(ids[:-1]) for ids in data.dev["targets"]] == ["een"]
+
+
+def test_an_archive_cannot_write_outside_its_folder(tmp_path):
+    with tarfile.open(tmp_path / "corpus.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("../outside"))
+    with pytest.raises(ValueError, match=r"\.\./outside"):
+        translate_problem._untar(tmp_path / "corpus.tar", tmp_path / "data")
+    assert not (tmp_path / "outside").exists()
 
 
 MINE = "@registry.register_problem\nclass Mine(text_problems.Text2TextProblem):\n  is_generate_per_split = True\n"

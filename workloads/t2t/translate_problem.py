@@ -1,6 +1,7 @@
 """Tensor2Tensor's `TranslateProblem`, whose subclasses list their files in `source_data_files`."""
 
 import re
+import shutil
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -95,8 +96,19 @@ def _found(tmp_dir: str, url: str, pattern: str) -> list[Path]:
             with zipfile.ZipFile(archive) as zipped:
                 zipped.extractall(folder)
         elif tarfile.is_tarfile(archive):
-            with tarfile.open(archive) as tarred:
-                tarred.extractall(folder, filter="data")
+            _untar(archive, folder)
     if found := sorted(folder.glob(pattern)):
         return found
     raise FileNotFoundError(f"{pattern} is not in the stack's data" + (f" or in {url}" if url else ""))
+
+
+def _untar(archive: Path, folder: Path) -> None:
+    """Only plain files, and only into the folder. Debian 12's Python has no `filter` that would see to this."""
+    with tarfile.open(archive) as tarred:
+        for member in filter(tarfile.TarInfo.isfile, tarred):
+            path = (folder / member.name).resolve()
+            if not path.is_relative_to(folder.resolve()):
+                raise ValueError(f"{archive.name} has the file {member.name}, which would lie outside its folder")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                shutil.copyfileobj(tarred.extractfile(member), file)  # type: ignore[misc]
