@@ -109,3 +109,19 @@ def test_a_run_that_has_left_the_ledger_keeps_its_advice_and_a_sweep_takes_one_r
     world.line.interfere = (calls := []).append
     assert [run["params"]["seed"] for run in cli.json("status")["runs"]] == list(range(12))
     assert not [call for call in calls if "results/runs/" in call]
+
+
+def test_a_bare_command_means_ones_last_job_after_destroy_too(cli):
+    world = PoolWorld(maxCost=900)
+    cli.on(world)
+    for command in ("wait", "logs", "status"):
+        assert "bucket" not in cli(command, status=2) + cli.err
+    world.up()
+    mine, theirs = (world.submit(owner)[0] for owner in ("tester", "bob"))
+    world.until_all("succeeded", mine, theirs).settle()
+    world.destroy()
+    folder = world.results.run(mine)
+    folder.store.write(folder.worker(1, 0).log(0), b"mine\n")
+    assert cli("logs") == "mine\n"
+    assert [run["id"] for run in cli.json("wait")["runs"]] == [mine]
+    assert [run["id"] for run in cli.json("status")["runs"]] == [mine, theirs]

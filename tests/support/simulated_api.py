@@ -190,6 +190,8 @@ class MemoryStore(Store):
             del objects[name]
 
     def listing(self, prefix):
+        if self.short == "control" and self.api is self.world.line and not self.world.pulumi.has_control_bucket:
+            raise ApiError(404, "The specified bucket does not exist.")
         objects = self._objects("GET", prefix)
         if self.world.listing_seconds and prefix.startswith("runs/") and self.api is not self.world.direct:
             self.world.wait(self.world.listing_seconds, ticking=False)

@@ -48,6 +48,7 @@ class Pulumi:
         self.world, self.epochs = world, itertools.count(1)
         self.guard = None  # its seed, its id and its inputs, while it is in Pulumi's state
         self.is_launching = False  # `up` has committed its plan, and waits to create the first machine
+        self.has_control_bucket = False
 
     def steps_of_up(self):
         world, self.is_launching = self.world, False
@@ -59,7 +60,7 @@ class Pulumi:
         seed, self.warnings = guard_inputs.seed_of(inputs), rollout.warnings()
         self.has_warned = bool(self.warnings)
         yield
-        world.role = role
+        world.role, self.has_control_bucket = role, True
         yield
         for name, url in jobs.items():
             world.scheduler.setdefault(name, SchedulerJob(url))
@@ -103,7 +104,7 @@ class Pulumi:
             self._delete_guard()
         yield
         world.buckets.pop("control", None)
-        world.role, world.scheduler = [], {}
+        world.role, world.scheduler, self.has_control_bucket = [], {}, False
 
     def _delete_guard(self):
         self.world.guard().close(*self.guard[:2])

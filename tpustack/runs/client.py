@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tpustack.cloud import parallel
+from tpustack.cloud.api import ApiError
 from tpustack.record import ranking
 from tpustack.record.attempt import Phase
 from tpustack.record.buckets import Control, Results, RunFolder
@@ -104,7 +105,13 @@ class DeployedStack:
 
     def _read_unseen_submissions(self) -> list[Submission]:
         seen = {run.submission for run in self.ledger.runs.values()} if self.ledger else set()
-        found = parallel.each(self.control.queued, self.control.submitted().keys() - seen)
+        try:
+            names = self.control.submitted().keys() - seen
+        except ApiError as error:
+            if error.status != 404:  # a pool that is not deployed has no bucket for its queue
+                raise
+            return []
+        found = parallel.each(self.control.queued, names)
         return sorted((each.submission for each in found if each and each.submission), key=lambda each: each.at)
 
     def _submitted_index(self, run: str) -> Index | None:
@@ -197,9 +204,9 @@ class DeployedStack:
         return RunReader(self.results, self.stack.names.base, self._index_with(plan), requests, submitted)
 
     def _submitted_runs(self) -> dict[str, Run]:
-        """Those of a pool's ledger, and those that its next tick will add."""
+        """Those on a pool's board, and those that its next tick will add."""
         unseen = (view.status.history for each in self.unseen_submissions() for view in as_submitted(each))
-        return (self.ledger.runs if self.ledger else {}) | {run.id: run for run in unseen}
+        return self.board().runs | {run.id: run for run in unseen}
 
     def _own_runs_by_submission(self) -> dict[str, list[str]]:
         """The oldest first. The last one has no runs here if they have all left the ledger."""
@@ -207,7 +214,7 @@ class DeployedStack:
         own = [run for run in self._submitted_runs().values() if run.ticket and run.owner == owner]
         for run in sorted(own, key=lambda run: run.created_at or 0):
             found.setdefault(run.submission, []).append(run.id)
-        last = self.ledger.past.last_jobs.get(owner) if self.ledger else None
+        last = self.board().past.last_jobs.get(owner)
         if last and all((run.created_at or 0) < last.at for run in own):
             found[last.submission] = []
         return found
