@@ -125,3 +125,15 @@ def test_a_bare_command_means_ones_last_job_after_destroy_too(cli):
     assert cli("logs") == "mine\n"
     assert [run["id"] for run in cli.json("wait")["runs"]] == [mine]
     assert [run["id"] for run in cli.json("status")["runs"]] == [mine, theirs]
+
+
+def test_status_shows_a_machine_that_waits_for_the_next_job(cli):
+    world = PoolWorld(maxCost=900, keepAlive=600).up()
+    cli.on(world)
+    assert "each waits 10m for the next job" in cli("check")
+    (run,) = world.submit()
+    world.until_all("succeeded", run).wait(60)
+    assert f"{run} ada held by keepAlive" in " ".join(cli("status").split())
+    world.until(lambda: world.empty)
+    world.wait(60)
+    assert "Machines that" not in cli("status")

@@ -2,7 +2,7 @@
 
 import time
 
-from tpustack.cli.printing import aligned, rehearsal_label
+from tpustack.cli.printing import aligned, machine_state, rehearsal_label
 from tpustack.formatting import format_duration, plain_line
 from tpustack.runs import history
 from tpustack.runs.pool_status import Month, PoolStatus, Waiting
@@ -25,6 +25,10 @@ def print_pool(stack: Experiment, pool: PoolStatus) -> None:
         )
     if not (pool.started or pool.queue):
         print("\nNo run is live or waiting. Start one with `tpustack submit -- COMMAND`.")
+    if held := [view for view in pool.ended if view.status.history.current]:
+        _section(
+            "Machines that still count against a run that has ended:", [["run", "owner", "machine"], *map(_held, held)]
+        )
     if pool.ended:
         last = sorted(pool.ended, key=lambda view: view.ended_at or 0)[-SHOWN_ENDED:]
         _section("Last ended (`tpustack status --all` lists every run):", history.rows(last))
@@ -58,6 +62,10 @@ def _started(view: RunView) -> list[str]:
     state = f"{status.state}: {view.progress()}" if view.progress() and not status.reason else view.line()
     time_and_cost = [format_duration(status.machine_seconds), f"${status.cost:,.2f}"]
     return [status.id, view.owner or "", _job(view), *time_and_cost, state]
+
+
+def _held(view: RunView) -> list[str]:
+    return [view.status.id, view.owner or "", machine_state(view)]
 
 
 def _waiting(waiting: Waiting) -> list[str]:

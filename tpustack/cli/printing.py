@@ -85,7 +85,7 @@ def print_status(stack: Experiment, views: list[RunView], advice: str | None = N
             ("progress", view.progress()),
             ("last line", _last_line(view)),
             *_record(view),
-            ("machine", f"{_machine(view)}; {usage}, {_cost(stack, status.cost)}"),
+            ("machine", f"{machine_state(view)}; {usage}, {_cost(stack, status.cost)}"),
             ("where", _where(view)),
             *_usage(view),
             ("egress", _egress(stack, status.history.files.egress_cost)),
@@ -208,7 +208,7 @@ def _cost(stack: Experiment, dollars: float) -> str:
     return f"${dollars:,.2f}" + (" if it were real" if stack.local else " at most")
 
 
-def _machine(view: RunView) -> str:
+def machine_state(view: RunView) -> str:
     attempt = view.status.history.current
     if attempt is None:
         if view.status.state not in ENDED or not view.status.attempts:

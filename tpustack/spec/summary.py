@@ -147,7 +147,8 @@ def _of_pool(stack: Experiment) -> Iterator[tuple[str, str]]:
     limits = stack.limits
     amounts = [f"${limits.monthly:,.2f} a month"] if limits.monthly else []
     amounts += [f"${limits.monthly_per_owner:,.2f} a month for each owner"] if limits.monthly_per_owner else []
-    yield "pool", f"up to {stack.at_once} machine(s) at once, and none while it has no job"
+    idle = f"each waits {format_duration(limits.keep_alive)} for the next job" if limits.keep_alive else ""
+    yield "pool", f"up to {stack.at_once} machine(s) at once, and {idle or 'none while it has no job'}"
     yield "budget", ", and ".join(amounts) or "none; set one with `budget: {monthly: USD}`"
 
 
