@@ -21,12 +21,22 @@ def test_an_idle_pool_rents_nothing_and_each_submission_is_a_new_run():
     world = PoolWorld().up()
     world.wait(HOUR)
     assert not world.creates
-    ids = [*world.submit(), *world.submit(), *world.submit("bo", ["python", "a b.py", "$HOME"])]
+    ids = [*world.submit(), *world.submit(), *world.submit("bo", ["python", "a b.py", "$PRICE"])]
     world.settle()
     assert len(set(ids)) == 3 and world.states == ["succeeded"] * 3
     assert [world.status_of(each).history.owner for each in ids] == ["ada", "ada", "bo"]
-    assert request_of(world, ids[2]).job.run == "python 'a b.py' '$HOME'"
+    assert request_of(world, ids[2]).job.run == "python 'a b.py' '$PRICE'"
     assert f"--run {ids[2]}" in world.status.advice
+
+
+def test_an_argument_that_names_a_variable_of_the_job_needs_a_shell():
+    world = PoolWorld().up()
+    for argument in ("$MODEL_DIR/m.npz", "--lr=${PARAM_LR}"):
+        with pytest.raises(BadInput, match="one pair of single quotes"):
+            world.submit("ada", ["python", "train.py", argument])
+    assert not world.control.submitted()
+    for command in (['train "$MODEL_DIR"'], ["bash", "-ec", 'train "$MODEL_DIR"']):
+        assert 'train "$MODEL_DIR"' in request_of(world, *world.submit("ada", command)).job.run
 
 
 def test_a_job_takes_the_pools_settings_as_defaults():

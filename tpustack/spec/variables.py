@@ -36,6 +36,11 @@ def problems(settings: Settings) -> Iterator[Problem]:
                 yield Problem(setting, None, f"{message} Write ${named} in `{setting}` itself.")
 
 
+def job_variable_in(text: str) -> str | None:
+    """The first of tpustack's variables that the text names with a `$`."""
+    return _variable_in(text, {name for name in _REFERENCE.findall(text) if name.startswith(job_variables.PARAM)})
+
+
 def _one_runs_params(settings: Settings) -> dict[str, Any]:
     return sweep.apply(settings, {name: values[0] for name, values in sweep.listed(settings.sweep).items()}).params
 

@@ -1,12 +1,14 @@
 """What a user asks of `submit`, and what it answers."""
 
+import itertools
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tpustack.runs.views import RunView
-from tpustack.spec import overrides
+from tpustack.spec import overrides, variables
 from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.problems import BadInput
 
@@ -32,6 +34,8 @@ class Order:
             raise BadInput('The settings are not a map from names to values. Write them like {"params.lr": 0.1}.')
         if self.command and "run" in self.settings:
             raise BadInput("The job has a command and also the setting `run`. Keep one of the two.")
+        if self.command and not isinstance(self.command, str) and len(self.command) > 1:
+            _check_arguments([*map(str, self.command)])
 
     @property
     def params(self) -> dict[str, Any]:
@@ -45,6 +49,16 @@ class Order:
         words = [self.command] if isinstance(self.command, str) else [*map(str, self.command or ())]
         script = words[0] if len(words) == 1 else shlex.join(words)
         return {**self.settings, **({"run": script} if script else {})}
+
+
+def _check_arguments(words: list[str]) -> None:
+    """No shell reads them, unless the command is one. Then its script follows an option such as `-c`."""
+    for word in itertools.takewhile(lambda word: not re.fullmatch(r"-[a-z]*c", word), words):
+        if name := variables.job_variable_in(word):
+            raise BadInput(
+                f"The argument {word} names ${name}, but the arguments of a command are not expanded. Put the whole "
+                f"command in one pair of single quotes, as in: tpustack submit -- 'python train.py --out \"${name}\"'"
+            )
 
 
 @dataclass(frozen=True)
