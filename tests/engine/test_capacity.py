@@ -76,7 +76,7 @@ def test_a_run_follows_capacity_to_another_region_and_type_and_its_results_come_
     assert (moved["id"], moved["zone"], moved["accelerator"]) == (first["id"], "us-east5-a", "v6e-16")
     assert moved["machine"] != first["machine"]
     assert project.cli("ssh", "--", "echo $DEVICE_COUNT").out == "16\n"
-    project.cli("pull", "early")
+    assert "not final results" in project.cli("pull", "early").err
     assert (project.root / "early/weights").stat().st_size == 10 * MB
 
     gate.open()
@@ -96,5 +96,5 @@ def test_a_run_follows_capacity_to_another_region_and_type_and_its_results_come_
     project.destroy()
     assert list(project.resources["Bucket"]) == [project.stack.stack.bucket]
     assert "Subnetwork" not in own_resources(project)
-    project.cli("pull", "late", "--checkpoints")
+    assert "not final" not in project.cli("pull", "late", "--checkpoints").err
     assert (project.root / "late/checkpoints/state").read_text() == "12"
