@@ -248,3 +248,10 @@ def test_whatever_was_chosen_a_second_up_changes_no_run(seed):
         world.wait(chance.choice([0, 1200, 3600]))
         up(world)
         assert world.plan.requests() == planned
+
+
+@pytest.mark.parametrize("choice", ["keep", "resume"])
+def test_a_choice_that_has_no_effect_is_pointed_out(choice):
+    words = f"`onChange: {choice}` does not apply"
+    assert words in preview(working(seconds=120).edit(), onChange=choice)
+    assert words not in preview(working().edit(), onChange=choice)

@@ -107,6 +107,8 @@ class Decision:
                 again.append(old)
         for sentence, runs in ((messages.kept, kept), (messages.resumed, resumed), (messages.done_again, again)):
             self._notes += [sentence(runs, changes)] if runs else []
+        if again and self._choice in _CHOICES:
+            self._notes.append(messages.not_applied(self._choice))
 
     def _lose_stage(self, stage: str, wanted: list[Request], why: str) -> None:
         if losses := at_stake(self._deployed.of_stage(stage), wanted):

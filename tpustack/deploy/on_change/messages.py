@@ -49,6 +49,13 @@ def done_again(runs: Sequence[Work], changes: Sequence[str]) -> str:
     )
 
 
+def not_applied(choice: str) -> str:
+    return (
+        f"`onChange: {choice}` does not apply here, because it only answers a change that would be refused. "
+        "To start from the files of an old run, give its id in `resumeFrom`."
+    )
+
+
 def _named(runs: Sequence[Work]) -> str:
     listed = _some([f"{each.id} ({each.run.state})" for each in runs], MOST_RUNS)
     named = f"run {listed}" if len(runs) == 1 else f"{len(runs):,} runs, {listed}"
