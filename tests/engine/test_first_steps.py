@@ -92,6 +92,7 @@ def test_rehearse_takes_a_real_stack_through_every_fault_and_leaves_no_trace(dep
     assert rehearsal.err.splitlines().count("upstream") >= 2  # a host that is lost may not have sent its log
     assert (run["state"], run["attempts"]) == ("succeeded", 4)
     assert run["result"]["resumed_at"] >= 2
+    assert "Check that attempt 4 went on" in rehearsal.err and rehearsal.err.endswith("| upstream\n")
     assert (project.root / "out/starts.log").read_text().startswith("from 0\n")
     assert "upstream\n" in (project.root / "out/rehearsal.log").read_text()
     assert not project.processes()

@@ -15,7 +15,10 @@ from tpustack.workspace.pulumi_cli import Pulumi
 
 
 def demo() -> None:
-    """Run the real `pulumi up` on the local `dev` stack: MNIST on a rehearsed TPU, with no cloud account."""
+    """Run the real `pulumi up` on the local `dev` stack: MNIST on a rehearsed TPU, with no cloud account.
+
+    Outside tpustack's own repository, first run `tpustack init` in an empty folder.
+    """
     stack = load(stack_file("dev"))
     root = stack.file.root
     if not stack.local or not stack.has_job or stack.settings.pool:

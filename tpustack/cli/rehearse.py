@@ -12,12 +12,13 @@ import typer
 from tpustack.cli.common import RUN_FAILED, FileArgument, JsonOption, StackOption, exit_for, say, stack_or_example
 from tpustack.cli.printing import print_json, print_status
 from tpustack.cli.up import up_and_wait
+from tpustack.formatting import plain_line
 from tpustack.record.ledger import SUCCEEDED
 from tpustack.rehearsal import faults
 from tpustack.rehearsal.provider import seed_resources
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.download import places, pull_run
-from tpustack.runs.logs import LogReader, following
+from tpustack.runs.logs import LogReader, first_lines_of_job, following
 from tpustack.runs.views import RunView
 from tpustack.spec.experiment import WEBHOOK_VARIABLE
 from tpustack.spec.loading import load
@@ -40,6 +41,7 @@ FAULT_HELP = (
     + "; ".join(f"`{kind}`: {effect}" for kind, effect in faults.KINDS.items())
 )
 
+SHOWN_LINES = 10
 SHORTENED = "This rehearsal was shortened, so its scores mean nothing. Use --full to run the whole job."
 
 
@@ -87,10 +89,13 @@ def rehearse(
             warnings.append(f"{missed} fault(s) did not happen, because the job ended first. {cure}{longer}.")
         for view, folder in places(views, out) if out else []:
             _save(deployed, view, folder)
+        restart = [] if all(run.builtin for run in experiment.runs) else _restart(deployed, views)
     if as_json:
         print_json(views, warnings)
     else:
         print_status(experiment, views, " ".join([*warnings, _advice(views, out)]))
+    for line in restart:
+        say(plain_line(line))
     raise typer.Exit(RUN_FAILED) if missed else exit_for(views)
 
 
@@ -98,6 +103,20 @@ def _await_messages(deployed: DeployedStack) -> None:
     outbox.await_sending(deployed.control.ledger, deployed.connection.timeouts, time.time, time.sleep)
     if (ledger := deployed.control.ledger.get_or_none()) and ledger.webhook_trouble:
         say(f"A message was not sent: {ledger.webhook_trouble}. Check {WEBHOOK_VARIABLE}.")
+
+
+def _restart(deployed: DeployedStack, views: list[RunView]) -> list[str]:
+    """A job that ignores its checkpoint succeeds too, and only its user can see the difference."""
+    for view in views:
+        started = [attempt.number for attempt in view.status.history.attempts if attempt.started]
+        if len(started) > 1:
+            lines = first_lines_of_job(deployed.results.run(view.status.id).worker(started[-1], 0), SHOWN_LINES)
+            return [
+                f"Check that attempt {started[-1]} went on from its checkpoint, because tpustack cannot tell that. "
+                + ("The job began with:" if lines else "The job printed nothing."),
+                *(f"  | {line}" for line in lines),
+            ]
+    return []
 
 
 def _save(deployed: DeployedStack, view: RunView, out: Path) -> None:

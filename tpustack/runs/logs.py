@@ -1,6 +1,7 @@
 """Reading hosts' logs as they grow."""
 
 import contextlib
+import itertools
 import threading
 import time
 from collections.abc import Iterator
@@ -39,6 +40,13 @@ class LogReader:
                     lines = (worker.store.read(part.name)[0] or b"").splitlines(keepends=True)
                     self._read[part.name] = sum(map(len, lines[:-count]))
                     count = max(count - len(lines), 0)
+
+
+def first_lines_of_job(worker: WorkerFolder, count: int) -> list[str]:
+    lines = (line for text in LogReader().news(worker) for line in text.decode().splitlines())
+    after_setup = itertools.dropwhile(lambda line: line != "[tpustack] running the job", lines)
+    own = (line for line in after_setup if line.strip() and not line.startswith("[tpustack] "))
+    return list(itertools.islice(own, count))
 
 
 @dataclass(frozen=True)
