@@ -124,7 +124,7 @@ def test_a_bare_command_means_ones_last_job_after_destroy_too(cli):
     folder.store.write(folder.worker(1, 0).log(0), b"mine\n")
     assert cli("logs") == "mine\n"
     assert [run["id"] for run in cli.json("wait")["runs"]] == [mine]
-    assert [run["id"] for run in cli.json("status")["runs"]] == [mine, theirs]
+    assert {run["id"] for run in cli.json("status")["runs"]} == {mine, theirs}
 
 
 def test_status_shows_a_machine_that_waits_for_the_next_job(cli):

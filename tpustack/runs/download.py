@@ -13,6 +13,7 @@ from tpustack.cloud.api import ApiError
 from tpustack.cloud.storage import Store, Stored
 from tpustack.record import layout
 from tpustack.record.buckets import RunFolder
+from tpustack.record.ledger import SUCCEEDED
 from tpustack.record.run_inputs import CHECKPOINTS, OTHER_PLACE
 from tpustack.record.snapshots import FOLDER, LINK, UNFINISHED, Saved, Snapshots, Tree, plain_paths
 from tpustack.runs import stored_code, table
