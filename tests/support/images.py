@@ -28,6 +28,7 @@ from tpustack.deploy.images.registry import PLATFORM, Description, Registry
 from tpustack.rehearsal.host.sandbox import OURS
 from tpustack.rehearsal.host.with_containers import WithContainers
 from tpustack.spec.image_name import ImageName
+from tpustack.workspace import container_engine
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 OCI = "application/vnd.oci.image"
@@ -41,7 +42,8 @@ def require_podman():
 
 def podman(*arguments):
     command = ["podman", "--cgroup-manager=cgroupfs", "--runtime=runc", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    variables = os.environ | container_engine.variables()
+    return subprocess.run(command, env=variables, capture_output=True, text=True, check=True).stdout
 
 
 def containers_of(folder):

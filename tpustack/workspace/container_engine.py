@@ -10,9 +10,7 @@ from tpustack.spec.problems import BadInput
 
 ENGINES = ("podman", "docker")
 SECONDS = 60
-_ITS_VARIABLES = re.compile(
-    r"HOME|PATH|USER|XDG_\w+|DBUS_\w+|DOCKER_\w+|CONTAINERS?_\w+|REGISTRY_AUTH_FILE|CLOUDSDK_\w+"
-)
+_ITS_VARIABLES = re.compile(r"HOME|PATH|XDG_\w+|DBUS_\w+|DOCKER_\w+|CONTAINERS?_\w+|REGISTRY_AUTH_FILE|CLOUDSDK_\w+")
 _INSTALL = "Install one, for example with `sudo apt install podman runc`. `tpustack check` needs neither."
 
 
@@ -35,14 +33,22 @@ def find() -> str:
 
 
 def variables() -> dict[str, str]:
-    """Those of this shell that lead the engine to its images and its logins."""
-    return {name: value for name, value in os.environ.items() if _ITS_VARIABLES.fullmatch(name)}
+    """Those of this shell that lead the engine to its images and its logins.
+
+    USER may name a member of a rehearsed pool. If it is empty, podman looks the real user up.
+    """
+    return {name: value for name, value in os.environ.items() if _ITS_VARIABLES.fullmatch(name)} | {"USER": ""}
 
 
 def _obstacle(path: str) -> str | None:
     try:
         done = subprocess.run(
-            [path, "version"], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=SECONDS
+            [path, "version"],
+            env=os.environ | variables(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"does not answer ({error})"
