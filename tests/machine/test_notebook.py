@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import re
 import socket
 import urllib.error
@@ -13,7 +14,11 @@ from tests.support.project import eventually
 
 def test_the_notebook_is_private_keeps_its_files_and_ends_when_idle(deployed):
     notebook = {"run": None, "workload": "notebook", "accelerator": "v5e-1", "params": {"idle_minutes": 0.4}}
-    deployed.submit(**notebook).until("running")
+    deployed.submit(**notebook)
+    eventually(lambda: (status := deployed.status) and (status.state == "running" or status.settled))
+    if "does not satisfy Python>=" in deployed.log() and not os.environ.get("CI"):
+        pytest.skip("JupyterLab's packages need a later patch release of this Python, and tests download none")
+    deployed.until("running")
     eventually(lambda: "JupyterLab is up" in deployed.log() or deployed.status.settled)
     tunnel = deployed.start("tpustack", "tunnel", "-s", "exp")
     lab, token = re.fullmatch(r"JupyterLab: (\S+)/lab\?token=(\w+)\n", tunnel.stdout.readline()).groups()
