@@ -22,13 +22,13 @@ test:
 	$(MAKE) --jobs=2 lint typecheck
 	$(MAKE) --jobs=2 --keep-going test-product test-workloads
 
-# No engine, no framework and no download. tests/conftest.py says which tests are slow.
+# tests/conftest.py says which tests are slow.
 test-fast: .venv/tools
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not slow" -p tests.support.fast_tier tests --ignore tests/workloads
 
-# Side by side: the product's tests often wait for a tick, and the workloads' can use that time.
+# Side by side, and more processes than cores: tests on a rehearsed machine mostly wait for a tick.
 test-product: .venv/tools jobs-env
-	$(BIN)/python -m pytest -q -n 3 --dist loadgroup tests --ignore tests/workloads
+	$(BIN)/python -m pytest -q -n 5 --dist loadgroup tests --ignore tests/workloads
 
 test-workloads: jobs-env
 	$(JOBS)/bin/python -m pytest -q -n 2 --dist loadfile -p no:cacheprovider tests/workloads

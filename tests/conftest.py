@@ -1,8 +1,8 @@
 """What every test needs: no look-up of the cloud's metadata address, the shared fixtures, and the `slow` marker.
 
 `make test-fast` leaves out the tests that are marked `slow`. A test gets that marker by itself if it uses one of
-SLOW_FIXTURES or lies in one of SLOW_FOLDERS. Give it to any other test that starts Pulumi's engine, the rehearsed
-cloud or a container, downloads something or takes more than about two seconds.
+SLOW_FIXTURES or lies in one of SLOW_FOLDERS. Give it to any other test that starts Pulumi's engine or a container,
+downloads something or takes more than about two seconds.
 """
 
 import gc
@@ -39,6 +39,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames) or item.path.parent.name in SLOW_FOLDERS:
             item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: item.path.parent.name != "machine")  # these mostly wait, so they run beside busy ones
     gc.freeze()  # or every collection of garbage searches all the modules and tests again
     gc.set_threshold(50_000)
 
