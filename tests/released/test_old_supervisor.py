@@ -14,6 +14,7 @@ LEDGER = json.loads((Path(__file__).parent / "3152391" / "ledger.json").read_tex
 def world_of_an_earlier_release():
     world = World()
     world.alive, world.now = False, LEDGER["ticked_at"]
+    world.pulumi.has_control_bucket = True
     world.control.store.write("ledger.json", json.dumps(LEDGER).encode())
     return world
 
