@@ -503,6 +503,18 @@ def test_a_translate_problem_reads_local_files_and_archives(usr, folder, load, t
     assert [data.shards.vocabulary.decode(ids[:-1]) for ids in data.dev["targets"]] == ["een"]
 
 
+def test_an_archives_links_and_absolute_names_are_unpacked(folder, tmp_path):
+    packed = folder("packed", **{"a.tsv": "text"})
+    (packed / "hard.tsv").hardlink_to(packed / "a.tsv")
+    (packed / "soft.tsv").symlink_to("a.tsv")
+    with tarfile.open(tmp_path / "corpus.tar", "w") as archive:
+        archive.add(packed, "c")
+        archive.addfile(tarfile.TarInfo("/c/empty.tsv"))
+    translate_problem._untar(tmp_path / "corpus.tar", tmp_path / "out")
+    found = {path.stem: path.read_text() for path in (tmp_path / "out/c").iterdir()}
+    assert found == {"a": "text", "hard": "text", "soft": "text", "empty": ""}
+
+
 def test_an_archive_cannot_write_outside_its_folder(tmp_path):
     with tarfile.open(tmp_path / "corpus.tar", "w") as archive:
         archive.addfile(tarfile.TarInfo("../outside"))

@@ -103,12 +103,13 @@ def _found(tmp_dir: str, url: str, pattern: str) -> list[Path]:
 
 
 def _untar(archive: Path, folder: Path) -> None:
-    """Only plain files, and only into the folder. Debian 12's Python has no `filter` that would see to this."""
+    """Only into the folder, and a link as a copy. Debian 12's Python has no `filter` that would see to this."""
     with tarfile.open(archive) as tarred:
-        for member in filter(tarfile.TarInfo.isfile, tarred):
-            path = (folder / member.name).resolve()
+        for member in tarred:
+            path = (folder / member.name.lstrip("/")).resolve()
             if not path.is_relative_to(folder.resolve()):
                 raise ValueError(f"{archive.name} has the file {member.name}, which would lie outside its folder")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                shutil.copyfileobj(tarred.extractfile(member), file)  # type: ignore[misc]
+            if content := tarred.extractfile(member):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
