@@ -119,12 +119,14 @@ def test_a_bare_command_means_ones_last_job_after_destroy_too(cli):
     world.up()
     mine, theirs = (world.submit(owner)[0] for owner in ("tester", "bob"))
     world.until_all("succeeded", mine, theirs).settle()
+    (unseen,) = world.submit("eve")
     world.destroy()
     folder = world.results.run(mine)
     folder.store.write(folder.worker(1, 0).log(0), b"mine\n")
     assert cli("logs") == "mine\n"
     assert [run["id"] for run in cli.json("wait")["runs"]] == [mine]
-    assert {run["id"] for run in cli.json("status")["runs"]} == {mine, theirs}
+    assert [run["id"] for run in cli.json("status")["runs"]] == [mine, theirs, unseen]
+    assert "No run was live" in cli("stop")
 
 
 def test_status_shows_a_machine_that_waits_for_the_next_job(cli):

@@ -95,6 +95,9 @@ class DeployedStack:
             runs = sorted((run for run in self.ledger.runs.values() if run.ticket), key=by_creation)
             unseen = (run_id for submission in self.unseen_submissions() for run_id in submission.index.runs)
             return Index([*(run.id for run in runs), *unseen], control=self.stack.control)
+        is_destroyed_pool = self.stack.settings.pool and not (plan or self.ledger)
+        if is_destroyed_pool and (runs := sorted(self.board().runs.values(), key=by_creation)):
+            return Index([run.id for run in runs])
         if index := (plan and plan.index) or self.results.index_or_none(self.stack.names.base):
             return index
         return (self.ledger and self.ledger.index) or Index(list(self.ledger.runs) if self.ledger else [])

@@ -69,7 +69,7 @@ def _not_deployed(name: str) -> BadInput:
 def live_runs(deployed: DeployedStack) -> dict[str, list[str]]:
     """By owner, the submitted runs that have a machine or may still get one."""
     ledger, found = deployed.ledger, dict[str, list[str]]()
-    retried = submissions.endings_named(submissions.retries(deployed.control.queue()).values())
+    retried = submissions.endings_named(submissions.retries(deployed.control.queue() if ledger else {}).values())
     for run in ledger.runs.values() if ledger else ():
         goes_on = run.is_paused or run.resumes_on_up or (run.id, run.endings) in retried
         if run.ticket and (run.state not in ENDED or run.current or goes_on):
