@@ -33,9 +33,9 @@ def test_an_argument_that_names_a_variable_of_the_job_needs_a_shell():
     world = PoolWorld().up()
     for argument in ("$MODEL_DIR/m.npz", "--lr=${PARAM_LR}"):
         with pytest.raises(BadInput, match="one pair of single quotes"):
-            world.submit("ada", ["python", "train.py", argument])
+            world.submit("ada", ["python", "train.py", "-c", "config.yaml", argument])
     assert not world.control.submitted()
-    for command in (['train "$MODEL_DIR"'], ["bash", "-ec", 'train "$MODEL_DIR"']):
+    for command in (['train "$MODEL_DIR"'], ["/bin/bash", "-ce", 'train "$MODEL_DIR"']):
         assert 'train "$MODEL_DIR"' in request_of(world, *world.submit("ada", command)).job.run
 
 

@@ -1,7 +1,6 @@
 """What a user asks of `submit`, and what it answers."""
 
 import itertools
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from tpustack.spec.parsing.stackfile import StackFile
 from tpustack.spec.problems import BadInput
 
 MOST_PRIORITY = 1000
+_SHELLS = ("bash", "dash", "eval", "sh", "zsh")
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Order:
 
 
 def _check_arguments(words: list[str]) -> None:
-    """No shell reads them, unless the command is one. Then its script follows an option such as `-c`."""
-    for word in itertools.takewhile(lambda word: not re.fullmatch(r"-[a-z]*c", word), words):
+    """No shell reads them, unless the command starts one."""
+    for word in itertools.takewhile(lambda word: word.rpartition("/")[2] not in _SHELLS, words):
         if name := variables.job_variable_in(word):
             raise BadInput(
                 f"The argument {word} names ${name}, but the arguments of a command are not expanded. Put the whole "
