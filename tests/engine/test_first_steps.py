@@ -102,6 +102,6 @@ def test_rehearse_takes_a_real_stack_through_every_fault_and_leaves_no_trace(dep
 
 
 def test_a_rehearsal_whose_fault_never_happened_does_not_pass(project):
-    project.write(disk=None)
+    project.write(disk=None, run='echo 1 > "$MODEL_DIR/saved-at-the-end"')
     said = project.cli("rehearse", "--fault", "preempt@checkpoint", status=1).out
     assert "succeeded" in said and "1 fault(s) did not happen" in " ".join(said.split())

@@ -83,7 +83,7 @@ def rehearse(
             views = up_and_wait(pulumi, deployed, "rehearsal")
         if experiment.notify:
             _await_messages(deployed)
-        if missed := len(wanted) - cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"]:
+        if missed := _missed(wanted, cloud.call("GET", "", "/_rehearsal/machines")["faults_struck"], views):
             longer = ", or --full" if is_shortened else ""
             cure = "Let it run for half a minute after a save" if wanted[-1].at_checkpoint else "Give an earlier time"
             warnings.append(f"{missed} fault(s) did not happen, because the job ended first. {cure}{longer}.")
@@ -105,6 +105,14 @@ def _await_messages(deployed: DeployedStack) -> None:
         say(f"A message was not sent: {ledger.webhook_trouble}. Check {WEBHOOK_VARIABLE}.")
 
 
+def _missed(wanted: list[faults.Fault], struck: int, views: list[RunView]) -> int:
+    """A fault that hits the machine just after the job has ended has tested nothing either."""
+    interruptions = sum(each.kind not in faults.AT_CREATE for each in wanted)
+    restarts = sum(view.status.attempts - 1 for view in views)
+    too_late = interruptions - restarts if all(view.status.state == SUCCEEDED for view in views) else 0
+    return max(len(wanted) - struck, too_late)
+
+
 def _restart(deployed: DeployedStack, views: list[RunView]) -> list[str]:
     """A job that ignores its checkpoint succeeds too, and only its user can see the difference."""
     for view in views:
@@ -113,7 +121,7 @@ def _restart(deployed: DeployedStack, views: list[RunView]) -> list[str]:
             lines = first_lines_of_job(deployed.results.run(view.status.id).worker(started[-1], 0), SHOWN_LINES)
             return [
                 f"Check that attempt {started[-1]} went on from its checkpoint, because tpustack cannot tell that. "
-                + ("The job began with:" if lines else "The job printed nothing."),
+                + ("The job began with:" if lines else "Read its log, which --follow shows."),
                 *(f"  | {line}" for line in lines),
             ]
     return []
