@@ -255,3 +255,11 @@ def test_a_choice_that_has_no_effect_is_pointed_out(choice):
     words = f"`onChange: {choice}` does not apply"
     assert words in preview(working(seconds=120).edit(), onChange=choice)
     assert words not in preview(working().edit(), onChange=choice)
+
+
+def test_a_choice_that_applies_to_one_run_of_a_sweep_is_not_said_to_have_no_effect():
+    world = working(sweep=seeds(2), maxParallel=2)
+    world.command("stop", 1)
+    world.wait(300)
+    said = preview(world.edit(), onChange="resume")
+    assert "goes on from the files" in said and "does not apply" not in said

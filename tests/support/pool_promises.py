@@ -93,7 +93,8 @@ class PoolPromises(Promises):
         world, ledger = self.world, self.world.ledger
         submission = world.submissions.get(hosts.run_id)
         runs = [run for run in ledger.runs.values() if world.submissions.get(run.id) == submission]
-        has_used_its_time = any(run.seconds >= self.allowed_seconds.get(run.id, math.inf) for run in runs)
+        most = self.allowed_seconds.get(hosts.run_id, math.inf)
+        has_used_its_time = any(run.seconds >= most for run in runs if run.id == hosts.run_id)
         has_used_its_money = sum(run.cost for run in runs) >= self.allowed_dollars.get(submission, math.inf)
         free_chips = sum(attempt.lease.chips for _, attempt in ledger.holders().values() if attempt.lease.grant)
         is_paid_needlessly = world.price_of(hosts.machine) and free_chips < sum(ledger.limits.chips.values())

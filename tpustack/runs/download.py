@@ -42,7 +42,9 @@ def pull(
             target.mkdir(parents=True, exist_ok=True)  # so that it is marked as results, even if there are none
         if view.status.attempts or len(views) == 1 or code:
             count += pull_run(deployed.files(view), view.status.id, target, say, force, checkpoints)
-    if count and (unfinished := [view for view in views if view.status.state != SUCCEEDED]) and not swept:
+    listed = {view.status.id for view, _ in swept}  # runs.csv has their states
+    unfinished = [view for view in views if view.status.state != SUCCEEDED and view.status.id not in listed]
+    if count and unfinished:
         say(f"These are not final results. Run {unfinished[0].status.id}: {unfinished[0].line()}.")
     if code:
         count += _pull_code(deployed, targets, say, force)

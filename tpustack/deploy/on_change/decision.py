@@ -25,6 +25,7 @@ class Decision:
         self._changes: dict[str, list[str]] = {}  # each with the stages that it is in
         self._why_not: dict[str, str] = {}
         self._notes: list[str] = []
+        self._is_followed = self._starts_again = False  # for some run
 
     def requests_for(self, part: Experiment, prepared: list[Request], code: Code) -> list[Request]:
         """A stage's runs must be settled before the next stage is prepared, as its ids follow from theirs."""
@@ -65,6 +66,8 @@ class Decision:
                 raise BadInput(refusal)
             self._say(notices.tagged(notices.ENDS_RUN, refusal))  # a review goes on, to show the rest of the change
             return
+        if self._choice in _CHOICES and self._starts_again and not self._is_followed:
+            self._notes.append(messages.not_applied(self._choice))
         for note in self._notes:
             self._say(notices.tagged(notices.NOTE, note))
 
@@ -107,8 +110,8 @@ class Decision:
                 again.append(old)
         for sentence, runs in ((messages.kept, kept), (messages.resumed, resumed), (messages.done_again, again)):
             self._notes += [sentence(runs, changes)] if runs else []
-        if again and self._choice in _CHOICES:
-            self._notes.append(messages.not_applied(self._choice))
+        self._is_followed |= bool(kept or resumed)
+        self._starts_again |= bool(again)
 
     def _lose_stage(self, stage: str, wanted: list[Request], why: str) -> None:
         if losses := at_stake(self._deployed.of_stage(stage), wanted):
