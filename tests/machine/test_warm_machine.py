@@ -1,10 +1,13 @@
 """What a run finds on a machine that another run has had."""
 
 import json
+import os
+import shutil
 
 import pytest
 
 from tests.support.project import eventually
+from tpustack.agent.prepare.caches import RESERVE_BYTES
 
 LITTER = """
 echo x > "$HOME/token"; mkdir -p "$HOME/.cache/huggingface/hub"; echo x > "$HOME/.cache/huggingface/token"
@@ -31,6 +34,8 @@ def machine_of(project, run_id):
 
 @pytest.mark.parametrize("accelerator", ["v3-8", "v4-16"])
 def test_the_next_run_starts_clean_and_keeps_only_the_caches(deployed, monkeypatch, accelerator):
+    if shutil.disk_usage(deployed.root).free < RESERVE_BYTES and not os.environ.get("CI"):
+        pytest.skip("with less than 10 GiB free, a host drops its caches")
     monkeypatch.setenv("TOKEN", "hunter2")
     for name in "ab":
         deployed.file(f"data/{name}", name)
