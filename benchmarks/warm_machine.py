@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.edit_loop import until_first_line
+from benchmarks.edit_loop import Shell
 from benchmarks.figures import report
 from tests.support.project import STACK, Project
 
@@ -39,9 +39,10 @@ def main() -> None:
     os.environ["TPUSTACK_REHEARSAL_TICK"] = str(TICK)
     with tempfile.TemporaryDirectory() as folder, Project.create(Path(folder, "project")) as project:
         project.write(run="bash train.sh", workdir="code", disk=None, waitFor="started")
-        project.pulumi("stack", "init", STACK)
-        report("seconds to the first line, from nothing", until_first_line(project, 0))
-        rounds = [(until_first_line(project, version + 1), unchanged(project)) for version in range(EDITS)]
+        shell = Shell(project)
+        shell.run("pulumi", "--non-interactive", "stack", "init", STACK)
+        report("seconds to the first line, from nothing", shell.until_first_line(0))
+        rounds = [(shell.until_first_line(version + 1), unchanged(project)) for version in range(EDITS)]
         edit, same = map(statistics.median, zip(*rounds, strict=True))
         report("seconds from `pulumi up` after an edit to the first line", edit, most=15)
         report("seconds of an `up` that changes nothing", same)
