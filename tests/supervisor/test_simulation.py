@@ -23,3 +23,7 @@ def test_the_promises_hold_and_the_histories_reach_every_check_and_every_fault()
 @pytest.mark.parametrize("name", MUTATIONS.seeds)
 def test_the_simulation_notices_a_fault_that_is_put_in(name):
     assert MUTATIONS.seed_that_notices(name) is not None
+
+
+def test_a_machine_that_was_requested_before_an_upgrade_need_not_be_handed_on():
+    assert not History(449).play().promises.broken

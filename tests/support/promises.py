@@ -205,7 +205,9 @@ class Promises:
         is_settled = world.committed_at < hosts.on_at and self._healthy_ticks * TICK > world.now - hosts.on_at
         if is_settled and self.is_calm and not hosts.machine.run_seconds and not ledger.closed:
             refused = [run for run, attempt in ledger.holders().values() if _finds_no_machine(attempt)]
-            fitting = [run for run in refused if any(each.shape == shape for each in world.known[run.id].machines)]
+            kind = shape, hosts.attempt.lease.script  # one that was requested before an upgrade has the old agent
+            wanted = {run.id: {(each.shape, each.script) for each in world.known[run.id].machines} for run in refused}
+            fitting = [run for run in refused if kind in wanted[run.id]]
             at_home = [run for run in fitting if not hosts.attempt.lease.bucket and not run.files.bucket]
             offered = [attempt for _, attempt in ledger.holders().values() if attempt.lease.offered_at]
             self.judge("warm", len(at_home) <= len(offered), "a machine was deleted while a run was refused one")
