@@ -4,10 +4,12 @@ import itertools
 import os
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import uv
 
+from benchmarks.edit_loop import Shell
 from benchmarks.figures import in_turns, report
 from tests.support import release
 from tests.support.project import STACK, TPUSTACK, Project
@@ -29,22 +31,15 @@ def furnish(project: Project) -> Project:
 
 def repeated(folder: Path) -> None:
     (folder / "release").mkdir()
-    old = furnish(release.ReleasedProject(folder / "old", release.extract(folder / "release", release.FIRST)))
+    old = furnish(release.ReleasedProject(folder / "old", release.extract(folder / "release", release.LAST)))
     new = furnish(Project.create(folder / "new"))
     for project in (old, new):
         project.pulumi("stack", "init", STACK)
 
-    def check(project: Project) -> None:
-        command = [TPUSTACK, "check", "-s", STACK]
-        subprocess.run(command, cwd=project.root, env=os.environ | project.env, check=True, capture_output=True)
-
-    def preview(project: Project) -> None:
-        process = Project.start(project, "pulumi", "--non-interactive", "preview", "-s", STACK)
-        printed = process.communicate()
-        assert process.returncode == 0, printed
-
-    for name, action, rounds in (("check", check, 9), ("preview", preview, 3)):
-        seconds = in_turns({"now": lambda act=action: act(new), "release": lambda act=action: act(old)}, rounds)
+    shells = {"now": Shell(new), "release": Shell(old)}
+    for name, program, rounds in (("check", TPUSTACK, 9), ("preview", "pulumi", 3)):
+        commands = {side: partial(shell.run, program, name, "-s", STACK) for side, shell in shells.items()}
+        seconds = in_turns(commands, rounds)
         times = f"{seconds['now']:.2f} s against {seconds['release']:.2f} s"
         report(f"a repeated {name} over the release's ({times})", seconds["now"] / seconds["release"], most=1.1)
     for project in (old, new):
@@ -70,7 +65,7 @@ def first_resolution(folder: Path) -> None:
         command = [uv.find_uv_bin(), "pip", "compile", "code/requirements.txt", "--python-platform", PLATFORM]
         subprocess.run([*command, "--excludes", "left-out.txt"], cwd=project.root, check=True, capture_output=True)
 
-    project.file("left-out.txt", "libtpu\n")  # not every mirror has it
+    project.file("left-out.txt", "libtpu\n")  # not every index has it
     seconds = in_turns({"ours": ours, "bare": bare}, 3)
     times = f"{seconds['ours']:.2f} s against {seconds['bare']:.2f} s"
     report(f"the first resolution over uv's alone ({times})", seconds["ours"] / seconds["bare"], most=1.5)
