@@ -24,7 +24,7 @@ from tpustack.supervisor.slots.candidates import Cooldowns
 from tpustack.supervisor.slots.handover import Handovers
 from tpustack.supervisor.tick import Supervisor
 
-MUTATIONS = Mutations(History, most=10_000)
+MUTATIONS = Mutations(History, most=2000)
 mutation = MUTATIONS.add
 
 

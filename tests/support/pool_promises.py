@@ -96,8 +96,8 @@ class PoolPromises(Promises):
         most = self.allowed_seconds.get(hosts.run_id, math.inf)
         has_used_its_time = any(run.seconds >= most for run in runs if run.id == hosts.run_id)
         has_used_its_money = sum(run.cost for run in runs) >= self.allowed_dollars.get(submission, math.inf)
-        free_chips = sum(attempt.lease.chips for _, attempt in ledger.holders().values() if attempt.lease.grant)
-        is_paid_needlessly = world.price_of(hosts.machine) and free_chips < sum(ledger.limits.chips.values())
+        chips_in_use = sum(attempt.lease.chips for _, attempt in ledger.holders().values() if attempt.lease.grant)
+        is_paid_needlessly = world.price_of(hosts.machine) and chips_in_use < sum(ledger.limits.chips.values())
         if not (has_used_its_time or has_used_its_money or is_paid_needlessly):
             super()._check_not_wasted(hosts)
 
