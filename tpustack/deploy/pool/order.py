@@ -34,8 +34,12 @@ class Order:
             raise BadInput('The settings are not a map from names to values. Write them like {"params.lr": 0.1}.')
         if self.command and "run" in self.settings:
             raise BadInput("The job has a command and also the setting `run`. Keep one of the two.")
-        if self.command and not isinstance(self.command, str) and len(self.command) > 1:
-            _check_arguments([*map(str, self.command)])
+        if len(self._words) > 1:
+            _check_arguments(self._words)
+
+    @property
+    def _words(self) -> list[str]:
+        return [self.command] if isinstance(self.command, str) else [*map(str, self.command or ())]
 
     @property
     def params(self) -> dict[str, Any]:
@@ -46,7 +50,7 @@ class Order:
     @property
     def all_settings(self) -> dict[str, Any]:
         """A command of one word is bash, so that `-- "a && b"` works. Several words each stay one argument."""
-        words = [self.command] if isinstance(self.command, str) else [*map(str, self.command or ())]
+        words = self._words
         script = words[0] if len(words) == 1 else shlex.join(words)
         return {**self.settings, **({"run": script} if script else {})}
 
