@@ -26,9 +26,13 @@ TRIAL = r"""
 import json, re, sys, time
 from pathlib import Path
 import pyarrow.json, pyarrow.parquet
-from workloads.electra import prepare, settings
+from workloads.electra import settings
 from workloads.files import listing
 from workloads.text import labelled, structured
+if Path("workloads/electra/data").is_dir():
+    from workloads.electra.data import prepare
+else:
+    from workloads.electra import prepare
 
 kind, path = sys.argv[1:]
 read_text = getattr(structured, "read_text", None) or sys.modules["workloads.text.sheet"].read_text

@@ -79,8 +79,8 @@ class Transformer:
     )
 
     def __init__(self, scratch: Path) -> None:
-        from workloads.t2t import dataset
         from workloads.t2t.__main__ import prepare
+        from workloads.t2t.data import dataset
         from workloads.t2t.params import parse
 
         hparams = {"hidden_size": 32, "filter_size": 128, "num_heads": 2, "batch_size": 256, "max_length": 64}
