@@ -65,6 +65,21 @@ def test_a_name_is_read_as_docker_reads_it(given, parts):
 
 
 @pytest.mark.parametrize(
+    ("given", "repository"),
+    [
+        ("us-docker.pkg.dev/lab/images/team/trainer", ("lab", "us", "images")),
+        ("us-docker.pkg.dev/example.com/lab/images/trainer", ("example.com:lab", "us", "images")),
+        ("us-docker.pkg.dev/example.com/lab/images", None),
+        ("eu.gcr.io/lab/trainer.v2", ("lab", "europe", "eu.gcr.io")),
+        ("gcr.io/example.com/lab/trainer", ("example.com:lab", "us", "gcr.io")),
+        ("ghcr.io/example.com/lab/trainer", None),
+    ],
+)
+def test_a_private_image_is_granted_in_its_own_project(given, repository):
+    assert ImageName.parse(given).repository == repository
+
+
+@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"image": "--privileged"}, "is not an image's name"),

@@ -56,8 +56,9 @@ class ImageName(NamedTuple):
 
     @property
     def repository(self) -> Repository | None:
-        """Artifact Registry also serves the names of gcr.io."""
-        parts = self.path.split("/")
+        """Artifact Registry also serves the names of gcr.io. It writes the project example.com:lab with a slash."""
+        is_domain_scoped = "." in self.path.partition("/")[0]
+        parts = (self.path.replace("/", ":", 1) if is_domain_scoped else self.path).split("/")
         if (match := re.fullmatch(r"([-a-z0-9]+)-docker\.pkg\.dev", self.registry)) and len(parts) > 2:
             return Repository(parts[0], match[1], parts[1])
         if self.registry in _GCR_LOCATIONS and len(parts) > 1:
