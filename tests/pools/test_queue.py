@@ -140,3 +140,29 @@ def test_a_retried_run_does_not_pass_a_higher_priority_by_returning_to_its_slot(
     world.retry(low, high)
     world.until_all("succeeded", low, high)
     assert world.finished[high] < world.finished[low]
+
+
+def warm_beside_a_refused_run(**settings):
+    """One of two slots has a v6e-8 whose job has just finished. The run in the other cannot get one."""
+    world = pool(after=HOUR, maxParallel=2, accelerator=["v6e-8", "v6e-4"], hourlyPrice=None, **settings)
+    world.scripts = [Script(after=300)]
+    (first,) = world.submit(accelerator="v6e-8", zones=HOME_A)
+    world.until_all("running", first)
+    world.refuse(f"{HOME_A}/v6e-8")
+    (refused,) = world.submit(accelerator="v6e-8", zones=HOME_A)
+    world.until(lambda: first in world.finished)
+    return world, refused
+
+
+def test_a_refused_run_takes_a_warm_machine_and_leaves_its_slot_to_a_higher_priority():
+    world, refused = warm_beside_a_refused_run()
+    (high,) = world.submit(priority=5, accelerator="v6e-4")
+    world.until(lambda: {refused, high} <= set(world.started), most=HOUR / 4)
+    assert world.boots == 2
+
+
+def test_a_run_that_takes_a_warm_machine_leaves_its_own_chips_of_the_grant_at_once():
+    world, refused = warm_beside_a_refused_run(zones=[HOME_B], trc=GRANT | {"paid": True}, budget={"monthly": 1000})
+    (high,) = world.submit(priority=5, accelerator="v6e-4")
+    world.until_all("succeeded", refused, high)
+    assert world.bill == 0

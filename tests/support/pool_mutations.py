@@ -12,6 +12,7 @@ from tpustack.record.ledger import Past
 from tpustack.supervisor import observe
 from tpustack.supervisor.rules import allowances
 from tpustack.supervisor.rules.budget import Budget
+from tpustack.supervisor.slots.handover import Handovers
 from tpustack.supervisor.slots.turns import Queue
 
 MUTATIONS = Mutations(PoolHistory, most=300)
@@ -51,6 +52,11 @@ def no_run_is_ever_overdue(real, queue):
 
 @mutation("turn", Queue, "_is_blocked", seed=89)
 def a_run_without_capacity_keeps_its_slot(real, *given):
+    return False
+
+
+@mutation("warm", Handovers, "_finds_no_machine", seed=143)
+def a_run_that_has_asked_gets_no_warm_machine(real, handovers, lease):
     return False
 
 

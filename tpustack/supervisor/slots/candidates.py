@@ -120,6 +120,10 @@ class Chooser:
         self._requested[machine.candidate] += 1
         self._egress.set_aside(run, machine.bucket)
 
+    def give_back(self, lease: Lease) -> None:
+        """The chips of a request that has brought no machine, and never will."""
+        self._use_chips(lease.grant, -lease.chips)
+
     def _fits(self, machine: Machine, freed: Lease | None) -> bool:
         if machine.grant not in self._free_chips:
             return True

@@ -116,8 +116,14 @@ class Handovers:
             if spare > 0 and self._chooser.best(other, self._requests[other.id]):
                 spare -= 1
             elif self._chooser.best(other, self._requests[other.id], lease):
-                return True
+                return not self._leaves_a_place(run, other)
         return False
+
+    def _leaves_a_place(self, run: Run, other: Run) -> bool:
+        """Whether `other` can have the slot and the chips that `run` gives up when it gets a warm machine."""
+        if not (run.current and run.current.open):
+            return False
+        return self._chooser.best(other, self._requests[other.id], run.current.lease) is not None
 
     def _is_next(self, run: Run) -> bool:
         """It may start now, or as soon as the results of the stage before it are at home."""
@@ -156,6 +162,8 @@ class Handovers:
     def _hand_over(self, attempt: Attempt, run: Run, machine: Machine) -> None:
         old, now = attempt.lease, self._now
         self._chooser.take(run, machine, old)
+        if run.current and run.current.open:
+            self._chooser.give_back(run.current.lease)
         lease = replace(old, opened_at=now, counted_seconds=0.0, counted_cost=0.0, hold_until=None, offered_at=None)
         lease.hourly, lease.grant, lease.chips = machine.hourly, machine.grant, machine.chips
         lease.reused, lease.by_pulumi = True, False
