@@ -123,10 +123,22 @@ def test_a_bare_command_means_ones_last_job_after_destroy_too(cli):
     world.destroy()
     folder = world.results.run(mine)
     folder.store.write(folder.worker(1, 0).log(0), b"mine\n")
+    world.line.interfere = (calls := []).append
     assert cli("logs") == "mine\n"
+    assert sum(call.endswith(world.results.board(world.stack.names.base).name) for call in calls) == 1
     assert [run["id"] for run in cli.json("wait")["runs"]] == [mine]
     assert [run["id"] for run in cli.json("status")["runs"]] == [mine, theirs, unseen]
     assert "No run was live" in cli("stop")
+
+
+def test_status_does_not_invite_a_submission_to_a_destroyed_pool(cli):
+    world = PoolWorld(maxCost=900).up()
+    cli.on(world)
+    world.until_all("succeeded", *world.submit()).settle()
+    assert "not deployed" not in cli("status")
+    world.destroy()
+    shown = cli("status")
+    assert "The pool is not deployed" in shown and "tpustack submit" not in shown
 
 
 def test_status_shows_a_machine_that_waits_for_the_next_job(cli):

@@ -1,5 +1,6 @@
 """A pool's runs, queue and spending, as `status` and `ls` print them."""
 
+import shlex
 import time
 
 from tpustack.cli.printing import aligned, machine_state, rehearsal_label
@@ -23,7 +24,9 @@ def print_pool(stack: Experiment, pool: PoolStatus) -> None:
         _section(
             f"Queue: {_count(len(pool.queue), SHOWN_WAITING)}", [heads, *map(_waiting, pool.queue[:SHOWN_WAITING])]
         )
-    if not (pool.started or pool.queue):
+    if not pool.is_deployed:
+        print(f"\nThe pool is not deployed. To use it again, run `pulumi up -s {shlex.quote(stack.file.stack)}`.")
+    elif not (pool.started or pool.queue):
         print("\nNo run is live or waiting. Start one with `tpustack submit -- COMMAND`.")
     if held := [view for view in pool.ended if view.status.history.current]:
         _section(

@@ -72,6 +72,10 @@ class DeployedStack:
         return self._known[read.__name__]
 
     def board(self) -> Board:
+        """As it was when first asked for."""
+        return self._once(self._read_board)
+
+    def _read_board(self) -> Board:
         """The ledger is newer than its public copies."""
         if self.ledger:
             return Board(self.ledger.runs, past=self.ledger.past)
