@@ -92,7 +92,7 @@ def skypilot(world):
     def best(chooser, run, request, freed=None, but=None):
         lost = next((each.lease for each in reversed(run.attempts) if not each.open), None)
         order = sorted(request.machines, key=lambda each: bool(lost) and each.bucket == lost.bucket)
-        if not (run.current and run.current.open):
+        if not run.open_attempt:
             return order[0]
         return order[([each.candidate for each in order].index(freed.candidate) + 1) % len(order)]
 

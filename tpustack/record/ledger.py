@@ -114,6 +114,11 @@ class Run:
         return self.attempts[-1] if self.attempts and not self.attempts[-1].lease.released else None
 
     @property
+    def open_attempt(self) -> Attempt | None:
+        """The attempt that has not ended. It has a machine, or a slot in which to ask for one."""
+        return attempt if (attempt := self.current) and attempt.open else None
+
+    @property
     def phase(self) -> Phase | None:
         """That of the last attempt."""
         return self.attempts[-1].phase if self.attempts else None

@@ -13,7 +13,7 @@ def answers(ledger: Ledger, requests: dict[str, Request], run_id: str) -> list[t
     if run is None or request is None or run.files.finished or run.awaited_stage or not request.has_choices:
         return []
     egress, now = Egress(ledger, requests), time.time()
-    asked = run.current.lease.candidate if run.current and run.current.open else None
+    asked = run.open_attempt.lease.candidate if run.open_attempt else None
 
     def standing(machine: Machine) -> str:
         last = ledger.cooling.get(machine.candidate.name)

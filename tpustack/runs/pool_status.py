@@ -71,7 +71,7 @@ class PoolStatus:
             run = view.status.history
             if run.state in ENDED and not run.is_paused:
                 ended.append(view)
-            elif run.current and run.current.open:
+            elif run.open_attempt:
                 started.append(view)
             else:
                 queue.append(Waiting(view, places.get(run.id)))

@@ -60,7 +60,7 @@ def run_ending_warnings(launch: Launch, limits: Limits, going: list[str], found:
 
 
 def of_runs_that_stay(live: list[Run], wanted: dict[str, Request], going: list[str], budget: Budget) -> Iterator[str]:
-    kept = [run for run in live if run.id in wanted and run.current and run.current.open]
+    kept = [run for run in live if run.id in wanted and run.open_attempt]
     changed_machines = [run for run in kept if not wanted[run.id].machine_with(run.attempts[-1].lease.shape)]
     if going and kept:
         yield f"Every machine goes, because {why_all_go(going)}. This ends {where(kept)} for now. {_RESUMES}"

@@ -48,7 +48,7 @@ def predict(
 def _would_start(run: Run | None) -> bool:
     if run is None:
         return True
-    return not (run.current and run.current.open) and (run.state not in ENDED - {LIMIT} or run.resumes_on_up)
+    return not run.open_attempt and (run.state not in ENDED - {LIMIT} or run.resumes_on_up)
 
 
 def _is_next(request: Request, runs: dict[str, Run]) -> bool:

@@ -80,7 +80,7 @@ def _grouped(runs: list[Run], by: str) -> dict[str, list[Run]]:
 
 
 def _highest_price(run: Run, request: Request | None) -> float:
-    if run.current and run.current.open and run.current.lease.grant:
+    if run.open_attempt and run.open_attempt.lease.grant:
         return 0.0
     prices = [each.hourly for each in request.machines] if request else []
     return max([*prices, *(attempt.lease.hourly for attempt in run.attempts[-1:])], default=0.0)

@@ -16,8 +16,7 @@ def follow_stages(ledger: Ledger, requests: dict[str, Request]) -> None:
     _share_choices(staged)
     readiness: dict[tuple[str, ...], _Readiness] = {}  # the runs of a sweep all wait for the same ones
     for run, request in staged:
-        has_machine = run.current is not None and run.current.open
-        is_waiting = run.state not in ENDED and not has_machine and not run.files.finished
+        is_waiting = run.state not in ENDED and not run.open_attempt and not run.files.finished
         if not is_waiting:
             _wait_for(run, None)
             continue

@@ -65,8 +65,8 @@ def forget_unused_attempt(run: Run) -> None:
 
 
 def end(run: Run, verdict: Verdict, now: float, limit: str = "") -> None:
-    if run.current and run.current.open:
-        close(run.current, verdict, now)
+    if run.open_attempt:
+        close(run.open_attempt, verdict, now)
     run.state, run.reason, run.advice, run.tail = verdict.outcome, verdict.reason, verdict.advice, verdict.tail
     if run.ticket:
         run.advice = advice_in_a_pool(run, verdict)

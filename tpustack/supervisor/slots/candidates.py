@@ -91,7 +91,7 @@ class Chooser:
         if len(possible) < 2:
             return next(iter(possible), None)
         ways = list(dict.fromkeys(each.candidate.provisioning for each in request.machines))
-        waiting_since = run.current.lease.opened_at if run.current and run.current.open else self._now
+        waiting_since = run.open_attempt.lease.opened_at if run.open_attempt else self._now
 
         def rank(machine: Machine) -> tuple[float, bool, int, bool, int, bool]:
             last, is_away = self._cooling.get(machine.candidate.name), machine.bucket != run.files.bucket
@@ -111,7 +111,7 @@ class Chooser:
 
     def take(self, run: Run, machine: Machine, freed: Lease | None = None) -> None:
         """The chips of a machine that is still being deleted are not given to any other run."""
-        has_no_machine = freed is not None and run.current is not None and run.current.open
+        has_no_machine = freed is not None and run.open_attempt is not None
         if freed and has_no_machine:
             self._use_chips(freed.grant, -freed.chips)
             self._requested[freed.candidate] -= 1

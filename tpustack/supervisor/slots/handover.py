@@ -121,9 +121,9 @@ class Handovers:
 
     def _leaves_a_place(self, run: Run, other: Run) -> bool:
         """Whether `other` can have the slot and the chips that `run` gives up when it gets a warm machine."""
-        if not (run.current and run.current.open):
+        if not run.open_attempt:
             return False
-        return self._chooser.best(other, self._requests[other.id], run.current.lease) is not None
+        return self._chooser.best(other, self._requests[other.id], run.open_attempt.lease) is not None
 
     def _is_next(self, run: Run) -> bool:
         """It may start now, or as soon as the results of the stage before it are at home."""
@@ -142,9 +142,9 @@ class Handovers:
 
     def _has_a_request(self, run: Run) -> bool:
         """One that may still bring a machine."""
-        if not (run.current and run.current.open):
+        if not run.open_attempt:
             return False
-        lease = run.current.lease
+        lease = run.open_attempt.lease
         return lease.phase is not LeasePhase.UNFILLED or self._views[lease.slot].machine.state != ABSENT
 
     def _is_ready(self, slot: Slot, view: SlotView, attempt: Attempt, run: Run) -> bool:
@@ -162,8 +162,8 @@ class Handovers:
     def _hand_over(self, attempt: Attempt, run: Run, machine: Machine) -> None:
         old, now = attempt.lease, self._now
         self._chooser.take(run, machine, old)
-        if run.current and run.current.open:
-            self._chooser.give_back(run.current.lease)
+        if run.open_attempt:
+            self._chooser.give_back(run.open_attempt.lease)
         lease = replace(old, opened_at=now, counted_seconds=0.0, counted_cost=0.0, hold_until=None, offered_at=None)
         lease.hourly, lease.grant, lease.chips = machine.hourly, machine.grant, machine.chips
         lease.reused, lease.by_pulumi = True, False

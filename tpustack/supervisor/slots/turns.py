@@ -30,7 +30,7 @@ class Queue:
         self._turns, self._egress = ledger.turns or Turns([], []), Egress(ledger, requests)
         self._live = [ledger.runs[run_id] for run_id in requests if ledger.runs[run_id].state not in ENDED]
         self._live.sort(key=lambda run: run.created_at or 0)
-        self._waiting = [run for run in self._live if not _is_served(run) and can_start(ledger, requests[run.id])]
+        self._waiting = [run for run in self._live if not run.open_attempt and can_start(ledger, requests[run.id])]
         self._overdue = ""
         self.hopeful: list[Run] = []  # the waiting runs that may well get a machine, the next one first
 
@@ -46,7 +46,7 @@ class Queue:
         return {**{run_id: self._requests[run_id] for run_id in ranked}, **self._requests}
 
     def _hold_back_wide_sweeps(self) -> None:
-        taken = collections.Counter((run.submission, run.stage) for run in self._live if _is_served(run))
+        taken = collections.Counter((run.submission, run.stage) for run in self._live if run.open_attempt)
         for run in self._waiting:
             taken[run.submission, run.stage] += 1
             if run.ticket and (most := run.ticket.max_parallel) and taken[run.submission, run.stage] > most:
@@ -72,7 +72,7 @@ class Queue:
 
     def _ranks(self) -> dict[str, tuple[bool, bool, int, int, bool, float, int]]:
         spending = self._ledger.spending(self._now)
-        machines = collections.Counter(run.owner for run in self._live if _is_served(run))
+        machines = collections.Counter(run.owner for run in self._live if run.open_attempt)
         waiting = {run.id for run in self._waiting if run.id in self._requests}
         ahead: collections.Counter[tuple[str, int, bool]] = collections.Counter()
         ranks = {}
@@ -82,7 +82,7 @@ class Queue:
                 run.id != self._overdue,
                 is_refused,
                 -priority,
-                machines[run.owner] + ahead[run.owner, priority, is_refused] - _is_served(run),
+                machines[run.owner] + ahead[run.owner, priority, is_refused] - bool(run.open_attempt),
                 run.owner in self._turns.served,
                 spending.get(run.owner, Use()).chip_seconds,
                 number,
@@ -159,16 +159,11 @@ class Queue:
         """A round ends when an owner gets a second turn, or when nobody waits."""
         served, order = list(self._turns.served), []
         for run in self._waiting:
-            if not _is_served(run):
+            if not run.open_attempt:
                 order.append(run.id)
             else:
                 served = [run.owner] if run.owner in served else [*served, run.owner]
         self._ledger.turns = replace(self._turns, order=order, served=served if order else [])
-
-
-def _is_served(run: Run) -> bool:
-    """It has a machine, or a slot in which to ask for one."""
-    return run.current is not None and run.current.open
 
 
 def _waiting_since(run: Run) -> float:
