@@ -166,3 +166,23 @@ def test_a_run_that_takes_a_warm_machine_leaves_its_own_chips_of_the_grant_at_on
     (high,) = world.submit(priority=5, accelerator="v6e-4")
     world.until_all("succeeded", refused, high)
     assert world.bill == 0
+
+
+def test_a_refused_run_leaves_its_slot_to_only_one_of_two_higher_priorities():
+    world, refused = warm_beside_a_refused_run()
+    high = {world.submit(priority=5, accelerator="v6e-4")[0] for _ in range(2)}
+    world.until(lambda: high <= set(world.started), most=HOUR / 4)
+    assert refused not in world.started
+
+
+def test_a_refused_run_does_not_move_a_higher_priority_from_the_grant_to_a_paid_machine():
+    grant = GRANT | {"grants": [{"zone": HOME_A, "type": "v6e", "chips": 8}], "paid": True}
+    settings = {"zones": [HOME_B], "hourlyPrice": None, "trc": grant, "budget": {"monthly": 1000}}
+    world = pool(maxParallel=2, accelerator=["v6e-8", "v6e-4"], **settings)
+    (first,) = world.submit(accelerator="v6e-8", zones=HOME_A)
+    world.until_all("running", first)
+    world.refuse(f"{HOME_A}/v6e-8", f"{HOME_B}/v6e-8")
+    world.submit(accelerator="v6e-8")
+    world.until(lambda: first in world.finished)
+    world.until_all("succeeded", *world.submit(priority=5, accelerator="v6e-4"))
+    assert world.bill == 0

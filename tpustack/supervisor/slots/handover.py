@@ -112,18 +112,20 @@ class Handovers:
             return False
         spare = (self._budget.limits.max_parallel or len(self._ledger.slots)) - len(self._ledger.holders())
         ahead = set(itertools.takewhile(lambda run_id: run_id != run.id, self._requests))
+        vacated = run.open_attempt  # it gives up that slot and its chips, which one other run can have
         for other in (each for each in hopeful if each.id in ahead and not each.current and self._is_next(each)):
             if spare > 0 and self._chooser.best(other, self._requests[other.id]):
                 spare -= 1
-            elif self._chooser.best(other, self._requests[other.id], lease):
-                return not self._leaves_a_place(run, other)
+            elif wanted := self._chooser.best(other, self._requests[other.id], lease):
+                if not (vacated and self._does_as_well(other, vacated.lease, wanted)):
+                    return True
+                vacated = None
         return False
 
-    def _leaves_a_place(self, run: Run, other: Run) -> bool:
-        """Whether `other` can have the slot and the chips that `run` gives up when it gets a warm machine."""
-        if not run.open_attempt:
-            return False
-        return self._chooser.best(other, self._requests[other.id], run.open_attempt.lease) is not None
+    def _does_as_well(self, run: Run, freed: Lease, wanted: Machine) -> bool:
+        """In the place of `freed` it can have a machine, and a free one if `wanted` is free."""
+        found = self._chooser.best(run, self._requests[run.id], freed)
+        return found is not None and bool(found.grant or not wanted.grant)
 
     def _is_next(self, run: Run) -> bool:
         """It may start now, or as soon as the results of the stage before it are at home."""
