@@ -62,6 +62,14 @@ def test_the_poorer_runs_are_pruned_and_the_best_is_shown_and_told():
     assert best in message.body
 
 
+def test_poor_runs_are_pruned_after_a_destroy_that_has_only_deleted_the_plan():
+    world = searching([5, 2, 4]).up()
+    world.until(lambda: world.states == ["running"] * 3)
+    world.destroy(killed_after=1)
+    world.settle()
+    assert world.states == ["pruned", "succeeded", "pruned"]
+
+
 def test_the_goal_decides_and_not_the_name():
     world = searching([1, 3, 2], search=SEARCH | {"goal": "maximize"})
     world.up().settle()

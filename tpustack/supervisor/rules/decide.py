@@ -76,7 +76,7 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     if ledger.limits:
         for run in ledger.runs.values():
             _enforce(run, budget, requests, ledger)
-    search.follow(ledger, requests, seen.slots, now)
+    search.follow(ledger, seen.slots, now)
     affordable = _keep_to_the_grant(ledger, requests, budget)
     follow_stages(ledger, requests)
 

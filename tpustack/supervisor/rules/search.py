@@ -8,7 +8,6 @@ from collections.abc import Collection
 from tpustack.record import ranking
 from tpustack.record.attempt import Phase
 from tpustack.record.ledger import ENDED, FAILED, SUCCEEDED, Ledger, Run
-from tpustack.record.plan import Request
 from tpustack.record.reports import FINISHING
 from tpustack.record.search import METRIC_SETTING, MOST_NAMES, MOST_RUNGS, Readings, Search
 from tpustack.supervisor.observation import SlotView
@@ -35,11 +34,12 @@ def _is_step(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 30
 
 
-def follow(ledger: Ledger, requests: dict[str, Request], views: dict[str, SlotView], now: float) -> None:
+def follow(ledger: Ledger, views: dict[str, SlotView], now: float) -> None:
+    """It goes by the ledger alone, so a search holds while there is no plan, as the limits do."""
     groups: dict[str, tuple[Search, list[Run]]] = {}
-    for request in requests.values():
-        if search := request.search:
-            groups.setdefault(search.group, (search, []))[1].append(ledger.runs[request.id])
+    for run in filter(None, map(ledger.runs.get, ledger.index.runs if ledger.index else ())):
+        if search := run.search:
+            groups.setdefault(search.group, (search, []))[1].append(run)
     for search, runs in groups.values():
         live = [run for run in runs if run.state not in ENDED and not _may_have_finished(run, views)]
         if live and (lack := _lack_of_metric(search, runs, now)):
