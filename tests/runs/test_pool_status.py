@@ -131,14 +131,26 @@ def test_a_bare_command_means_ones_last_job_after_destroy_too(cli):
     assert "No run was live" in cli("stop")
 
 
-def test_status_does_not_invite_a_submission_to_a_destroyed_pool(cli):
+@pytest.mark.parametrize("killed_after", [None, 1, 2])
+def test_status_does_not_invite_a_submission_to_a_destroyed_pool(cli, killed_after):
     world = PoolWorld(maxCost=900).up()
     cli.on(world)
     world.until_all("succeeded", *world.submit()).settle()
     assert "not deployed" not in cli("status")
-    world.destroy()
+    world.destroy(killed_after)
     shown = cli("status")
     assert "The pool is not deployed" in shown and "tpustack submit" not in shown
+
+
+def test_status_shows_the_live_runs_of_a_pool_whose_ledger_is_damaged(cli):
+    world = PoolWorld(maxCost=900)
+    world.default_script = FOREVER
+    cli.on(world.up())
+    (running,) = world.submit()
+    world.until_all("running", running)
+    world.control.store.write(world.control.ledger.name, b"{damaged")
+    shown = cli("status")
+    assert "Started: 1" in shown and running in shown and "not deployed" not in shown
 
 
 def test_status_shows_a_machine_that_waits_for_the_next_job(cli):

@@ -81,6 +81,10 @@ class DeployedStack:
             return Board(self.ledger.runs, past=self.ledger.past)
         return self.results.board(self.stack.names.base).get_or_none() or Board(self._from_statuses())
 
+    def has_plan(self) -> bool:
+        """`destroy` deletes it first."""
+        return self.control.store.stat(self.control.plan.name) is not None
+
     def history(self) -> list[Run]:
         """Every run that the stack has had."""
         board = self.board()
@@ -99,8 +103,8 @@ class DeployedStack:
             runs = sorted((run for run in self.ledger.runs.values() if run.ticket), key=by_creation)
             unseen = (run_id for submission in self.unseen_submissions() for run_id in submission.index.runs)
             return Index([*(run.id for run in runs), *unseen], control=self.stack.control)
-        is_destroyed_pool = self.stack.settings.pool and not (plan or self.ledger)
-        if is_destroyed_pool and (runs := sorted(self.board().runs.values(), key=by_creation)):
+        is_pool_without_ledger = self.stack.settings.pool and not self.ledger
+        if is_pool_without_ledger and (runs := sorted(self.board().runs.values(), key=by_creation)):
             return Index([run.id for run in runs])
         if index := (plan and plan.index) or self.results.index_or_none(self.stack.names.base):
             return index

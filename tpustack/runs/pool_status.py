@@ -76,7 +76,7 @@ class PoolStatus:
             else:
                 queue.append(Waiting(view, places.get(run.id)))
         queue.sort(key=lambda each: each.place or math.inf)
-        return cls(started, queue, ended, Month.of(deployed), is_deployed=deployed.ledger is not None)
+        return cls(started, queue, ended, Month.of(deployed), is_deployed=deployed.has_plan())
 
     def as_json(self) -> dict[str, Any]:
         return {"queue": [each.as_json() for each in self.queue], "spending": self.month.as_json()}

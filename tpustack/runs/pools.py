@@ -56,8 +56,8 @@ def open_pool(deployed: DeployedStack) -> tuple[Plan, Ledger]:
 
 
 def check_still_open(deployed: DeployedStack) -> None:
-    """Raises BadInput once `destroy` has begun. It deletes the plan first, and later the queue."""
-    if not deployed.control.store.stat(deployed.control.plan.name):
+    """Raises BadInput once `destroy` has begun, which later deletes the queue."""
+    if not deployed.has_plan():
         raise _not_deployed(deployed.stack.file.stack)
 
 
