@@ -22,6 +22,7 @@ from tpustack.machines.fleet import Fleet
 from tpustack.record.plan import Command
 from tpustack.runs.guard import GuardError
 from tpustack.supervisor import backstop
+from tpustack.supervisor.publish import Publication
 
 every_kind = pytest.mark.parametrize("kind", [NODE, QUEUED, INSTANCE])
 
@@ -437,3 +438,14 @@ def test_destroy_deletes_a_live_machine_without_the_supervisor(kind):
     world.alive = False
     world.destroy()
     assert world.empty
+
+
+def test_a_status_that_another_tick_has_just_written_is_kept_without_a_warning(caplog):
+    world = running()
+    ledger = world.control.ledger.get()
+    ledger.runs[world.run_id].reason = "of the slow tick"
+    slow = Publication(world.results, ledger)
+    world.command("stop")
+    world.until_state("stopped")
+    assert not slow.write()
+    assert world.status.state == "stopped" and not caplog.records

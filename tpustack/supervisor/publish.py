@@ -70,7 +70,9 @@ class Publication:
     def _put(self, name: str, content: bytes, generation: int) -> bool:
         try:
             self.results.store.write(name, content, generation)
-        except (ApiError, Conflict) as error:
+        except Conflict:  # another tick has just written it
+            return False
+        except ApiError as error:
             log.warning("cannot write %s: %s", name, error)
-            return isinstance(error, ApiError) and error.status == 404  # a deleted bucket will stay so
+            return error.status == 404  # a deleted bucket will stay so
         return True
