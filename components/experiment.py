@@ -165,6 +165,8 @@ class Experiment(pulumi.ComponentResource):
             pulumi.log.warn(plain_line(warning))
         for warning in rollout.warnings():
             pulumi.log.warn(notices.tagged(notices.ENDS_RUN, warning))
+        if resumed := rollout.resumed_runs():
+            pulumi.log.warn(plain_line(resumed))
         if machine_reuse := rollout.machine_reuse():
             pulumi.log.info(notices.tagged(notices.NOTE, machine_reuse.sentence))
         control = self._disposable_bucket("control", region, stack.control)

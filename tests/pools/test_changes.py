@@ -58,6 +58,11 @@ def test_a_stack_does_not_become_a_pool_or_stop_being_one_while_it_has_live_runs
             roll_out(stack, world.connection, print, Preflight(ledger=world.ledger, plan=world.plan))
 
 
+def resumed_runs(world):
+    found = Preflight(ledger=world.ledger, plan=world.control.plan.get_or_none())
+    return roll_out(world.stack, world.connection, print, found).resumed_runs()
+
+
 def test_up_resumes_what_destroy_has_cut_short():
     world = PoolWorld(maxParallel=1).up()
     world.work = 1000
@@ -66,7 +71,10 @@ def test_up_resumes_what_destroy_has_cut_short():
     world.submit("bo")  # no tick has seen this one
     world.destroy()
     assert world.empty and world.states == ["stopped"] * 2
-    world.up().until_all("succeeded", *world.owners)
+    assert "`pulumi up`" in world.status.advice and "retry" not in world.status.advice
+    assert "resumes 2 run(s) of ada, bo" in resumed_runs(world)
+    assert resumed_runs(world.up()) is None
+    world.until_all("succeeded", *world.owners)
     assert [start.step > 0 for start in world.starts if start.run == world.requests[0].id] == [False, True]
 
 

@@ -99,6 +99,9 @@ class Rollout:
             return changes.warnings(self.launch.pool, self.limits, self.going, self.found, self.connection)
         return list(run_ending_warnings(self.launch, self.limits, self.going, self.found))
 
+    def resumed_runs(self) -> str | None:
+        return changes.resumed_runs(self.stack, self.found, self.connection) if self.launch.pool else None
+
     def restore_queue(self) -> None:
         """Before a pool's plan is committed."""
         if self.launch.pool:

@@ -75,12 +75,28 @@ def warnings(pool: Pool, limits: Limits, going: list[str], found: Preflight, con
     return [*ending, *of_runs_that_stay(live_runs(ledger), wanted, going, budget)]
 
 
+def _unfinished(stack: Experiment, results: Results) -> list[Run]:
+    board = results.board(stack.names.base).get_or_none()
+    runs = [run for run in board.runs.values() if run.ticket and not run.held_up] if board else []
+    return [run for run in runs if run.state not in ENDED or run.resumes_on_up or run.is_paused]
+
+
+def resumed_runs(stack: Experiment, found: Preflight, connection: Connection) -> str | None:
+    """A warning, as whoever deploys a pool again may expect it to be empty and to rent nothing."""
+    runs = [] if found.deployed_plan else _unfinished(stack, Results(connection.store(stack.bucket)))
+    if not runs:
+        return None
+    owners = ", ".join(sorted({run.owner for run in runs}))
+    return (
+        f"This resumes {len(runs):,} run(s) of {owners}, which `destroy` had cut short. To end them, run "
+        f"`tpustack stop -s {shlex.quote(stack.file.stack)} --everyone` afterwards."
+    )
+
+
 def restore_queue(stack: Experiment, connection: Connection) -> None:
     """The queue goes with the control bucket, so `up` brings back the submissions that `destroy` has cut short."""
     results, control = Results(connection.store(stack.bucket)), Control(connection.store(stack.control))
-    board = results.board(stack.names.base).get_or_none()
-    runs = [run for run in board.runs.values() if run.ticket and not run.held_up] if board else []
-    unfinished = {run.submission for run in runs if run.state not in ENDED or run.resumes_on_up or run.is_paused}
+    unfinished = {run.submission for run in _unfinished(stack, results)}
 
     def restore(name: str) -> None:
         if submission := results.submission(name).get_or_none():

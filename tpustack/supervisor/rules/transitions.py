@@ -68,13 +68,13 @@ def end(run: Run, verdict: Verdict, now: float, limit: str = "") -> None:
     if run.open_attempt:
         close(run.open_attempt, verdict, now)
     run.state, run.reason, run.advice, run.tail = verdict.outcome, verdict.reason, verdict.advice, verdict.tail
+    run.resumes_on_up = verdict is BY_STACK or verdict is LEFT_THE_QUEUE
     if run.ticket:
         run.advice = advice_in_a_pool(run, verdict)
     if run.likely_cause and verdict.outcome in (FAILED, STALLED, LIMIT):
         run.advice = run.likely_cause
     run.limit, run.ended_at = limit, now
     run.endings += 1
-    run.resumes_on_up = verdict is BY_STACK or verdict is LEFT_THE_QUEUE
 
 
 def finish_away(run: Run, now: float) -> None:

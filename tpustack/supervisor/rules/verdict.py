@@ -35,6 +35,8 @@ NO_FILES = Verdict(
 
 def advice_in_a_pool(run: Run, verdict: Verdict) -> str:
     """There `pulumi up` changes no job, and a command has to name its run."""
+    if run.resumes_on_up:
+        return "" if run.held_up else "It resumes when `pulumi up` deploys the pool again."
     retry = f"`tpustack retry --run {run.id}`"
     return {
         SUCCEEDED: verdict.advice if run.saved_nothing else f"Fetch them: `tpustack pull DIR --run {run.id}`.",
