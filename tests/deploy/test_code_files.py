@@ -238,3 +238,27 @@ def test_check_starts_without_importing_the_other_commands():
     program = "import sys; from tpustack.cli.main import make_app; make_app('check'); print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert imported & {"tpustack.cli.check", "tpustack.cli.review", "requests", "pulumi"} == {"tpustack.cli.check"}
+
+
+def test_a_job_that_installs_nothing_is_told_what_it_imports(repository):
+    script = "import os, re\r\nimport numpy as np\r\nfrom lib.net import Net\r\nfrom yaml import safe_load\r\n"
+    optional = "from now on, it may lack\ntry:\n    import tqdm\nexcept ImportError:\n    pass\n"
+    repository.write({"train.py": script + optional, "lib/net.py": "", "plot.py": "import matplotlib"})
+    (warning,) = repository.check(run="python ./train.py")["warnings"]
+    assert "imports numpy, yaml, but" in warning and "requirements.txt" in warning
+    assert repository.check(run="python train.py", setup="./install")["warnings"] == []
+    assert repository.check(run="pip install numpy pyyaml && python train.py")["warnings"] == []
+
+
+def test_a_job_is_told_of_the_ignored_files_that_it_names_and_the_advice_uploads_them(repository):
+    script = f"""open('data/x.npy'); open("data/absent"); save("runs"); print("data/{"a" * 190}")"""
+    repository.write({".gitignore": "data/\nruns/\n*.csv", "train.py": script})
+    repository.write(["data/x.npy", "data/other.npy", "runs/old", "my rows.csv"])
+    run = f"python train.py --rows='./my rows.csv' data/{'a' * 300}"
+    (warning,) = repository.check(run=run)["warnings"]
+    assert "not uploaded: my rows.csv, data/x.npy." in warning and "`!my rows.csv`" in warning
+    repository.write({".tpustackignore": "!my rows.csv"})
+    assert "`!data/`" in repository.check(run=run)["warnings"][0]
+    repository.write({".tpustackignore": "!my rows.csv\n!data/"})
+    answer = repository.check(run=run)
+    assert answer["warnings"] == [] and {"my rows.csv", "data/x.npy"} < set(answer["files"])

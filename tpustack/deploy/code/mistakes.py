@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 
-from tpustack.deploy.code import credentials, links, param_readers
+from tpustack.deploy.code import credentials, links, param_readers, unmet_needs
 from tpustack.deploy.code.commands import Command
 from tpustack.deploy.code.job_code import Code
 from tpustack.deploy.code.listing import BROKEN_LINK, CONDA
@@ -67,6 +67,18 @@ def warnings(settings: Settings, code: Code, commands: list[Command]) -> Iterato
     if found := _names(str(each.script) for each in doubtful):
         yield f"Bash would misread these scripts, which have Windows line ends (CRLF): {found}. {_FIX_LINE_ENDS}"
     yield from () if settings.image else _conda_warnings(code, commands)
+    yield from _unmet_needs(settings, code, commands)
+
+
+def _unmet_needs(settings: Settings, code: Code, commands: list[Command]) -> Iterator[str]:
+    if found := _names(unmet_needs.unlisted_modules(settings, code, commands)):
+        yield f"The job imports {found}, but installs no package. List what it needs in requirements.txt."
+    files = {name: rule for name, rule in unmet_needs.ignored_files(code, commands) if not _DOTENV.fullmatch(name)}
+    if files:
+        yield (
+            f"The job names these files, but git ignores them, so they are not uploaded: {_names(files)}. If it reads "
+            f"one, give that as `data`, or put a line like `!{next(iter(files.values()))}` in .tpustackignore."
+        )
 
 
 def _removes_packages(command: Command) -> bool:
