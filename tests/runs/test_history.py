@@ -127,3 +127,8 @@ def test_tail_counts_lines_over_parts_and_attempts_and_fetches_no_more(cli):
     assert {call.partition("attempts/")[2] for call in fetched if call.endswith(".txt")} == {
         "2/worker-0/log/000001.txt"
     }
+
+
+def test_a_command_of_pulumi_is_named_as_one(cli):
+    cli("destroy", "--yes", status=2)
+    assert "`pulumi destroy`" in cli.err

@@ -14,7 +14,7 @@ from tpustack.cloud.api import ApiError
 from tpustack.cloud.transfer import Damaged
 from tpustack.record.codec import Unreadable
 from tpustack.runs.stopping import MachinesRemain
-from tpustack.spec.problems import Error
+from tpustack.spec.problems import BadInput, Error
 
 # Each is MODULE.FUNCTION in this package, or one name for both.
 PANELS = {
@@ -23,6 +23,7 @@ PANELS = {
     "Work on the machine": ("remote.ssh", "remote.exec", "remote.tunnel"),
     "Less often": ("secrets", "diff", "tensorboard", "review", "clean", "purge", "demo"),
 }
+PULUMIS_COMMANDS = ("up", "preview", "refresh", "destroy")
 
 
 def _asks_for_json(arguments: list[str]) -> bool:
@@ -81,6 +82,8 @@ def __getattr__(name: str) -> typer.Typer:
 
 def main() -> None:
     try:
+        if command := next((each for each in PULUMIS_COMMANDS if each in sys.argv[1:2]), None):
+            raise BadInput(f'That is a command of Pulumi. Run `eval "$(tpustack env)"`, and then `pulumi {command}`.')
         app = make_app(*sys.argv[1:2])
         gc.freeze()  # or all that was imported is searched once more at the exit
         app()

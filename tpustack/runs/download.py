@@ -138,7 +138,8 @@ def pull_run(run: RunFolder, run_id: str, folder: Path, say: Say, force: bool = 
         marker.unlink(missing_ok=True)
         marker.write_text(note)
     total = format_size(sum(item.size for item in files.values()))
-    say(f"{folder} holds the {len(files)} file(s) of run {run_id}, {total}.")
+    if files:
+        say(f"{folder} holds the {len(files)} file(s) of run {run_id}, {total}.")
     return len(files)
 
 
