@@ -7,6 +7,7 @@ from tests.support.pool_world import PoolWorld
 from tests.support.scripted_hosts import Script
 from tests.support.simulated_api import refusing
 from tests.support.world import FOREVER, HOUR, seeds
+from tpustack.workspace.pulumi_cli import Pulumi
 
 
 def test_status_and_ls_show_the_queue_with_its_reasons_and_each_owners_spending(cli):
@@ -106,6 +107,7 @@ def test_a_run_that_has_left_the_ledger_keeps_its_advice_and_a_sweep_takes_one_r
     cli.on(world)
     assert f"`tpustack retry --run {failed}`" in cli("status", "--run", failed, status=1)
     assert [run["id"] for run in cli.json("status", "--all")["runs"]] == [failed, *swept]
+    assert "12 runs: 12 succeeded; 1 earlier" in cli("ls")
     world.line.interfere = (calls := []).append
     assert [run["params"]["seed"] for run in cli.json("status")["runs"]] == list(range(12))
     assert not [call for call in calls if "results/runs/" in call]
@@ -163,3 +165,37 @@ def test_status_shows_a_machine_that_waits_for_the_next_job(cli):
     world.until(lambda: world.empty)
     world.wait(60)
     assert "Machines that" not in cli("status")
+
+
+def test_a_bare_wait_or_retry_leaves_out_the_jobs_that_had_ended_before_ones_last(cli):
+    world = PoolWorld(maxParallel=3, maxCost=900, maxRestarts=0).up()
+    cli.on(world)
+    world.scripts = [Script("fail", after=60)]
+    (old,) = world.submit("tester")
+    world.until_all("failed", old).settle()
+    (good,) = world.submit("tester")
+    assert [run["id"] for run in cli.json("wait")["runs"]] == [good]
+    assert f"{good} has succeeded" in cli.json("retry", status=2)["error"]
+
+    world.wait(60)
+    world.default_script = FOREVER
+    both = [world.submit("tester")[0] for _ in range(2)]
+    world.until_all("running", *both)
+    cli("stop", "--mine")
+    assert [run["id"] for run in cli.json("wait", status=1)["runs"]] == both
+    shown = cli("retry", "-s", "exp")
+    assert "2 runs are starting again" in shown and "`tpustack wait -s exp`" in shown
+    assert world.state_of(old) == "failed"
+
+
+def test_stop_mine_takes_the_pool_that_submit_takes(cli, monkeypatch):
+    world = PoolWorld(maxCost=900).up()
+    world.default_script = FOREVER
+    cli.on(world)
+    (cli.root / "Pulumi.other.yaml").write_text("config: {target: local, accelerator: cpu, run: train}")
+    (cli.root / ".tpustack/state").mkdir(parents=True)
+    monkeypatch.setattr(Pulumi, "selected", lambda pulumi: "other")
+    (mine,) = world.submit("tester")
+    world.until_all("running", mine)
+    assert "Your part of the pool exp has no machine left" in cli("stop", "--mine")
+    assert world.state_of(mine) == "stopped" and world.empty

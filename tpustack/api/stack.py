@@ -142,7 +142,7 @@ class Stack:
     ) -> list[Run]:
         """Start runs again that have failed, stalled or been stopped. Returns those that start.
 
-        In a pool, `settings` gives them new limits, and only your own runs start unless others are named.
+        In a pool, `settings` gives them new limits, and without `run` only your current jobs start.
         """
         deployed = self._deployed()
         ids = pools.own_runs(deployed) if run is None and deployed.stack.settings.pool else _ids(deployed, run)

@@ -62,7 +62,7 @@ def _default_stack() -> str:
     names = stackfile.stack_names(root)
     if len(names) == 1:
         return names[0]
-    pool, has_pulumi = _only_pool(), shutil.which("pulumi") or (root / ".tpustack/state").exists()
+    pool, has_pulumi = only_pool(), shutil.which("pulumi") or (root / ".tpustack/state").exists()
     selected = Pulumi(root).selected() if has_pulumi or not pool else None  # a pool's members need no Pulumi
     if stack := selected or pool:
         return stack
@@ -80,10 +80,10 @@ def stack_or_example(name: str | None) -> StackFile:
 
 def pool_file(name: str | None) -> StackFile:
     """Without a name, the project's only pool, so that its members need no Pulumi to select it."""
-    return stack_file(name or _only_pool())
+    return stack_file(name or only_pool())
 
 
-def _only_pool() -> str | None:
+def only_pool() -> str | None:
     root, found = stackfile.find_root(Path.cwd()), []
     for name in stackfile.stack_names(root):
         with contextlib.suppress(BadInput):

@@ -64,7 +64,8 @@ def _runs(stack: Overview) -> str:
     if not stack.views:
         return "none"
     if stack.month:
-        return tally(stack.views)
+        earlier = stack.board.past.runs
+        return tally(stack.views) + (f"; {earlier:,} earlier" if earlier else "")
     own, stages = current_stage(stack.views), list(by_stage(stack.views))
     text = tally(own) if len(own) > 1 else f"{own[0].status.id} {own[0].status.state}"
     return f"stage {stages.index(own[0].stage) + 1} of {len(stages)}: {text}" if len(stages) > 1 else text

@@ -1,3 +1,4 @@
+import shlex
 from typing import Annotated
 
 import typer
@@ -27,7 +28,8 @@ def retry(
         print_runs_as_json(started)
     elif started:
         subject = f"Run {started[0].id} is" if len(started) == 1 else f"{len(started):,} runs are"
-        print(f"{subject} starting again{_starting_point(fresh, previous)}. Follow with `tpustack wait`.")
+        follow = shlex.join(["tpustack", "wait", *(["-s", stack] if stack else []), *(["--run", run] if run else [])])
+        print(f"{subject} starting again{_starting_point(fresh, previous)}. Follow with `{follow}`.")
     else:
         states = [each.state for each in opened.runs(run)]
         print(f"There is nothing to retry ({states[0] if len(states) == 1 else count_states(states)}).")

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from tpustack.api.results import Run
-from tpustack.cli.common import JsonOption, RunOption, StackOption, open_stack, stack_file
+from tpustack.cli.common import JsonOption, RunOption, StackOption, only_pool, open_stack, stack_file
 from tpustack.cli.printing import print_runs_as_json
 from tpustack.formatting import plain_line
 from tpustack.runs.standing import count_states
@@ -24,6 +24,8 @@ def stop(
 
     If a machine is not gone within ten minutes, this prints the command that deletes it, and exits with 1.
     """
+    if everyone is not None:
+        stack = stack or only_pool()  # the one that `submit` takes, whichever stack Pulumi has selected
     opened = open_stack(stack)
     try:
         stopped = opened.stop(run, everyone=everyone)
@@ -35,8 +37,10 @@ def stop(
     if as_json:
         print_runs_as_json(stopped)
         return
-    subject = f"--run {run}" if run else f"The stack {opened.name}"
-    if not (run or everyone) and pools.is_pool(stack_file(stack).config):
+    subject = f"The stack {opened.name}"
+    if run:
+        subject = f"That part of the stack {opened.name}"
+    elif not everyone and pools.is_pool(stack_file(stack).config):
         subject = f"Your part of the pool {opened.name}"
     print(f"{_ended(stopped)} {subject} has no machine left.")
 

@@ -1,6 +1,7 @@
 """A deployed pool: whether it takes jobs, whose runs a `stop` would end, and `retry` for a submitted run."""
 
 import contextlib
+import math
 import shlex
 import time
 from collections.abc import Callable, Mapping
@@ -79,11 +80,22 @@ def live_runs(deployed: DeployedStack) -> dict[str, list[str]]:
     return found
 
 
+def current_runs(deployed: DeployedStack) -> list[str]:
+    """Those of the caller's last job, and of the earlier ones that had not ended when it was submitted."""
+    jobs = deployed.own_submissions()
+    if len(jobs) > 1:
+        views = {view.status.id: view for view in deployed.views([run_id for ids in jobs for run_id in ids])}
+        submitted_at = views[jobs[-1][0]].created_at or 0
+        recent = {run_id for run_id, view in views.items() if (view.ended_at or math.inf) > submitted_at}
+        jobs = [*(ids for ids in jobs[:-1] if recent.intersection(ids)), jobs[-1]]
+    return [run_id for ids in jobs for run_id in ids]
+
+
 def own_runs(deployed: DeployedStack) -> list[str]:
-    """The caller's that the pool still lists, and those of the caller's last job. A tick has seen them all."""
+    """Those of `current_runs` that a tick has seen."""
     open_pool(deployed)
     unseen = {run_id for submission in deployed.unseen_submissions() for run_id in submission.index.runs}
-    return [run_id for ids in deployed.own_submissions() for run_id in ids if run_id not in unseen]
+    return [run_id for run_id in current_runs(deployed) if run_id not in unseen]
 
 
 @dataclass(frozen=True)

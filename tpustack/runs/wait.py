@@ -5,6 +5,7 @@ import time
 
 from tpustack.record.ledger import ENDED
 from tpustack.record.timeouts import Timeouts
+from tpustack.runs import pools
 from tpustack.runs.client import DeployedStack
 from tpustack.runs.standing import Narrator
 from tpustack.runs.views import RunView
@@ -18,9 +19,9 @@ def _is_stuck(view: RunView, timeouts: Timeouts) -> bool:
 
 
 def usual_ids(deployed: DeployedStack) -> list[str]:
-    """What a wait that names no run is for. In a pool, that is all of the caller's."""
-    submissions = deployed.own_submissions() if deployed.stack.settings.pool else []
-    return [run_id for ids in submissions for run_id in ids] or deployed.run_ids()
+    """What a wait that names no run is for."""
+    own = pools.current_runs(deployed) if deployed.stack.settings.pool else []
+    return own or deployed.run_ids()
 
 
 def wait_for(deployed: DeployedStack, ids: list[str], say: Say, timeout: float | None = None) -> list[RunView]:
