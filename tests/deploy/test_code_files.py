@@ -241,13 +241,16 @@ def test_check_starts_without_importing_the_other_commands():
 
 
 def test_a_job_that_installs_nothing_is_told_what_it_imports(repository):
-    script = "import os, re\r\nimport numpy as np\r\nfrom lib.net import Net\r\nfrom yaml import safe_load\r\n"
-    optional = "from now on, it may lack\ntry:\n    import tqdm\nexcept ImportError:\n    pass\n"
+    script = "import re\r\nimport os, numpy as np\r\nfrom lib.net import Net\r\nfrom yaml import safe_load\r\n"
+    optional = "'''\\d\nimport weights first.\n'''\ntry:\n    import tqdm\nexcept ImportError:\n    pass\n"
     repository.write({"train.py": script + optional, "lib/net.py": "", "plot.py": "import matplotlib"})
     (warning,) = repository.check(run="python ./train.py")["warnings"]
     assert "imports numpy, yaml, but" in warning and "requirements.txt" in warning
     assert repository.check(run="python train.py", setup="./install")["warnings"] == []
     assert repository.check(run="pip install numpy pyyaml && python train.py")["warnings"] == []
+    repository.write({"tf.py": "import tensorflow", "broken.py": "import numpy\0("})
+    assert repository.check(run="python tf.py", tfVersion="2.18.0")["warnings"] == []
+    assert repository.check(run="python broken.py")["warnings"] == []
 
 
 def test_a_job_is_told_of_the_ignored_files_that_it_names_and_the_advice_uploads_them(repository):
@@ -257,8 +260,16 @@ def test_a_job_is_told_of_the_ignored_files_that_it_names_and_the_advice_uploads
     run = f"python train.py --rows='./my rows.csv' data/{'a' * 300}"
     (warning,) = repository.check(run=run)["warnings"]
     assert "not uploaded: my rows.csv, data/x.npy." in warning and "`!my rows.csv`" in warning
+    assert "my rows.csv" not in repository.check(run=run, data="my repo/my rows.csv")["warnings"][0]
     repository.write({".tpustackignore": "!my rows.csv"})
     assert "`!data/`" in repository.check(run=run)["warnings"][0]
     repository.write({".tpustackignore": "!my rows.csv\n!data/"})
     answer = repository.check(run=run)
     assert answer["warnings"] == [] and {"my rows.csv", "data/x.npy"} < set(answer["files"])
+
+
+def test_a_job_is_never_told_to_upload_the_ignored_credentials_that_it_names(repository):
+    script = "open('lab.json'); open('private/token.txt')"
+    repository.write({".gitignore": "*.json\nprivate/", "train.py": script, "lab.json": KEY, "private/token.txt": "x"})
+    (warning,) = repository.check(run="python train.py")["warnings"]
+    assert "lab.json, private/token.txt" in warning and "`secrets`" in warning and "!" not in warning

@@ -139,7 +139,7 @@ class _Lister:
             in_git, prefix, left_out, wanted = place.in_git, place.prefix, self.listing.left_out, []
             for entry in entries:
                 name = prefix + entry.name
-                if name in in_git or not entry.is_file(follow_symlinks=False):
+                if name in in_git or entry.name in self._apart_names or not entry.is_file(follow_symlinks=False):
                     wanted.append(entry)
                 else:
                     left_out[name] = GIT_IGNORES

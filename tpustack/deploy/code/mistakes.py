@@ -73,8 +73,11 @@ def warnings(settings: Settings, code: Code, commands: list[Command]) -> Iterato
 def _unmet_needs(settings: Settings, code: Code, commands: list[Command]) -> Iterator[str]:
     if found := _names(unmet_needs.unlisted_modules(settings, code, commands)):
         yield f"The job imports {found}, but installs no package. List what it needs in requirements.txt."
-    files = {name: rule for name, rule in unmet_needs.ignored_files(code, commands) if not _DOTENV.fullmatch(name)}
-    if files:
+    ignored = list(unmet_needs.ignored_files(code, commands))
+    secret = credentials.among([file for file, _ in ignored], {})
+    if found := _names(name for name in sorted(secret) if not _DOTENV.fullmatch(name)):
+        yield f"The job names {found}, but credentials are not uploaded. Give the job what it needs in `secrets`."
+    if files := {file.name: rule for file, rule in ignored if file.name not in secret}:
         yield (
             f"The job names these files, but git ignores them, so they are not uploaded: {_names(files)}. If it reads "
             f"one, give that as `data`, or put a line like `!{next(iter(files.values()))}` in .tpustackignore."
