@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from unittest import mock
 
 import pytest
 
@@ -9,7 +10,9 @@ from tests.support.commands import Commands
 from tests.support.curves import Curves
 from tests.support.scripted_hosts import Script
 from tests.support.world import CENTRAL, HOME_A, TICK, World, chain
+from tpustack.cloud.api import ApiError
 from tpustack.record import codec, ranking
+from tpustack.record.buckets import Results
 from tpustack.record.ledger import Run
 from tpustack.record.reports import FINISHING, Exit
 from tpustack.record.search import Readings, Search
@@ -68,6 +71,19 @@ def test_poor_runs_are_pruned_after_a_destroy_that_has_only_deleted_the_plan():
     world.destroy(killed_after=1)
     world.settle()
     assert world.states == ["pruned", "succeeded", "pruned"]
+
+
+@pytest.mark.parametrize("changed", [None, SEARCH | {"goal": "maximize"}])
+def test_an_earlier_rule_prunes_nothing_while_the_new_plan_cannot_be_taken_in(changed):
+    world = searching([5, 2, 4, 3])
+    world.up(sweep={"x": [0]}).settle()
+    world.edit()
+    world.up(sweep={"x": [0, 1, 2]})
+    world.until(lambda: world.states == ["running"] * 3)
+    world.up(search=changed, sweep={"x": [0, 1, 2, 3]})
+    with mock.patch.object(Results, "histories", side_effect=ApiError(503, "down")):
+        world.wait(4 * TICK)
+        assert "down" in world.ledger.trouble and "pruned" not in world.states
 
 
 def test_the_goal_decides_and_not_the_name():

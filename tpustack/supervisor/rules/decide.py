@@ -76,7 +76,8 @@ def decide(before: Ledger, seen: Observation, timeouts: Timeouts) -> Decision:
     if ledger.limits:
         for run in ledger.runs.values():
             _enforce(run, budget, requests, ledger)
-    search.follow(ledger, seen.slots, now)
+    if seen.returning is not None:  # or else the runs may not have the plan's search yet
+        search.follow(ledger, seen.slots, now)
     affordable = _keep_to_the_grant(ledger, requests, budget)
     follow_stages(ledger, requests)
 
