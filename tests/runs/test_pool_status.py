@@ -3,10 +3,10 @@
 import pytest
 
 import tpustack
-from tests.support.pool_world import PoolWorld
+from tests.support.pool_world import PoolWorld, stack_file
 from tests.support.scripted_hosts import Script
 from tests.support.simulated_api import refusing
-from tests.support.world import FOREVER, HOUR, seeds
+from tests.support.world import FOREVER, HOUR, chain, seeds
 from tpustack.workspace.pulumi_cli import Pulumi
 
 
@@ -188,7 +188,18 @@ def test_a_bare_wait_or_retry_leaves_out_the_jobs_that_had_ended_before_ones_las
     assert world.state_of(old) == "failed"
 
 
-def test_stop_mine_takes_the_pool_that_submit_takes(cli, monkeypatch):
+def test_a_bare_wait_leaves_out_an_earlier_job_whose_first_stage_had_failed(cli):
+    world = PoolWorld(maxParallel=3, maxCost=900, maxRestarts=0).up()
+    cli.on(world)
+    world.scripts = [Script("fail", after=60)]
+    stages = chain({"run": "a", "maxDuration": "1h"}, {"run": "b", "maxDuration": "1h"})
+    first, _ = world.submit("tester", source=stack_file(stages=stages))
+    world.until_all("failed", first).wait(HOUR)
+    (good,) = world.submit("tester")
+    assert [run["id"] for run in cli.json("wait")["runs"]] == [good]
+
+
+def test_only_stop_mine_takes_the_pool_when_another_stack_is_selected(cli, monkeypatch):
     world = PoolWorld(maxCost=900).up()
     world.default_script = FOREVER
     cli.on(world)
@@ -197,5 +208,7 @@ def test_stop_mine_takes_the_pool_that_submit_takes(cli, monkeypatch):
     monkeypatch.setattr(Pulumi, "selected", lambda pulumi: "other")
     (mine,) = world.submit("tester")
     world.until_all("running", mine)
+    assert "The stack other has no machine left" in cli("stop", "--everyone")
+    assert world.state_of(mine) == "running"
     assert "Your part of the pool exp has no machine left" in cli("stop", "--mine")
     assert world.state_of(mine) == "stopped" and world.empty

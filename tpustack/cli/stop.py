@@ -24,8 +24,8 @@ def stop(
 
     If a machine is not gone within ten minutes, this prints the command that deletes it, and exits with 1.
     """
-    if everyone is not None:
-        stack = stack or only_pool()  # the one that `submit` takes, whichever stack Pulumi has selected
+    if everyone is False:
+        stack = stack or only_pool()  # --mine takes the pool that `submit` takes, whichever stack Pulumi has selected
     opened = open_stack(stack)
     try:
         stopped = opened.stop(run, everyone=everyone)

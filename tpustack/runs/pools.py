@@ -86,7 +86,8 @@ def current_runs(deployed: DeployedStack) -> list[str]:
     if len(jobs) > 1:
         views = {view.status.id: view for view in deployed.views([run_id for ids in jobs for run_id in ids])}
         submitted_at = views[jobs[-1][0]].created_at or 0
-        recent = {run_id for run_id, view in views.items() if (view.ended_at or math.inf) > submitted_at}
+        begun = (view for view in views.values() if not view.status.history.held_up)  # such a stage never ends
+        recent = {view.status.id for view in begun if (view.ended_at or math.inf) > submitted_at}
         jobs = [*(ids for ids in jobs[:-1] if recent.intersection(ids)), jobs[-1]]
     return [run_id for ids in jobs for run_id in ids]
 
