@@ -72,7 +72,7 @@ def test_up_resumes_what_destroy_has_cut_short():
     world.destroy()
     assert world.empty and world.states == ["stopped"] * 2
     assert "`pulumi up`" in world.status.advice and "retry" not in world.status.advice
-    assert "resumes 2 run(s) of ada, bo" in resumed_runs(world)
+    assert "2 run(s) of ada, bo had not finished" in resumed_runs(world)
     assert resumed_runs(world.up()) is None
     world.until_all("succeeded", *world.owners)
     assert [start.step > 0 for start in world.starts if start.run == world.requests[0].id] == [False, True]

@@ -88,8 +88,8 @@ def resumed_runs(stack: Experiment, found: Preflight, connection: Connection) ->
         return None
     owners = ", ".join(sorted({run.owner for run in runs}))
     return (
-        f"This resumes {len(runs):,} run(s) of {owners}, which `destroy` had cut short. To end them, run "
-        f"`tpustack stop -s {shlex.quote(stack.file.stack)} --everyone` afterwards."
+        f"{len(runs):,} run(s) of {owners} had not finished when the pool was destroyed. They now go on, as far as the "
+        f"budget allows. To end them, run `tpustack stop -s {shlex.quote(stack.file.stack)} --everyone` afterwards."
     )
 
 
