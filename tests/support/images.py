@@ -36,8 +36,9 @@ _PYTHON_PACKAGES = ("collections", "encodings", "importlib", "json", "re")
 
 
 def require_podman():
-    if missing := [name for name in ("podman", "runc", "busybox") if not shutil.which(name)]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {' and '.join(missing)}, as .ci/run installs")
+    without_root = ["newuidmap"] if os.geteuid() else []  # Debian's podman only recommends its package, uidmap
+    if missing := [name for name in ("podman", "runc", "busybox", *without_root) if not shutil.which(name)]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {' and '.join(missing)}")
 
 
 def podman(*arguments):
